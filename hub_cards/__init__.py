@@ -1,0 +1,1 @@
+"""Dataset folders, provenance and the cards that describe them."""
