@@ -14,8 +14,8 @@ def as_text(value: object) -> str:
     return re.sub(r"[\\`*_\[\]<>|#&!~$:@]", lambda match: f"&#{ord(match.group())};", text)
 
 
-def render_card(template: str, metadata: Mapping[str, Any], **context: Any) -> str:
-    """A README with `metadata` as its YAML header. In the template, pass users' strings through `| text`."""
+def render_template(template: str, **context: Any) -> str:
+    """Fill a Markdown template. In the template, pass users' strings through `| text`."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hub_cards"),
         undefined=jinja2.StrictUndefined,
@@ -25,5 +25,10 @@ def render_card(template: str, metadata: Mapping[str, Any], **context: Any) -> s
     )
     environment.filters["text"] = as_text
     environment.filters["thousands"] = "{:,}".format
+    return environment.get_template(template).render(**context)
+
+
+def render_card(template: str, metadata: Mapping[str, Any], **context: Any) -> str:
+    """A README with `metadata` as its YAML header."""
     header = yaml.safe_dump(dict(metadata), sort_keys=False, allow_unicode=True)
-    return f"---\n{header}---\n\n{environment.get_template(template).render(**context)}"
+    return f"---\n{header}---\n\n{render_template(template, **context)}"

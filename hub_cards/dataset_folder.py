@@ -29,7 +29,9 @@ def quiet_datasets() -> Iterator[None]:
             datasets.enable_progress_bars()
 
 
-def write_shards(builder: datasets.GeneratorBasedBuilder, folder: Path, subfolder: str = "data") -> dict[str, list[str]]:
+def write_shards(
+    builder: datasets.GeneratorBasedBuilder, folder: Path, subfolder: str = "data"
+) -> dict[str, list[str]]:
     """Run `builder`, and store each of its splits as `subfolder/SPLIT-00000.parquet` and so on.
 
     Create the builder with a `cache_dir` in scratch space, and declare only splits that have rows.

@@ -88,11 +88,13 @@ def _files(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
 
 
-def _check_replaceable(out: Path, kind: Format, overwrite: bool) -> None:
-    if not _is_vacant(out):
-        _our_manifest(out, kind)
-        if not overwrite:
-            raise UserError(f"{out} already holds a {kind.name}: pass --overwrite to replace it")
+def check_destination(out: Path, kind: Format, overwrite: bool) -> None:
+    """Raise now if `staged_folder` would refuse to replace `out`."""
+    with writing_to(out):
+        if not _is_vacant(out):
+            _our_manifest(out, kind)
+            if not overwrite:
+                raise UserError(f"{out} already holds a {kind.name}: pass --overwrite to replace it")
 
 
 def _finish_swap(staging: Path, out: Path, kind: Format) -> None:
@@ -124,15 +126,14 @@ def staged_folder(out: Path, kind: Format, settings: Mapping[str, Any], overwrit
     staging = out.with_name(f".{out.name}.partial")
     stage = Stage(staging / ".work", staging / ".result", {"settings": json.loads(json.dumps(settings))})
     with writing_to(shown):
-        if out.exists():
-            _check_replaceable(shown, kind, overwrite)
+        check_destination(shown, kind, overwrite)
         if out == Path.cwd().resolve():
             raise UserError(f"cannot replace the current folder {out}: name a sub-folder")
         staging.mkdir(parents=True, exist_ok=True)
     with exclusive(staging):
         with writing_to(shown):
             _finish_swap(staging, out, kind)
-            _check_replaceable(shown, kind, overwrite)
+            check_destination(shown, kind, overwrite)
             marker = staging / ".settings"
             wanted = _STAGING.dumps({"of": kind.stamp(stage.manifest)})
             if marker.is_file() and marker.read_text("utf-8") == wanted and stage.work.is_dir():
@@ -146,7 +147,7 @@ def staged_folder(out: Path, kind: Format, settings: Mapping[str, Any], overwrit
         yield stage
         with writing_to(shown):
             write_atomic(stage.result / MANIFEST, kind.dumps({**stage.manifest, "files": _files(stage.result)}))
-            _check_replaceable(shown, kind, overwrite)
+            check_destination(shown, kind, overwrite)
             if out.exists():
                 out.rename(staging / ".old")
             stage.result.rename(out)

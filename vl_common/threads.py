@@ -1,6 +1,13 @@
-"""How many cores a process may use."""
+"""Shares work between the cores that a process may use."""
 
 import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def usable_cores() -> int:
@@ -19,3 +26,19 @@ def cores_per_process() -> int:
     if asked.isdigit() and int(asked) > (1 if launched else 0):
         return int(asked)
     return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+def in_threads(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
+    """`map` on threads, in order. Only a few items are in flight, so memory stays flat and Ctrl-C acts soon."""
+    workers = workers or usable_cores()
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""Generates, imports and checks the CLEVR-Implicit dataset."""

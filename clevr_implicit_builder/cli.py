@@ -1,0 +1,135 @@
+"""The `clevr-implicit` command. Imports wait inside each command, so that `--help` is quick."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from vl_common.console import note, parse_list, run_app
+
+app = typer.Typer(
+    help="Build, check and export the CLEVR-Implicit dataset.", no_args_is_help=True, add_completion=False
+)
+
+Data = Annotated[str, typer.Argument(metavar="DIR", help="A built dataset.")]
+Out = Annotated[Path, typer.Option(help="The folder to write.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result, once the new one is whole.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Threads. The default is one for each core.")]
+Config = Annotated[str, typer.Option(help="Which of the dataset's configs.")]
+SHOWN_PROBLEMS = 20
+
+
+def _announce(manifest: dict[str, Any], out: Path) -> None:
+    rows, images = sum(manifest["rows"].values()), sum(manifest["images"].values())
+    print(f"Wrote {rows:,} expressions on {images:,} images to {out} (fingerprint {manifest['fingerprint']}).")
+
+
+@app.command()
+def build(
+    out: Out = Path("clevr-implicit"),
+    images: Annotated[int | None, typer.Option(help="How many to render (10,000), or the most to import.")] = None,
+    seed: int = 0,
+    workers: Workers = None,
+    source: Annotated[Path | None, typer.Option(help="CLEVR scenes and images to import instead.")] = None,
+    overwrite: Overwrite = False,
+    configs: Annotated[str, typer.Option(help="More configs: explicit, hard, paraphrased, or all.")] = "",
+    hard_rows: Annotated[int, typer.Option(help="The size of the hard config.")] = 2400,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Make one of N parts, from 0, for `merge`.")] = None,
+) -> None:
+    """Render or import scenes, and write a folder for load_dataset. An interrupted build resumes."""
+    from clevr_implicit_builder.build import build_dataset
+
+    manifest = build_dataset(
+        out,
+        images=images,
+        seed=seed,
+        workers=workers,
+        source=source,
+        overwrite=overwrite,
+        configs=parse_list(configs, str, "--configs") if configs else (),
+        hard_rows=hard_rows,
+        shard=shard,
+    )
+    if shard:
+        print(f"Wrote shard {shard} to {out}. Join all shards with `clevr-implicit merge`.")
+    else:
+        _announce(manifest, out)
+
+
+@app.command()
+def merge(shards: list[Path], out: Out = Path("clevr-implicit"), overwrite: Overwrite = False) -> None:
+    """Join the folders of `build --shard` into one dataset."""
+    from clevr_implicit_builder.build import merge_shards
+
+    _announce(merge_shards(shards, out, overwrite=overwrite), out)
+
+
+@app.command()
+def render(
+    scenes: Path, out: Out, width: int = 480, height: int = 320, workers: Workers = None, overwrite: Overwrite = False
+) -> None:
+    """Draw CLEVR scene graphs, each under its image_filename."""
+    from clevr_implicit_builder.redraw import render_scenes
+
+    paths = render_scenes(scenes, out, width=width, height=height, workers=workers, overwrite=overwrite)
+    print(f"Wrote {len(paths):,} images to {out}.")
+
+
+@app.command()
+def verify(data: Data) -> None:
+    """Re-solve every expression from its text and scene. The exit status is 1 if any row is wrong."""
+    from clevr_implicit_builder.verify import verify_dataset
+
+    result = verify_dataset(data)
+    for problem in result.problems[:SHOWN_PROBLEMS]:
+        note(problem)
+    print("Checked " + ", ".join(f"{count:,} {config}" for config, count in result.rows.items()) + " rows.")
+    if result.unsolved:
+        print(f"{result.unsolved:,} rows are in CLEVR-Ref+'s own words: only their boxes were checked.")
+    print(f"Problems: {len(result.problems):,}." if result.problems else "No problems.")
+    raise typer.Exit(1 if result.problems else 0)
+
+
+@app.command()
+def audit(data: Data, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Print counts, distributions, overlap between splits, and baselines that do no comparing."""
+    from clevr_implicit_builder.audit import audit_dataset
+    from clevr_implicit_builder.card import audit_markdown
+
+    report = audit_dataset(data)
+    print(json.dumps(report, indent=2) if as_json else audit_markdown(report))
+
+
+@app.command()
+def show(
+    data: Data,
+    out: Annotated[Path | None, typer.Option(help="The page to write. The default is DIR/gallery.html.")] = None,
+    split: str = "all",
+    config: Config = "default",
+    rows: int = 24,
+    seed: int = 0,
+) -> None:
+    """Write an HTML gallery: each image, the pair's boxes and the three texts."""
+    from clevr_implicit_builder.gallery import write_gallery
+
+    print(f"Open the gallery: {write_gallery(data, out, split=split, config=config, rows=rows, seed=seed)}")
+
+
+@app.command()
+def export(
+    data: Data,
+    format: Annotated[str, typer.Option(help="coco or lmms-eval.")],
+    out: Out,
+    config: Config = "default",
+    text: Annotated[str, typer.Option(help="implicit or explicit.")] = "implicit",
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the dataset as COCO-style JSON or as lmms-eval tasks, with its images."""
+    from clevr_implicit_builder.exports import export_dataset
+
+    print(f"Wrote {export_dataset(data, out, format, config=config, text=text, overwrite=overwrite)}.")
+
+
+def main() -> None:
+    run_app(app)

@@ -1,0 +1,8 @@
+"""An analytic ray tracer that imitates CLEVR's Blender scene.
+
+Its kernels release the interpreter lock, so threads draw images side by side.
+"""
+
+from clevr_implicit_builder.render.picture import Picture, encode_png, render
+
+__all__ = ["Picture", "encode_png", "render"]
