@@ -1,0 +1,152 @@
+"""Writes a benchmark as a lossless dataset for `load_dataset`."""
+
+from __future__ import annotations
+
+import io
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import datasets
+from PIL import Image
+
+from hub_cards.cards import render_card
+from hub_cards.dataset_folder import config_entries, write_shards
+from hub_cards.provenance import versions
+from masking_bench.benchmark import LiveBenchmark
+from masking_bench.grid import Grid
+from masking_bench.records import DATASET, ORIGINALS_FILE, Original, as_dict, write_records
+from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
+from masking_bench.sources.listing import Selection
+from masking_bench.stored import ROWS_PER_GROUP
+from vl_common.console import duration, note, track
+from vl_common.errors import UserError
+from vl_common.folders import staged_folder, write_atomic
+
+_ROWS_TO_ESTIMATE_FROM = 12
+
+
+class MaskedImages(datasets.GeneratorBasedBuilder):
+    """One `test` split: each original, then its masked copies, as PNG."""
+
+    VERSION = datasets.Version(f"{DATASET.version}.0.0")
+    DEFAULT_WRITER_BATCH_SIZE = ROWS_PER_GROUP
+
+    def __init__(self, benchmark: LiveBenchmark, **options: Any) -> None:
+        self.benchmark = benchmark
+        self.originals: list[Original] = []
+        super().__init__(**options)
+
+    def _info(self) -> datasets.DatasetInfo:
+        text, number, whole = (datasets.Value(kind) for kind in ("string", "float64", "int32"))
+        columns = {
+            "image_id": text,
+            "source": text,
+            "image": datasets.Image(),
+            "ratio": number,
+            "achieved_ratio": number,
+            "block_size": whole,
+            "color": text,
+            "repeat": whole,
+            "region": text,
+            "license": text,
+            "source_url": text,
+        }
+        return datasets.DatasetInfo(features=datasets.Features(columns))
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        return [datasets.SplitGenerator(datasets.Split.TEST)]
+
+    def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        self.originals = []
+        for number, (original, row, load) in enumerate(track(self.benchmark, "Masking", self.benchmark.expected_rows)):
+            if row.ratio == 0:
+                self.originals.append(original)
+            credit = {"license": original.license, "source_url": original.source_url}
+            yield number, {**as_dict(row), **credit, "image": {"bytes": _png(load()), "path": None}}
+
+
+def build_benchmark(
+    source: Source,
+    out: str | Path,
+    grid: Grid | None = None,
+    *,
+    selection: Selection | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Mask a source's images and write them to the folder `out`, which appears only once it is whole.
+
+    `source` is as for `run_benchmark`. Open the result with `datasets.load_dataset(out, split="test")`.
+    """
+    out, grid, source = Path(out), grid or Grid(), locate(source)
+    if is_built_benchmark(source):
+        raise UserError(f"{source} is already masked: build from its originals, or pass it to `masking-bench run`")
+    with TemporaryDirectory() as scratch:
+        benchmark = LiveBenchmark(list_source(source, selection or Selection(), grid.seed, Path(scratch)), grid)
+        with staged_folder(out, DATASET, {}, overwrite) as stage:
+            _announce(benchmark, stage.result)
+            builder = MaskedImages(benchmark, cache_dir=scratch)
+            files = write_shards(builder, stage.result)
+            rows = builder.info.splits["test"].num_examples
+            write_records(stage.result / ORIGINALS_FILE, builder.originals)
+            write_atomic(
+                stage.result / "README.md", _card(builder, rows, config_entries(stage.result, {"default": files}))
+            )
+            stage.manifest.update(
+                grid=asdict(grid),
+                rows=rows,
+                shards=files["test"],
+                skipped=benchmark.skipped,
+                versions=versions("datasets", "pillow", "numpy"),
+            )
+    note(
+        f"Wrote {rows:,} images from {len(builder.originals):,} originals to {out}; {len(benchmark.skipped):,} skipped."
+    )
+    return out
+
+
+def _png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=2)  # photographs shrink little more at higher, much slower levels
+    return buffer.getvalue()
+
+
+def _announce(benchmark: LiveBenchmark, folder: Path) -> None:
+    """Say how large the build will be, judging by masks spread over the first image's grid."""
+    span = min(1 + benchmark.grid.masks_per_region, 400)
+    seconds = size = pixels = 0.0
+    for item in islice(benchmark, 0, span, 1 + span // _ROWS_TO_ESTIMATE_FROM):
+        start = time.perf_counter()
+        size += len(_png(item.load()))
+        seconds += time.perf_counter() - start
+        pixels += item.original.width * item.original.height
+    if not pixels:
+        raise UserError("none of the images can be read")
+    size, seconds = (amount * benchmark.expected_pixels / pixels for amount in (size, seconds))
+    note(f"Building {benchmark.expected_rows:,} images: about {size / 1e6:,.1f} MB and {duration(seconds)}.")
+    if size > (free := shutil.disk_usage(folder).free):
+        raise UserError(f"the disk has only {free / 1e6:,.0f} MB free. `masking-bench run` needs no stored images.")
+
+
+def _card(builder: MaskedImages, rows: int, configs: list[dict[str, Any]]) -> str:
+    metadata = {
+        "pretty_name": "Masked images for captioning",
+        "task_categories": ["image-to-text"],
+        "tags": ["robustness", "occlusion"],
+        "configs": configs,
+    }
+    return render_card(
+        "masking_dataset.md.j2",
+        metadata,
+        grid=builder.benchmark.grid,
+        rows=rows,
+        originals=len(builder.originals),
+        skipped=len(builder.benchmark.skipped),
+        licenses=sorted(Counter((item.source, item.license or "not stated") for item in builder.originals).items()),
+    )

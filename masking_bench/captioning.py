@@ -1,0 +1,81 @@
+"""Fills the cache with the captions that a benchmark still lacks."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from PIL import Image
+
+from masking_bench.benchmark import Benchmark
+from masking_bench.cache import CaptionCache
+from masking_bench.captioners import Captioner
+from masking_bench.hub_captioner import HubCaptioner
+from masking_bench.masks import image_digest
+from masking_bench.records import storable
+from vl_common.console import duration, note, track
+from vl_common.errors import UserError
+
+DEFAULT_BATCH_SIZE = 16
+_MOST_PIXELS_IN_A_BATCH = 100_000_000
+
+
+def uncached_positions(digests: Sequence[str], cache: CaptionCache, key: str) -> list[int]:
+    """The first position of each distinct image that has no caption yet."""
+    first: dict[str, int] = {}
+    for position, digest in enumerate(digests):
+        if cache.get(key, digest) is None:
+            first.setdefault(digest, position)
+    return list(first.values())
+
+
+def caption_positions(
+    benchmark: Benchmark,
+    positions: Collection[int],
+    captioner: Captioner,
+    cache: CaptionCache,
+    key: str,
+    batch_size: int,
+) -> None:
+    """Caption the images at `positions`, storing each batch before the next begins."""
+    if not positions:
+        return
+    if isinstance(captioner, HubCaptioner):
+        captioner.load()
+    wanted = set(positions)
+    images = (item.load() for position, item in enumerate(benchmark) if position in wanted)
+    captioned = _caption_batches(_batches(images, batch_size), captioner, cache, key)
+    start = time.perf_counter()
+    next(captioned, None)
+    if len(wanted) > 1:
+        seconds = time.perf_counter() - start
+        note(f"The first caption took {seconds:.1f} s. Expect up to {duration(seconds * (len(wanted) - 1))} more.")
+    for _ in track(captioned, "Captioning", len(wanted), done=1):
+        pass
+    if isinstance(captioner, HubCaptioner):
+        captioner.unload()
+
+
+def _batches(images: Iterable[Image.Image], size: int) -> Iterator[list[Image.Image]]:
+    """The first batch is one image, so that a fault or a time estimate comes early."""
+    batch, limit = [], 1
+    for image in images:
+        batch.append(image)
+        if len(batch) == limit or sum(math.prod(each.size) for each in batch) > _MOST_PIXELS_IN_A_BATCH:
+            yield batch
+            batch, limit = [], size
+    if batch:
+        yield batch
+
+
+def _caption_batches(
+    batches: Iterable[list[Image.Image]], captioner: Captioner, cache: CaptionCache, key: str
+) -> Iterator[str]:
+    for batch in batches:
+        digests = [image_digest(image) for image in batch]  # first, in case the captioner resizes them in place
+        captions = captioner.caption(batch)
+        if len(captions) != len(batch) or not all(isinstance(caption, str) for caption in captions):
+            raise UserError(f"{captioner.name} must give one string for each image; it gave {str(captions)[:100]}")
+        cache.put(key, {digest: storable(text).strip() for digest, text in zip(digests, captions, strict=True)})
+        yield from digests

@@ -1,0 +1,165 @@
+"""The `masking-bench` command."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from masking_bench.captioning import DEFAULT_BATCH_SIZE
+from masking_bench.grid import Grid, find_preset
+from masking_bench.projection import DEFAULT_FEATURE_MODEL
+from masking_bench.sources.listing import DEFAULT_DATASET_SAMPLE, Selection
+from vl_common.console import parse_list, run_app
+from vl_common.threads import cores_per_process
+
+app = typer.Typer(
+    help="How well does an image captioner see through masks?", no_args_is_help=True, add_completion=False
+)
+
+
+def _option(panel: str, text: str, *names: str, default: object = False) -> Any:
+    shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=shown and str(shown))
+
+
+SourceArgument = Annotated[
+    str | None,
+    typer.Argument(
+        help="A folder of images, an image, a dataset on disk or the Hub, a CLEVR-Implicit folder, a recipe, "
+        "or paper-sources. Without it: five photographs from scikit-image.",
+        show_default=False,
+    ),
+]
+Out = Annotated[Path, typer.Option(help="The folder to write.", show_default=False)]
+PresetName = Annotated[str, _option("Grid", "paper: the paper's full grid, scored by GTE.", default="default")]
+Ratios = Annotated[str | None, _option("Grid", "Shares of the image to cover.", default=Grid.ratios)]
+Blocks = Annotated[str | None, _option("Grid", "Sides of the squares, in pixels.", default=Grid.block_sizes)]
+Colors = Annotated[str | None, _option("Grid", "Any of black, gray, white.", default=Grid.colors)]
+Regions = Annotated[str | None, _option("Grid", "Where to mask; the last two need boxes.", default=Grid.regions)]
+Repeats = Annotated[int | None, _option("Grid", "Independent placements; 50 give a heat map.", default="1")]
+Seed = Annotated[int | None, _option("Grid", "Decides placements and samples.", default="0")]
+Exact = Annotated[bool, _option("Grid", "Trim the last block to hit each ratio.", "--exact")]
+Sample = Annotated[
+    int | None, _option("Source", "Images from each source.", default=f"a whole folder; {DEFAULT_DATASET_SAMPLE} rows")
+]
+Split = Annotated[str | None, _option("Source", "A dataset's split.", default="test, validation or the first")]
+Config = Annotated[str | None, _option("Source", "A dataset's config.")]
+ImageColumn = Annotated[str | None, _option("Source", "The column of images, where a dataset has several.")]
+BoxFormat = Annotated[str | None, _option("Source", "xywh or xyxy. A dataset's boxes are used only with this.")]
+FeatureModel = Annotated[str, _option("Models", "For the t-SNE; none leaves it out.", default=DEFAULT_FEATURE_MODEL)]
+
+
+def _grid(context: typer.Context) -> Grid | None:
+    """The preset's grid under the options that were given, or None if none was."""
+    given = context.params
+    lists = {"ratios": ("ratios", float), "blocks": ("block_sizes", int), "colors": ("colors", str)}
+    changes = {key: given[key] for key in ("repeats", "seed") if given[key] is not None}
+    for flag, (key, convert) in {**lists, "regions": ("regions", str)}.items():
+        if given[flag] is not None:
+            changes[key] = parse_list(given[flag], convert, f"--{flag}")
+    if given["exact"]:
+        changes["exact"] = True
+    grid = replace(find_preset(given["preset"]).grid, **changes)
+    return grid if changes or given["preset"] != "default" else None
+
+
+@app.command()
+def build(
+    context: typer.Context,
+    out: Out,
+    source: SourceArgument = None,
+    preset: PresetName = "default",
+    ratios: Ratios = None,
+    blocks: Blocks = None,
+    colors: Colors = None,
+    regions: Regions = None,
+    repeats: Repeats = None,
+    seed: Seed = None,
+    exact: Exact = False,
+    sample: Sample = None,
+    split: Split = None,
+    config: Config = None,
+    image_column: ImageColumn = None,
+    box_format: BoxFormat = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier build in --out.")] = False,
+) -> None:
+    """Write masked images as a lossless dataset for load_dataset."""
+    grid, selection = _grid(context), Selection(sample, split, config, image_column, box_format)
+    from masking_bench.builder import build_benchmark
+
+    print(build_benchmark(source, out, grid, selection=selection, overwrite=overwrite))
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    out: Out,
+    source: SourceArgument = None,
+    captioner: Annotated[
+        list[str] | None,
+        _option(
+            "Models",
+            "smolvlm, llava, vit-gpt2, git, blip, a Hub name, a folder, or file.py:function. Repeat it to compare.",
+            default="smolvlm",
+        ),
+    ] = None,
+    embedder: Annotated[str | None, _option("Models", "A sentence-transformers model.", default="the preset's")] = None,
+    prompt: Annotated[str | None, _option("Models", "What to ask models that take a prompt.")] = None,
+    max_new_tokens: Annotated[int | None, _option("Models", "The longest caption, in tokens.")] = None,
+    batch_size: Annotated[int, _option("Models", "Images at a time.", default=DEFAULT_BATCH_SIZE)] = DEFAULT_BATCH_SIZE,
+    cache: Annotated[Path | None, _option("Models", "The caption cache.", default="HF_HOME/masking-bench")] = None,
+    trust_remote_code: Annotated[bool, _option("Models", "Run a model's own code.", "--trust-remote-code")] = False,
+    feature_model: FeatureModel = DEFAULT_FEATURE_MODEL,
+    preset: PresetName = "default",
+    ratios: Ratios = None,
+    blocks: Blocks = None,
+    colors: Colors = None,
+    regions: Regions = None,
+    repeats: Repeats = None,
+    seed: Seed = None,
+    exact: Exact = False,
+    sample: Sample = None,
+    split: Split = None,
+    config: Config = None,
+    image_column: ImageColumn = None,
+    box_format: BoxFormat = None,
+) -> None:
+    """Caption masked images, score the captions and write a report. SOURCE may also be what build wrote."""
+    from masking_bench.runner import DEFAULT_CAPTIONER, run_benchmark
+
+    finished = run_benchmark(
+        source,
+        out,
+        _grid(context),
+        captioners=captioner or [DEFAULT_CAPTIONER],
+        embedder=embedder,
+        preset=preset,
+        selection=Selection(sample, split, config, image_column, box_format),
+        prompt=prompt,
+        max_new_tokens=max_new_tokens,
+        batch_size=batch_size,
+        cache=cache,
+        trust_remote_code=trust_remote_code,
+    )
+    if finished:
+        report(finished, feature_model)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(help="What run wrote.", metavar="DIR", show_default=False)],
+    feature_model: FeatureModel = DEFAULT_FEATURE_MODEL,
+) -> None:
+    """Write a run's page, figures and CSV files again, from its saved results."""
+    from masking_bench.report import write_report
+
+    print(write_report(folder, feature_model=None if feature_model.lower() == "none" else feature_model))
+
+
+def main() -> None:
+    # Read when torch and transformers are first imported, which is later.
+    os.environ["OMP_NUM_THREADS"] = str(cores_per_process())
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    run_app(app)

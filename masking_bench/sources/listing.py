@@ -1,0 +1,91 @@
+"""What every kind of source turns into: a list of image files, not yet decoded."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from masking_bench.records import Annotations
+from masking_bench.sources.columns import BOX_FORMATS
+from vl_common.console import warn
+from vl_common.errors import UserError, writing_to
+from vl_common.seeds import derive_seed
+
+MAX_IMAGES = 100_000
+DEFAULT_DATASET_SAMPLE = 50
+
+Key = TypeVar("Key", str, int)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which images to take from a source, and how to read it."""
+
+    sample: int | None = None
+    """Images from each source. By default, all of a folder and `DEFAULT_DATASET_SAMPLE` of a dataset."""
+    split: str | None = None
+    """By default `test`, then `validation`, then the first."""
+    config: str | None = None
+    image_column: str | None = None
+    box_format: str | None = None
+    """`xywh` or `xyxy`. A dataset's boxes are used only when this is given; a folder's default to `xywh`."""
+
+    def __post_init__(self) -> None:
+        if self.sample is not None and not 1 <= self.sample <= MAX_IMAGES:
+            raise UserError(f"--sample: {self.sample} is not between 1 and {MAX_IMAGES:,}")
+        if self.box_format not in (None, *BOX_FORMATS):
+            raise UserError(f"--box-format: {self.box_format!r} is not one of {', '.join(BOX_FORMATS)}")
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    image_id: str
+    source: str
+    path: Path
+    annotations: Annotations
+
+
+@dataclass
+class Listing:
+    scratch: Path
+    """Holds the images that came out of datasets, so that they need not stay in memory."""
+    files: list[ImageFile] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why each unreadable image was left out, by image id."""
+
+    def add_bytes(self, image_id: str, source: str, data: bytes, annotations: Annotations) -> None:
+        path = self.scratch / f"image-{len(self.files)}"
+        with writing_to(path):
+            path.write_bytes(data)
+        self.files.append(ImageFile(image_id, source, path, annotations))
+
+    def skip(self, image_id: str, reason: object) -> None:
+        if image_id not in self.skipped:
+            warn(f"skipped: {reason}")
+            self.skipped[image_id] = str(reason)
+
+
+@contextmanager
+def loading_dataset(name: object) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # `datasets` lets through the errors of every file system and format that it reads
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+        kind = "the dataset" if Path(str(name)).exists() else "the folder or Hub dataset"
+        raise UserError(f"cannot load {kind} {name}: {cause}") from error
+
+
+def sample_order(keys: Iterable[Key], count: int, seed: int) -> list[Key]:
+    """The first `count` of `keys` in a seeded order. A larger sample contains every smaller one."""
+    return heapq.nsmallest(count, keys, key=lambda key: derive_seed("sample", seed, key))
+
+
+def seeded_sample(keys: Iterable[Key], count: int | None, seed: int) -> list[Key]:
+    """`count` of `keys`, or all of them, sorted."""
+    return sorted(keys if count is None else sample_order(keys, count, seed))
