@@ -74,7 +74,10 @@ class LiveBenchmark:
                 continue
             unfit = [block_size for block_size in grid.block_sizes if block_size > min(width, height)]
             too_large.update(unfit)
-            regions = len(self._regions(_has_both_regions((width, height), file.annotations.boxes)))
+            has_both = _has_both_regions((width, height), file.annotations.boxes)
+            if file.annotations.boxes and not has_both:
+                warn(f"{file.image_id}: its boxes cover all of it or none, so it has no object or background masks")
+            regions = len(self._regions(has_both))
             masks = grid.masks_per_region // len(grid.block_sizes) * (len(grid.block_sizes) - len(unfit)) * regions
             self.expected_rows += 1 + masks
             self.expected_pixels += (1 + masks) * width * height

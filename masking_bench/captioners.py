@@ -47,7 +47,7 @@ class FunctionCaptioner:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"function": self.name, "revision": self.revision}
+        return {"revision": self.revision}
 
     def caption(self, images: Sequence[Image.Image]) -> list[str]:
         return [self.function(image) for image in images]

@@ -1,6 +1,7 @@
 """The `masking-bench` command."""
 
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -162,4 +163,6 @@ def main() -> None:
     # Read when torch and transformers are first imported, which is later.
     os.environ["OMP_NUM_THREADS"] = str(cores_per_process())
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     run_app(app)

@@ -23,6 +23,8 @@ SHORT_NAMES = {
     "blip": "Salesforce/blip-image-captioning-base",
 }
 CHAT_PROMPT = "Write a short caption for this image."
+# LLaVA 1.5's conversation format, for checkpoints saved without one.
+_LLAVA_TEMPLATE = "USER: <image>\n{{ messages[0].content[1].text }} ASSISTANT:"
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class HubCaptioner:
                 return describe(images)
         except torch.OutOfMemoryError:
             raise UserError(f"{self.name} ran out of memory on {len(images)} images: lower --batch-size") from None
+        except (ValueError, IndexError) as error:  # how transformers refuses a prompt, a length or an image's shape
+            raise UserError(f"{self.name} cannot caption with {self.recipe}: {error}") from error
 
     def load(self) -> None:
         """Load the weights now."""
@@ -116,18 +120,22 @@ class HubCaptioner:
     def _describe(self) -> Callable[[Sequence[Image.Image]], list[str]]:
         from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
 
-        from masking_bench.cpu_kernels import pack_linear_layers
+        from masking_bench.cpu_kernels import speed_up
 
         location, recipe = self._version.location, self.recipe
         model = load_weights(location, device=self.device, **self._loading)
-        pack_linear_layers(model)
+        speed_up(model)
         with loading_model(self.name):
             if recipe.prompt is None:  # ViT-GPT2 has no joint processor
                 processor = AutoImageProcessor.from_pretrained(location, **self._loading)
                 tokenizer = AutoTokenizer.from_pretrained(location, **self._loading)
             else:
                 processor = AutoProcessor.from_pretrained(location, **self._loading)
+                if not hasattr(processor, "tokenizer"):
+                    raise UserError(f"cannot load the model {self.name}: it has no processor for images and text")
                 tokenizer = processor.tokenizer
+                if model.config.model_type == "llava" and not processor.chat_template:
+                    processor.chat_template = _LLAVA_TEMPLATE
         if recipe.prompt and getattr(processor, "chat_template", None):
             chat, prompt = ChatModel(model, processor, recipe.image_options), recipe.prompt
             return lambda images: chat.reply(images, [prompt] * len(images), **recipe.decoding)

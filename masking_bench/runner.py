@@ -16,6 +16,7 @@ from masking_bench.cache import CaptionCache, open_cache, settings_key
 from masking_bench.captioners import Captioner, CaptionerLike, as_captioner
 from masking_bench.captioning import DEFAULT_BATCH_SIZE, caption_positions, uncached_positions
 from masking_bench.grid import PRESETS, Grid, find_preset
+from masking_bench.hub_captioner import HubCaptioner
 from masking_bench.masks import image_digest
 from masking_bench.processes import Team, join_team
 from masking_bench.records import ORIGINALS_FILE, RESULTS_FILE, RUN, Original, Result, Row, write_records
@@ -172,7 +173,8 @@ def _caption_all(
     keys = []
     for model in models:
         if model.settings.get("revision"):
-            key = settings_key(model.settings)
+            # A model's revision is a hash, which identifies it under any name. Another's may be just "1".
+            key = settings_key({**model.settings, **({} if isinstance(model, HubCaptioner) else {"name": model.name})})
         else:  # nothing would tell that it has changed, so its captions last only for this run
             key = settings_key({"captioner": model.name, "run": str(out.resolve())})
             if team.index == 0:

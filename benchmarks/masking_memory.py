@@ -1,0 +1,80 @@
+"""Peak memory of `build`, and of `run` with its report, at ten times the images.
+
+The models are scripted, because real weights would add a constant that hides any growth.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+from PIL import Image
+
+import masking_bench
+
+STEPS = ("build", "run", "run-built")
+
+
+class Letters:
+    name, revision = "letters", "1"
+
+    def encode(self, texts: Sequence[str]) -> np.ndarray:
+        return np.array([np.bincount(list(text.encode()), minlength=384) for text in texts])
+
+
+def perform(step: str, folder: Path) -> None:
+    if step == "build":
+        masking_bench.build_benchmark(folder / "images", folder / "built")
+        return
+    out = masking_bench.run_benchmark(
+        folder / ("images" if step == "run" else "built"),
+        folder / step,
+        captioners=[lambda image: str(image.resize((1, 1)).getpixel((0, 0)))],
+        embedder=Letters(),
+        cache=folder / "cache",
+    )
+    masking_bench.write_report(out, feature_model=None)
+
+
+def peak_megabytes(step: str, folder: Path) -> float:
+    child, peak = psutil.Popen([sys.executable, __file__, "--step", step, str(folder)], stderr=subprocess.DEVNULL), 0
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, child.memory_info().rss)
+        time.sleep(0.01)
+    if child.returncode:
+        raise SystemExit(f"{step} failed with status {child.returncode}")
+    return peak / 1e6
+
+
+def measure(count: int) -> list[float]:
+    with TemporaryDirectory() as scratch:
+        images = Path(scratch, "images")
+        images.mkdir()
+        for number in range(count):
+            coarse = np.random.default_rng(number).integers(0, 256, (30, 40, 3), dtype=np.uint8)
+            Image.fromarray(coarse).resize((640, 480)).save(images / f"{number}.jpg")
+        return [peak_megabytes(step, Path(scratch)) for step in STEPS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=15)
+    parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.step:
+        perform(options.step[0], Path(options.step[1]))
+        return
+    print(f"peak resident MB for {options.images} and {10 * options.images} images of 640×480, default grid")
+    for step, small, large in zip(STEPS, measure(options.images), measure(10 * options.images), strict=True):
+        print(f"{step:10}{small:7.0f}{large:7.0f}   ratio {large / small:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from masking_bench import cli, runner
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path, words):
+    """Runs `masking-bench` in this process, and gives its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.environ", {**cli.os.environ})
+    monkeypatch.setattr(runner, "SentenceEmbedder", lambda name, **_: setattr(words, "name", name) or words)
+    (tmp_path / "mine.py").write_text("def caption(image): return str(image.getpixel((9, 9)))")
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["masking-bench", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command
+
+
+RUN = "--captioner mine.py:caption --cache cache --feature-model none"
+
+
+def test_help_imports_no_heavy_library():
+    finished = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "masking_bench", "run", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert "--captioner" in finished.stdout
+    assert "typer" in imported
+    assert not imported & {"torch", "transformers", "datasets", "matplotlib"}
+
+
+def test_build_run_and_report(photos, command, tmp_path):
+    assert command("build photos --out built --ratios 0.5 --blocks 8 --colors black,white --exact --seed 3")[0] == 0
+    status, printed, _ = command(f"run built --out run {RUN}")
+    assert (status, printed.split()) == (0, [str(cli.Path("run/report.html"))])
+    rows = [json.loads(line) for line in (tmp_path / "run/results.jsonl").read_text().splitlines()]
+    assert [row["achieved_ratio"] for row in rows] == [0, 0.5, 0.5] * 4
+    fields = "image_id source ratio achieved_ratio block_size color repeat region captioner caption similarity"
+    assert set(fields.split()) <= rows[0].keys()
+    page = (tmp_path / "run/report.html").read_bytes()
+    (tmp_path / "run/report.html").unlink()
+    assert command("report run --feature-model none")[0] == 0
+    assert (tmp_path / "run/report.html").read_bytes() == page
+
+
+def test_the_paper_preset_asks_for_gte_and_a_changed_grid_is_not_called_the_papers(photos, command, tmp_path):
+    assert command(f"run photos --out run --preset paper --ratios 0.5 --blocks 8 {RUN}")[0] == 0
+    manifest = json.loads((tmp_path / "run/manifest.json").read_text())
+    assert (manifest["embedder"]["name"], manifest["preset"]) == ("thenlper/gte-base", "custom")
+    assert manifest["grid"]["colors"] == ["black", "gray", "white"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("build nowhere --out x", "nowhere does not exist"),
+        ("build photos --out x --ratios half", "--ratios: 'half'"),
+        ("build photos --out x --preset huge", "--preset"),
+        ("build photos --out x --sample 0", "--sample"),
+        ("build photos --out mine.py --blocks 8", "it is a file"),
+        ("run photos --out x --blocks 8 --captioner ./nowhere", "no such folder"),
+        ("run photos --out x --blocks 8 --captioner photos", "no config.json"),
+        ("run photos --out x --blocks 8 --captioner mine.py:other", "no function other"),
+        (f"run photos --out x --blocks 8 --batch-size 0 {RUN}", "--batch-size"),
+        (f"run photos --out x --blocks 8 {RUN} --captioner mine.py:caption", "given twice"),
+        ("report photos", "not a masked-caption run"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_status_two(photos, command, tmp_path, line, cause):
+    status, printed, said = command(line)
+    assert (status, printed) == (2, "")
+    assert cause in said
+    assert not (tmp_path / "x").exists()
