@@ -141,4 +141,4 @@ class LiveBenchmark:
 
 
 def _has_both_regions(size: tuple[int, int], boxes: Sequence[Sequence[float]]) -> bool:
-    return bool(boxes) and 0 < np.count_nonzero(box_map(size, boxes)) < size[0] * size[1]
+    return bool(boxes) and 0 < int(box_map(size, boxes).sum()) < size[0] * size[1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
 from PIL import Image
 
@@ -45,37 +46,32 @@ def caption_positions(
         captioner.load()
     wanted = set(positions)
     images = (item.load() for position, item in enumerate(benchmark) if position in wanted)
-    captioned = _caption_batches(_batches(images, batch_size), captioner, cache, key)
+    first = list(islice(images, 1))  # alone, so that a fault or an estimate comes early
     start = time.perf_counter()
-    next(captioned, None)
-    if len(wanted) > 1:
+    _caption_batch(first, captioner, cache, key)
+    if left := len(wanted) - 1:
         seconds = time.perf_counter() - start
-        note(f"The first caption took {seconds:.1f} s. Expect up to {duration(seconds * (len(wanted) - 1))} more.")
-    for _ in track(captioned, "Captioning", len(wanted), done=1):
-        pass
+        note(f"The first caption took {seconds:.1f} s. Expect up to {duration(seconds * left)} more.")
+        for batch in track(_batches(images, batch_size), f"Batches of {batch_size}", math.ceil(left / batch_size)):
+            _caption_batch(batch, captioner, cache, key)
     if isinstance(captioner, HubCaptioner):
         captioner.unload()
 
 
 def _batches(images: Iterable[Image.Image], size: int) -> Iterator[list[Image.Image]]:
-    """The first batch is one image, so that a fault or a time estimate comes early."""
-    batch, limit = [], 1
+    batch = []
     for image in images:
         batch.append(image)
-        if len(batch) == limit or sum(math.prod(each.size) for each in batch) > _MOST_PIXELS_IN_A_BATCH:
+        if len(batch) == size or sum(math.prod(each.size) for each in batch) > _MOST_PIXELS_IN_A_BATCH:
             yield batch
-            batch, limit = [], size
+            batch = []
     if batch:
         yield batch
 
 
-def _caption_batches(
-    batches: Iterable[list[Image.Image]], captioner: Captioner, cache: CaptionCache, key: str
-) -> Iterator[str]:
-    for batch in batches:
-        digests = [image_digest(image) for image in batch]  # first, in case the captioner resizes them in place
-        captions = captioner.caption(batch)
-        if len(captions) != len(batch) or not all(isinstance(caption, str) for caption in captions):
-            raise UserError(f"{captioner.name} must give one string for each image; it gave {str(captions)[:100]}")
-        cache.put(key, {digest: storable(text).strip() for digest, text in zip(digests, captions, strict=True)})
-        yield from digests
+def _caption_batch(batch: list[Image.Image], captioner: Captioner, cache: CaptionCache, key: str) -> None:
+    digests = [image_digest(image) for image in batch]  # first, in case the captioner resizes them in place
+    captions = captioner.caption(batch) if batch else []
+    if len(captions) != len(batch) or not all(isinstance(caption, str) for caption in captions):
+        raise UserError(f"{captioner.name} must give one string for each image; it gave {str(captions)[:100]}")
+    cache.put(key, {digest: storable(text).strip() for digest, text in zip(digests, captions, strict=True)})

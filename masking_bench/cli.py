@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from huggingface_hub.utils import disable_progress_bars
 
 from masking_bench.captioning import DEFAULT_BATCH_SIZE
 from masking_bench.grid import Grid, find_preset
@@ -22,7 +23,7 @@ app = typer.Typer(
 
 def _option(panel: str, text: str, *names: str, default: object = False) -> Any:
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=shown and str(shown))
+    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=str(shown) if shown else False)
 
 
 SourceArgument = Annotated[
@@ -164,5 +165,5 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = str(cores_per_process())
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        disable_progress_bars()  # each redraw would be a line in the log
     run_app(app)

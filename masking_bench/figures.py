@@ -6,6 +6,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -21,7 +22,7 @@ from masking_bench.heatmap import HeatMap
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 _PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "os^Dv<>pX"
-_STYLE = {"axes.spines.top": False, "axes.spines.right": False, "font.size": 10, "text.parse_math": False}
+_STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "font.size": 10, "text.parse_math": False}
 
 
 @contextmanager
@@ -57,8 +58,8 @@ def curves_figure(name: str, points: Sequence[Point], floor: float | None, grid:
             axes.set_xlim(0, None if regions else 1)
             axes.xaxis.set_major_formatter(PercentFormatter(1))
             axes.grid(alpha=0.2)
-        lowest = min(0, floor or 0, *(point.similarity.low for point in shown))
-        panels[0].set(ylabel="similarity to the unmasked caption", ylim=(lowest - 0.02, 1.02))
+        lowest = min(0.8, floor or 0, *(point.similarity.low for point in shown))
+        panels[0].set(ylabel="similarity to the unmasked caption", ylim=(lowest - 0.05, 1.02))
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
         figure.suptitle(_short(name))
     return buffer.getvalue()

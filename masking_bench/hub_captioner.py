@@ -90,7 +90,7 @@ class HubCaptioner:
         if self.recipe.decoding["do_sample"]:
             raise UserError("decoding: sampling would be scored as the mask's effect; use greedy or beam search")
         self.device = device or best_device()
-        self._loading = {"revision": self._version.branch, "trust_remote_code": trust_remote_code}
+        self._loading: dict[str, Any] = {"revision": self._version.branch, "trust_remote_code": trust_remote_code}
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Scenes from a CLEVR-Implicit folder, with their boxes and true colours and shapes."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from clevr_implicit_builder.dataset import StoredImages, annotations, load_split

@@ -28,7 +28,7 @@ _Rows = Iterator[tuple[int, dict[str, Any]]]
 
 def file_key(name: str) -> str:
     """One spelling for a relative path, as Windows, macOS and Linux write it."""
-    return posixpath.normpath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/"))
+    return posixpath.normpath(unicodedata.normalize("NFC", " ".join(name.split())).replace("\\", "/"))
 
 
 def read_metadata(path: Path, box_format: str = "xywh") -> dict[str, Annotations]:

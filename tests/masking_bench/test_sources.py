@@ -59,6 +59,12 @@ def test_metadata_is_relative_to_its_own_folder(photos, listed, capsys):
     assert "pets/gone.png" in capsys.readouterr().err
 
 
+def test_a_file_name_matches_across_unicode_forms_and_kinds_of_space(tmp_path, photo, listed):
+    photo().save(tmp_path / "cafe\u0301 table.png")
+    (tmp_path / "metadata.csv").write_text("file_name,caption\ncaf\xe9\xa0table.png,A table", "utf-8")
+    assert listed(tmp_path).files[0].annotations.references == ["A table"]
+
+
 def test_the_shared_photos_have_references_and_licences(shared_data, listed):
     files = listed(shared_data / "photos").files
     assert len(files) == 33
