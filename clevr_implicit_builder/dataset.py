@@ -15,6 +15,7 @@ from hub_cards.dataset_folder import quiet_datasets
 from vl_common.errors import UserError
 from vl_common.formats import MANIFEST, Format
 from vl_common.images import load_image
+from vl_common.seeds import derive_seed
 
 DATASET = Format("CLEVR-Implicit dataset", 1)
 SHARD = Format("CLEVR-Implicit shard", 1)
@@ -32,6 +33,13 @@ def read_manifest(data: str | Path) -> dict[str, Any] | None:
     return manifest
 
 
+def _cache_key(folder: Path) -> dict[str, str]:
+    """`load_dataset` would serve old rows for files that changed after their card was written."""
+    files = sorted((str(path), path.stat().st_mtime_ns) for path in folder.rglob("*.parquet"))
+    built = (folder / MANIFEST).stat().st_mtime_ns if (folder / MANIFEST).is_file() else 0
+    return {"description": f"files {derive_seed(*files):x}"} if any(time > built for _, time in files) else {}
+
+
 def load_splits(data: str | Path, config: str = "default") -> datasets.DatasetDict:
     """`load_dataset` for a folder or a Hub name, once its format version and its columns have been checked."""
     folder = Path(data)
@@ -45,7 +53,7 @@ def load_splits(data: str | Path, config: str = "default") -> datasets.DatasetDi
     try:
         with quiet_datasets():
             path = str(folder.resolve()) if folder.exists() else str(data)
-            splits = datasets.load_dataset(path, None if config == "default" else config)
+            splits = datasets.load_dataset(path, None if config == "default" else config, **_cache_key(folder))
     except (OSError, ValueError, pa.ArrowException, datasets.exceptions.DatasetsError) as error:
         cause = str(error.__cause__ or error).strip().splitlines() or [type(error).__name__]
         raise UserError(f"cannot load the dataset {data}: {cause[0][:300]}") from error

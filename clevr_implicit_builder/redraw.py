@@ -4,7 +4,6 @@ import io
 import shutil
 from pathlib import Path, PurePosixPath
 
-
 from clevr_implicit_builder.clevr_scenes import SourceScene, read_scenes
 from clevr_implicit_builder.render import render
 from clevr_implicit_builder.scene import HEIGHT, WIDTH, Scene

@@ -12,11 +12,19 @@ from clevr_implicit_builder.annotation import Annotated, Annotator, referents
 from clevr_implicit_builder.comparisons import PAPER_IMAGES, TABLE_2, Cell, Comparison, unique_comparisons
 from clevr_implicit_builder.render import Picture
 from clevr_implicit_builder.sampling import arrange, draw_objects
-from clevr_implicit_builder.scene import WIDTH
+from clevr_implicit_builder.scene import WIDTH, SceneObject
 from clevr_implicit_builder.vocabulary import SPLITS
 from vl_common.seeds import Stream
 
+Choice = tuple[list[SceneObject], list[Comparison]]
+
 PAPER_ROWS = sum(TABLE_2.values())
+ROUND: tuple[Cell, ...] = (
+    *(("different", 3), ("same", 4), ("different", 4)),
+    *(("same", 1), ("same", 2), ("different", 2), ("same", 3)),
+)
+MAX_DRAWS = 20_000
+"""Draws for one image, after which what is left of the queue is taken to be impossible."""
 LOOKAHEAD = 28
 """How far down the queue a scene's other comparisons may reach."""
 
@@ -33,8 +41,18 @@ HARD_CELLS: tuple[Cell, ...] = (("same", 2), ("same", 3), ("same", 4), ("differe
 
 @cache
 def _queue() -> list[Cell]:
-    ranked = sorted(((2 * k + 1) / count, cell) for cell, count in TABLE_2.items() for k in range(count))
-    return [cell for _, cell in ranked]
+    """Table 2's rows, in an order in which any two neighbours can share a scene.
+
+    A pair that agrees on everything satisfies every other `same` comparison, so same-4 never shares a scene
+    with another `same` row. Likewise for different-4.
+    """
+    rounds, queue = max(TABLE_2.values()), []
+    for number in range(rounds):
+        due = [cell for cell in ROUND if ((number + 1) * TABLE_2[cell]) // rounds > (number * TABLE_2[cell]) // rounds]
+        if ("same", 4) not in due:
+            due[1], due[2] = due[2], due[1]
+        queue += due
+    return queue
 
 
 def rows_before(image: int) -> int:
@@ -62,39 +80,52 @@ def _wanted(comparisons: Sequence[Comparison], queue: Sequence[Cell]) -> list[Co
     return taken
 
 
-def _nameable(comparisons: Sequence[Comparison], picture: Picture) -> bool:
-    return all(referents(picture.scene.objects, picture.boxes, c.pair, WIDTH) for c in comparisons)
+def _draw_for(queue: Sequence[Cell], images_left: int, stream: Stream) -> Choice | None:
+    # The average is just under two rows an image, so two always suffice to catch up.
+    fewest = 2 if len(queue) * PAPER_IMAGES > images_left * PAPER_ROWS else 1
+    most = len(queue) - (images_left - 1)
+    for _ in range(MAX_DRAWS):
+        objects = draw_objects(stream)
+        offered = [
+            comparison
+            for comparison in unique_comparisons(objects)
+            if len(objects) >= SMALL_SCENE
+            or comparison.cell not in PLENTIFUL
+            or comparison.cell == queue[0]
+            or stream.random() < SHARE_FROM_SMALL_SCENES
+        ]
+        if len(offered) >= fewest and len(taken := _wanted(stream.shuffled(offered), queue)[:most]) >= fewest:
+            return objects, taken
+    return None
+
+
+def choose_objects(numbers: range, stream: Stream) -> list[Choice]:
+    """For each of these images, its objects and at least one comparison, which together fill their stretch."""
+    while True:
+        queue = [_queue()[row % PAPER_ROWS] for row in range(rows_before(numbers.start), rows_before(numbers.stop))]
+        chosen: list[Choice] = []
+        while queue and (choice := _draw_for(queue, len(numbers) - len(chosen), stream)):
+            chosen.append(choice)
+            for comparison in choice[1]:
+                queue.remove(comparison.cell)
+        if not queue:
+            return chosen
+
+
+def _staged(image_id: str, choice: Choice, annotator: Annotator, stream: Stream) -> tuple[Annotated, Picture]:
+    objects, comparisons = choice
+    while True:
+        picture = arrange(objects, stream)
+        if all(referents(picture.scene.objects, picture.boxes, comparison.pair, WIDTH) for comparison in comparisons):
+            return annotator.annotate(image_id, picture.scene.objects, picture.boxes, comparisons, WIDTH), picture
 
 
 def select_scenes(seed: int, numbers: range) -> Iterator[tuple[Annotated, Picture]]:
-    """Yield the images with these numbers. Each has at least one row, and together they fill their stretch."""
+    """Yield the images with these numbers."""
     stream = Stream("scenes", seed, numbers.start)
     annotator = Annotator(stream)
-    queue = [_queue()[row % PAPER_ROWS] for row in range(rows_before(numbers.start), rows_before(numbers.stop))]
-    for number in numbers:
-        images_left = numbers.stop - number
-        # The average is just under two rows an image, so two always suffice to catch up.
-        fewest = 2 if len(queue) * PAPER_IMAGES > images_left * PAPER_ROWS else 1
-        most = len(queue) - (images_left - 1)
-        while True:
-            objects = draw_objects(stream)
-            offered = [
-                comparison
-                for comparison in unique_comparisons(objects)
-                if len(objects) >= SMALL_SCENE
-                or comparison.cell not in PLENTIFUL
-                or comparison.cell == queue[0]
-                or stream.random() < SHARE_FROM_SMALL_SCENES
-            ]
-            if len(offered) < fewest:
-                continue
-            taken = _wanted(stream.shuffled(offered), queue)[:most]
-            if len(taken) >= fewest and _nameable(taken, picture := arrange(objects, stream)):
-                break
-        for comparison in taken:
-            queue.remove(comparison.cell)
-        image_id = f"clevr_implicit_{seed}_{number:06d}"
-        yield annotator.annotate(image_id, picture.scene.objects, picture.boxes, taken, WIDTH), picture
+    for number, choice in zip(numbers, choose_objects(numbers, stream), strict=True):
+        yield _staged(f"clevr_implicit_{seed}_{number:06d}", choice, annotator, stream)
 
 
 def select_hard_scenes(seed: int, numbers: range, purpose: str = "hard") -> Iterator[tuple[Annotated, Picture]]:
@@ -103,10 +134,9 @@ def select_hard_scenes(seed: int, numbers: range, purpose: str = "hard") -> Iter
     annotator = Annotator(stream)
     for number in numbers:
         cell = HARD_CELLS[number % len(HARD_CELLS)]
-        while True:
+        offered: list[Comparison] = []
+        while not offered:
             objects = draw_objects(stream, HARD_SIZES)
             offered = [comparison for comparison in unique_comparisons(objects) if comparison.cell == cell]
-            if offered and _nameable(taken := [stream.choice(offered)], picture := arrange(objects, stream)):
-                break
         image_id = f"clevr_implicit_{seed}_{purpose}_{number:06d}"
-        yield annotator.annotate(image_id, picture.scene.objects, picture.boxes, taken, WIDTH), picture
+        yield _staged(image_id, (objects, [stream.choice(offered)]), annotator, stream)

@@ -29,3 +29,27 @@ def private_datasets_cache(tmp_path_factory):
         patch.setenv("HF_DATASETS_CACHE", str(cache))
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", cache)
         yield
+
+
+@pytest.fixture(scope="session")
+def tiny_dataset(tmp_path_factory):
+    """A 30-image dataset with every config. Tests that change it work on a copy."""
+    from clevr_implicit_builder.build import build_dataset
+
+    folder = tmp_path_factory.mktemp("built") / "tiny"
+    build_dataset(folder, images=30, configs=["all"], hard_rows=8)
+    return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a console script's `main` in this process, and returns its exit status, stdout and stderr."""
+
+    def run(main, *arguments):
+        monkeypatch.setattr("sys.argv", ["command", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run

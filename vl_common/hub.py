@@ -17,7 +17,9 @@ def loading_model(name: str | Path) -> Iterator[None]:
     except Exception as error:
         # The HTTP client's and safetensors' errors share no base class with OSError.
         origin = type(error).__module__
-        if not isinstance(error, OSError | ValueError) and not origin.startswith(("http", "hugging", "safetensors")):
+        if not isinstance(error, ImportError | OSError | ValueError) and not origin.startswith(
+            ("http", "hugging", "safetensors")
+        ):
             raise
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
         advice = "" if Path(name).is_dir() else " Check its name, your connection and your access, or give a folder."

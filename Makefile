@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALLED := $(VENV)/.installed
+BLENDER_VENV ?= .venv-blender
+BLENDER_BIN := $(BLENDER_VENV)/$(notdir $(BIN))
+# Official CLEVR scenes and images for the renderer's benchmark. Without them it draws its own and reports no fidelity.
+CLEVR ?= $(wildcard ../shared/data/clevr)
+
+.PHONY: install demo test lint bench bench-render bench-scale bench-masking
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg constraints.txt
+	test -e $(VENV)/pyvenv.cfg || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	test -e demo/clevr-implicit || $(BIN)/clevr-implicit build --images 300 --out demo/clevr-implicit
+	$(BIN)/python -c 'from datasets import load_dataset; print(load_dataset("demo/clevr-implicit"))'
+	$(BIN)/accelerate launch train_tie.py --data demo/clevr-implicit --out demo/tie --budget 0.04
+	$(BIN)/clevr-implicit show demo/clevr-implicit --out demo/gallery.html
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: bench-render bench-scale bench-masking
+
+# Blender pins its own NumPy, so it gets its own environment. bpy 4.5 needs Python 3.11.
+$(BLENDER_VENV)/.installed:
+	$(PYTHON) -m venv $(BLENDER_VENV)
+	$(BLENDER_BIN)/python -m pip install --quiet 'bpy>=4.5'
+	touch $@
+
+bench-render: $(INSTALLED) $(BLENDER_VENV)/.installed
+	$(BIN)/python benchmarks/render_speed.py --blender-python $(BLENDER_BIN)/python $(if $(CLEVR),--clevr $(CLEVR))
+
+bench-scale: $(INSTALLED)
+	$(BIN)/python benchmarks/build_scale.py

@@ -1,0 +1,124 @@
+import pytest
+import torch
+from PIL import Image
+
+from clevr_implicit_builder.dataset import load_split
+from tie_models.box_ops import from_pixels, overlaps, to_pixels
+from tie_models.cloze.strategies import base, multi_step
+from tie_models.grounding.mdetr import Mdetr, MdetrConfig
+from tie_models.metrics import scene_matches, values_match
+from tie_models.perception.tokens import BOX, FEATURES, SCORE
+from tie_models.perception.views import close_ups
+from tie_models.presets import Schedule
+from tie_models.prompt.designer import T5Designer
+from tie_models.prompt.rules import RuleDesigner
+from tie_models.text import normalise
+from tie_models.training.loop import batch_numbers
+from tie_models.training.optimizer import make_optimizer
+from tie_models.training.token_tasks import renamed
+from tie_models.words import VALUE_WORDS, build_tokenizer, encode
+from vl_common.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("predicted", "kind", "right"),
+    [
+        ("blue red cube sphere", "different", True),
+        ("red cube blue sphere", "different", False),
+        ("blue red cube sphere", "same", False),
+        ("red blue", "different", False),
+    ],
+)
+def test_order_is_free_only_within_a_different_attribute(predicted, kind, right):
+    assert values_match(predicted.split(), ["red", "blue", "cube", "sphere"], kind) == right
+
+
+def test_a_scene_is_wrong_with_any_extra_missing_or_misread_object():
+    cube = {"color": "red", "shape": "cube", "material": "metal", "size": "small", "bbox": [0, 0, 10, 10]}
+    found = [[cube], [cube, cube], [], [{**cube, "size": "large"}], [{**cube, "bbox": [8, 0, 10, 10]}]]
+    assert [scene_matches(objects, [cube]) for objects in found] == [True, False, False, False, False]
+
+
+def test_boxes_round_trip_and_overlap():
+    boxes = from_pixels([[0, 0, 40, 40], [80, 0, 40, 40]], (480, 320))
+    assert to_pixels(boxes[1], (960, 640)) == [160, 0, 80, 80]
+    assert [float(value) for value in overlaps(*boxes)] == pytest.approx([0, -1 / 3], abs=1e-5)
+
+
+def test_a_close_up_is_centred_on_its_box():
+    image = Image.new("RGB", (480, 320))
+    image.paste("white", (440, 100, 480, 140))
+    (crop,) = close_ups(image, from_pixels([[440, 100, 40, 40]], image.size))
+    assert crop[:, 6:26, 6:26].min() == 1
+    assert crop[:, :, :3].max() == crop[:, :, -3:].max() == 0
+
+
+def test_only_multi_step_sees_its_earlier_answers():
+    def avoids_repeats(ids, rows):
+        scores = torch.tensor([-9.0, -9.0, -0.5, -1.0]).repeat(*ids.shape, 1)
+        scores[(ids == 2).any(1), :, 2] = -9.0
+        return scores
+
+    ids = torch.tensor([[1, 1, 0], [0, 1, 0], [0, 0, 0]])
+    assert base(avoids_repeats, ids, mask_id=1)[0].tolist() == [[2, 2, 0], [0, 2, 0], [0, 0, 0]]
+    filled, totals = multi_step(avoids_repeats, ids, mask_id=1)
+    assert (filled.tolist(), totals.tolist()) == ([[2, 3, 0], [0, 2, 0], [0, 0, 0]], [-1.5, -0.5, 0])
+
+
+def test_each_epoch_holds_every_example_once():
+    numbers = torch.cat([batch_numbers(0, step, 4, 10) for step in range(5)]).tolist()
+    assert sorted(numbers[:10]) == sorted(numbers[10:]) == list(range(10))
+    assert numbers[:10] != numbers[10:]
+
+
+def test_renaming_keeps_words_and_objects_in_step():
+    torch.manual_seed(0)
+    tokenizer = build_tokenizer()
+    original = encode(tokenizer, [" ".join(VALUE_WORDS)])[:, 1:]
+    ids, objects = renamed(original, torch.eye(FEATURES)[None, : len(VALUE_WORDS)], tokenizer)
+    assert not torch.equal(ids, original)
+    assert tokenizer.convert_ids_to_tokens(ids[0].tolist()) == [VALUE_WORDS[k] for k in objects[0].argmax(1)]
+
+
+def test_a_long_prompt_is_refused_and_never_cut():
+    with pytest.raises(UserError, match="the limit is 64"):
+        encode(build_tokenizer(), ["red " * 70 + "[MASK]"])
+
+
+def test_mdetr_learns_to_follow_the_text():
+    torch.manual_seed(0)
+    model = Mdetr(MdetrConfig(vocab_size=20, width=16, layers=1, heads=2, feed_forward=32))
+    objects = torch.zeros(2, 2, FEATURES)
+    objects[..., :2], objects[..., SCORE] = torch.eye(2), 1
+    objects[..., BOX] = target = torch.tensor([[0.2, 0.5, 0.1, 0.1], [0.8, 0.4, 0.1, 0.2]])
+    ids, optimizer = torch.tensor([[2, 5], [2, 6]]), make_optimizer(model, Schedule(80, 2, 0.01))
+    for _ in range(80):
+        model(ids, objects, target)["loss"].backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert overlaps(model(ids, objects)["box"], target)[0].min() > 0.7
+
+
+def test_the_rules_give_the_datasets_prompts(tiny_dataset):
+    rows = load_split(tiny_dataset, "all")
+    assert RuleDesigner()([*rows["expression"], "The red cube"]) == [*rows["prompt"], "The red cube"]
+
+
+@pytest.mark.network
+def test_t5s_targets_decode_to_the_exact_prompt(tiny_dataset):
+    rows, designer = load_split(tiny_dataset, "all"), T5Designer.from_pretrained("google-t5/t5-small")
+    labels = designer.training_batch(rows["expression"], rows["prompt"])["labels"].clamp(min=0)
+    assert [designer._decode(ids) for ids in labels.tolist()] == list(rows["prompt"])
+
+
+def test_case_spelling_spaces_and_a_full_stop_change_nothing():
+    assert (
+        normalise("  the LEFT  one with the same Colour ,shape, and size. ")
+        == "The left one with the same color, shape and size"
+    )
+
+
+@pytest.mark.parametrize(("text", "message"), [(" . ", "empty"), ("red " * 200, "the limit is 300"), (None, "string")])
+def test_unusable_text_is_refused(text, message):
+    with pytest.raises(UserError, match=message):
+        normalise(text)

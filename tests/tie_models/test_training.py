@@ -1,0 +1,154 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from clevr_implicit_builder.dataset import load_split
+from tie_models.cli import main
+from tie_models.evaluation import RESULTS, evaluate
+from tie_models.presets import SMOKE
+from tie_models.runs import STAGES
+from tie_models.scoring import read_predictions, score
+from tie_models.training import loop
+from tie_models.training.run import train
+from vl_common.errors import UserError
+
+
+def predictions(folder):
+    return {record["id"]: record["predicted"] for record in read_predictions(folder / "predictions.jsonl")}
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def test_every_stage_saves_safetensors_and_a_curve(smoke_run):
+    for stage in STAGES:
+        assert loop.CURVE.read(smoke_run / stage / "curve.json")["points"][-1]["step"] == 6
+        assert load_file(smoke_run / stage / "model.safetensors")
+    assert (smoke_run / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_scores_follow_from_the_saved_predictions(smoke_run, tiny_dataset):
+    records = read_predictions(smoke_run / "results/test/predictions.jsonl")
+    assert [record["id"] for record in records] == list(load_split(tiny_dataset, "test")["id"])
+    assert score(records) == RESULTS.read(smoke_run / "results/test/results.json")["scores"]
+    for number, record in enumerate(records):
+        record["predicted"]["boxes"]["mdetr"]["tie"] = record["label"]["bbox"] if number < 3 else [0, 0, 1, 1]
+    assert score(records)["grounding/mdetr/tie"]["all"]["mean"] == pytest.approx(300 / len(records))
+
+
+def test_a_finished_run_only_reports(smoke_run, tiny_dataset, tmp_path, command):
+    shutil.copytree(smoke_run, tmp_path / "run")
+    status, output, errors = command(
+        main, "train", "--preset", "smoke", "--data", tiny_dataset, "--out", tmp_path / "run"
+    )
+    assert (status, errors.count("already trained")) == (0, len(STAGES))
+    assert all(text in output for text in ("Preset: smoke", "a tiny random T5", "91.50", "92.19", "Outermost object"))
+
+
+def test_blanking_the_labels_changes_no_prediction(smoke_run, tiny_dataset, tmp_path):
+    nothing = {"color": "", "shape": "", "material": "", "size": "", "bbox": [0, 0, 0, 0], "position": [0.0] * 3}
+    blank = {"prompt": "", "explicit": "", "kind": "same", "attributes": [""], "values": [""], "side": "left"}
+    blank |= {"bbox": [0, 0, 0, 0], "target": 0, "partner": 0, "objects": [nothing]}
+    load_split(tiny_dataset, "test").map(lambda row: blank).to_parquet(tmp_path / "blank/test.parquet")
+    evaluate(tmp_path / "blank", smoke_run, out=tmp_path / "out")
+    blanked, original = predictions(tmp_path / "out"), predictions(smoke_run / "results/test")
+    for answers in (*blanked.values(), *original.values()):
+        del answers["boxes"]["mdetr"]["explicit"]  # the ceiling arm reads the true text by definition
+    assert blanked == original
+
+
+@pytest.mark.parametrize("stage", ["detector", "prompt", "cloze", "mdetr-tie"])
+def test_a_killed_stage_resumes_to_the_same_weights(smoke_run, tiny_dataset, tmp_path, monkeypatch, stage):
+    shutil.copytree(smoke_run, tmp_path / "run")
+    shutil.rmtree(tmp_path / "run" / stage)
+    steps = []
+
+    def dies_once(seed, step, *rest):
+        steps.append(step)
+        if steps == [0, 1, 2, 3]:
+            raise KeyboardInterrupt
+        return batch_numbers(seed, step, *rest)
+
+    batch_numbers = loop.batch_numbers
+    monkeypatch.setattr(loop, "batch_numbers", dies_once)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+    with pytest.raises(KeyboardInterrupt):
+        train(tiny_dataset, tmp_path / "run", preset="smoke", stage=stage)
+    assert not (tmp_path / "run" / stage).exists()
+    train(tiny_dataset, tmp_path / "run", preset="smoke", stage=stage)
+    assert steps == [0, 1, 2, 3, 3, 4, 5]
+    assert weights(tmp_path / "run" / stage) == weights(smoke_run / stage)
+
+
+def test_two_processes_train_and_score_each_example_once(tiny_dataset, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = f"-m torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {port}"
+    arguments = ["-m", "tie_models.train", "--preset", "smoke", "--data", tiny_dataset, "--out", tmp_path / "run"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    environment = {**os.environ, "ACCELERATE_USE_CPU": "true", **loopback}
+    done = subprocess.run(
+        [sys.executable, *launch.split(), *arguments], env=environment, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "processes: 2" in done.stderr
+    assert done.stdout.count("# TIE on") == 1
+    evaluate(tiny_dataset, tmp_path / "run", out=tmp_path / "alone")
+    assert predictions(tmp_path / "run/results/test") == predictions(tmp_path / "alone")
+
+
+def test_a_missing_dataset_is_built(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train(out="run", preset="smoke", stage="detector")
+    assert len(set(load_split("run-data", "all")["image_id"])) == 20
+    assert [stage for stage in STAGES if (tmp_path / "run" / stage).exists()] == ["detector"]
+
+
+def test_a_stage_names_what_it_needs(tiny_dataset, tmp_path):
+    with pytest.raises(UserError, match="--stage detector"):
+        train(tiny_dataset, tmp_path / "run", preset="smoke", stage="cloze")
+
+
+def test_a_run_is_never_continued_with_other_settings(smoke_run, tiny_dataset):
+    with pytest.raises(UserError, match="a different seed"):
+        train(tiny_dataset, smoke_run, preset="smoke", seed=1)
+
+
+def test_an_unreachable_model_fails_before_any_training(tiny_dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(UserError, match="cannot load the model nobody/no-t5"):
+        train(tiny_dataset, tmp_path / "run", preset=replace(SMOKE, prompt_model="nobody/no-t5"))
+    assert not (tmp_path / "run").exists()
+
+
+def newer(path):
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 99}))
+
+
+def without_a_tensor(path):
+    save_file(dict(list(load_file(path).items())[1:]), path)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("manifest.json", newer, "format version 99"),
+        ("cloze/config.json", newer, "format version 99"),
+        ("detector/model.safetensors", lambda path: path.write_bytes(b"half"), "cannot load the model"),
+        ("mdetr-tie/model.safetensors", without_a_tensor, "tensors are missing"),
+    ],
+)
+def test_a_newer_or_damaged_run_exits_2(smoke_run, tiny_dataset, tmp_path, command, name, damage, message):
+    shutil.copytree(smoke_run, tmp_path / "run")
+    damage(tmp_path / "run" / name)
+    status, _, errors = command(main, "evaluate", tiny_dataset, "--model", tmp_path / "run")
+    assert (status, message in errors) == (2, True)

@@ -1,0 +1,40 @@
+"""Saves and loads models with `save_pretrained`, under a format version."""
+
+from pathlib import Path
+from typing import Any
+
+import transformers
+from transformers import PreTrainedModel
+
+from vl_common.errors import UserError
+from vl_common.formats import Format
+from vl_common.hub import loading_model
+from vl_common.textfiles import read_json
+
+CHECKPOINT = Format("TIE checkpoint", 1)
+
+
+def quiet_transformers() -> None:
+    transformers.logging.disable_progress_bar()
+
+
+def save_model(model: PreTrainedModel, folder: Path, tokenizer: Any = None) -> None:
+    model.config.format_version = CHECKPOINT.version
+    model.save_pretrained(folder)
+    if tokenizer is not None:
+        tokenizer.save_pretrained(folder)
+
+
+def load_model(model_class: Any, name: str | Path) -> Any:
+    """Load safetensors for inference. A missing tensor is an error, never a random stand-in."""
+    if (config := Path(name) / "config.json").is_file() and isinstance(fields := read_json(config), dict):
+        CHECKPOINT.check_version(fields.get("format_version", 1), config)
+    with loading_model(name):
+        model, report = model_class.from_pretrained(
+            name, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+    if unusable := sorted([*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]):
+        raise UserError(
+            f"cannot load the model {name}: {len(unusable)} tensors are missing or misshapen, such as {unusable[0]}"
+        )
+    return model.eval()

@@ -1,0 +1,21 @@
+"""Shows a prediction on its image."""
+
+import textwrap
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw, ImageFont
+
+from vl_common.images import ImageSource, load_image
+
+
+def draw_box(source: ImageSource, bbox: Sequence[float], caption: str) -> Image.Image:
+    """The image with the box in green, and the caption in a white band below."""
+    image = load_image(source)
+    size = max(12, image.width // 36)
+    lines = textwrap.wrap(caption, max(10, int(1.9 * image.width / size)))
+    canvas = Image.new("RGB", (image.width, image.height + round(size * (1.3 * len(lines) + 0.8))), "white")
+    canvas.paste(image)
+    draw, (x, y, width, height) = ImageDraw.Draw(canvas), bbox
+    draw.rectangle((x, y, x + width, y + height), outline="#3dff6e", width=max(2, image.width // 240))
+    draw.multiline_text((size / 2, image.height + size / 3), "\n".join(lines), "black", ImageFont.load_default(size))
+    return canvas

@@ -1,0 +1,1 @@
+"""Referring expression comprehension: from a text and an image to a box."""

@@ -1,0 +1,48 @@
+"""What the detector looks at: a small view of the whole image, and a close-up of each object.
+
+Boxes here are (centre x, centre y, width, height), as shares of the image.
+"""
+
+import numpy as np
+import torch
+from PIL import Image
+
+from clevr_implicit_builder.scene import HEIGHT, WIDTH
+
+OVERVIEW = (WIDTH // 2, HEIGHT // 2)
+CLOSE_UP = 32
+MARGIN = 1.35
+"""A close-up's side, over the longer side of its box."""
+MIN_SIDE = 36
+"""In pixels. A sliver of an object needs its surroundings."""
+
+
+def standard(image: Image.Image) -> Image.Image:
+    """The image stretched to CLEVR's size."""
+    return image if image.size == (WIDTH, HEIGHT) else image.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
+
+
+def _tensor(pixels: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2).float() / 255  # (images, 3, height, width)
+
+
+def overview(image: Image.Image) -> torch.Tensor:
+    return _tensor(np.array(image.reduce(2))[None])
+
+
+def window_sizes(boxes: torch.Tensor) -> torch.Tensor:
+    """The width and height of each box's square close-up."""
+    pixels = boxes.new_tensor([WIDTH, HEIGHT])
+    return (MARGIN * (boxes[:, 2:] * pixels).amax(1, keepdim=True)).clamp(MIN_SIDE, WIDTH) / pixels
+
+
+def close_ups(image: Image.Image, boxes: torch.Tensor) -> torch.Tensor:
+    """(boxes, 3, CLOSE_UP, CLOSE_UP). Whatever lies outside the image is black."""
+    half, pixels = window_sizes(boxes) / 2, boxes.new_tensor([WIDTH, HEIGHT] * 2)
+    crops = []
+    for left, top, right, bottom in (torch.cat([boxes[:, :2] - half, boxes[:, :2] + half], 1) * pixels).tolist():
+        x, y = int(left // 1), int(top // 1)
+        region = image.crop((x, y, int(right // 1) + 1, int(bottom // 1) + 1))
+        inner = left - x, top - y, right - x, bottom - y
+        crops.append(np.asarray(region.resize((CLOSE_UP, CLOSE_UP), Image.Resampling.BILINEAR, inner)))
+    return _tensor(np.stack(crops))

@@ -1,0 +1,117 @@
+"""TIE from end to end: an image and an implicit expression in, a box out."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, overload
+
+import torch
+
+from clevr_implicit_builder.vocabulary import MASK
+from tie_models.box_ops import to_pixels
+from tie_models.checkpoints import load_model, quiet_transformers
+from tie_models.cloze.filler import Filler
+from tie_models.grounding.grounder import Grounder
+from tie_models.perception.detector import Detector
+from tie_models.prompt.designer import T5Designer
+from tie_models.prompt.rules import RuleDesigner
+from tie_models.runs import Run, grounder_stage
+from tie_models.text import normalise
+from tie_models.words import split_words
+from vl_common.errors import UserError
+from vl_common.images import ImageSource, load_image
+
+BATCH_SIZE = 64
+
+
+class UnfamiliarText(UserWarning):
+    """The answer may be wrong, because the text is unlike any that the models were trained on."""
+
+
+@dataclass(frozen=True)
+class TieResult:
+    prompt: str
+    explicit: str
+    bbox: list[float]
+    """`[x, y, width, height]` in the pixels of the image that was given."""
+    confidence: float
+    """The cloze model's probability of its words, times the grounder's of an object. It is not calibrated."""
+
+
+def for_inference(model: Any, device: torch.device) -> Any:
+    """Double precision, so that rounding never makes a prediction depend on the rest of its batch."""
+    return model.to(device) if device.type == "mps" else model.to(device, torch.float64)
+
+
+class TiePipeline:
+    def __init__(
+        self, detector: Detector, designer: T5Designer | RuleDesigner, filler: Filler, grounder: Grounder
+    ) -> None:
+        self.detector, self.designer, self.filler, self.grounder = detector, designer, filler, grounder
+
+    @classmethod
+    def from_pretrained(
+        cls, model: str | Path | None = None, *, designer: str | Path | None = None, device: str | torch.device = "cpu"
+    ) -> "TiePipeline":
+        """Load a training run from a folder or the Hub, or by default the models that come with the package.
+
+        Args:
+            designer: "rules", or a fine-tuned T5. The default is the run's own T5; the bundled models use the rules.
+        """
+        quiet_transformers()
+        run, device = Run.open(model), torch.device(device)
+        detector = load_model(Detector, run.stage("detector")).to(device)
+        filler, grounder = (
+            Filler.from_pretrained(run.stage("cloze")),
+            Grounder.from_pretrained(run.stage(grounder_stage("tie"))),
+        )
+        for_inference(filler.model, device)
+        for_inference(grounder.model, device)
+        designer = designer or run.manifest.get("designer") or run.stage("prompt")
+        if designer == RuleDesigner.name:
+            return cls(detector, RuleDesigner(), filler, grounder)
+        t5 = T5Designer.from_pretrained(designer)
+        t5.model.to(device)
+        return cls(detector, t5, filler, grounder)
+
+    @overload
+    def __call__(self, image: ImageSource, text: str) -> TieResult: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def __call__(self, image: ImageSource | Sequence[ImageSource], text: str | Sequence[str]) -> list[TieResult]: ...
+
+    def __call__(self, image: Any, text: Any) -> TieResult | list[TieResult]:
+        """One image and one text give one result. With a list of either, the single one serves every item."""
+        many_images, many_texts = isinstance(image, list | tuple), isinstance(text, list | tuple)
+        count = len(image) if many_images else len(text) if many_texts else 1
+        images, texts = (image if many_images else [image] * count), (text if many_texts else [text] * count)
+        if len(images) != len(texts):
+            raise UserError(f"got {len(images)} images and {len(texts)} texts")
+        texts = [normalise(one) for one in texts]
+        tokenizer, words = self.grounder.tokenizer, {word for one in texts for word in split_words(one)}
+        if unknown := sorted(word for word in words if tokenizer.unk_token in tokenizer.tokenize(word)):
+            warnings.warn(f"the model does not know these words: {', '.join(unknown)}", UnfamiliarText, stacklevel=2)
+        starts = range(0, count, BATCH_SIZE)
+        results = [r for k in starts for r in self._batch(images[k : k + BATCH_SIZE], texts[k : k + BATCH_SIZE])]
+        return results if many_images or many_texts else results[0]
+
+    def _batch(self, images: Sequence[ImageSource], texts: Sequence[str]) -> list[TieResult]:
+        seen = {}
+        for source in images:
+            if id(source) not in seen:
+                image = load_image(source)
+                seen[id(source)] = self.detector.detect(image), image.size
+        scenes, sizes = zip(*(seen[id(source)] for source in images), strict=True)
+        prompts = self.designer(texts)
+        for text, prompt in zip(texts, prompts, strict=True):
+            if split_words(prompt.replace(MASK, "")) != split_words(text):
+                warnings.warn(f"the prompt designer changed the words of {text!r}", UnfamiliarText, stacklevel=3)
+        fillings = self.filler(prompts, scenes)
+        found = self.grounder([filling.explicit for filling in fillings], scenes)
+        return [
+            TieResult(
+                prompt, filling.explicit, to_pixels(got.box, size), round(filling.probability * got.confidence, 4)
+            )
+            for prompt, filling, got, size in zip(prompts, fillings, found, sizes, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""One `accelerate` loop, and the stages that it trains."""

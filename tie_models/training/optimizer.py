@@ -1,0 +1,73 @@
+"""AdamW, with Muon for hidden weight matrices."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from tie_models.presets import Schedule
+
+MOMENTUM = 0.95
+
+
+def _orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
+    """Pull the singular values of (count, rows, columns) towards 1, by five Newton-Schulz steps."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x
+
+
+class MuonAdamW(torch.optim.AdamW):
+    """Groups marked `muon` take Muon's step, scaled to AdamW's size so that one learning rate serves both.
+
+    `torch.optim.Muon` does not fit: it refuses convolutions, and works in bfloat16, which most CPUs only emulate.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for weight in group["params"] if group["muon"] else ():
+                if weight.grad is not None:
+                    by_shape[weight.shape].append(weight)
+            for weights in by_shape.values():
+                self._muon_step(weights, group["lr"], group["weight_decay"])
+        super().step()
+
+    def _muon_step(self, weights: list[nn.Parameter], rate: float, decay: float) -> None:
+        directions = []
+        for weight in weights:
+            gradient, weight.grad = weight.grad, None  # without a gradient, AdamW passes over it
+            assert gradient is not None
+            if not self.state[weight]:
+                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+            momentum = self.state[weight]["momentum"].lerp_(gradient, 1 - MOMENTUM)
+            directions.append(gradient.lerp(momentum, MOMENTUM).flatten(1))
+        scale = 0.2 * max(directions[0].shape) ** 0.5
+        for weight, update in zip(weights, _orthogonalised(torch.stack(directions)), strict=True):
+            weight.mul_(1 - rate * decay).add_(update.reshape(weight.shape), alpha=-rate * scale)
+
+
+def make_optimizer(model: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    groups = defaultdict(list)
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            matrix = weight.ndim >= 2
+            hidden = matrix and min(weight.flatten(1).shape) >= 8 and "embeddings" not in name and "head" not in name
+            groups[schedule.muon and hidden, matrix].append(weight)
+    settings = [
+        {"params": weights, "muon": muon, "weight_decay": schedule.weight_decay if matrix else 0.0}
+        for (muon, matrix), weights in groups.items()
+    ]
+    return MuonAdamW(settings, lr=schedule.learning_rate, betas=(0.9, 0.98), foreach=True)
+
+
+def learning_rate(schedule: Schedule, step: int) -> float:
+    """A short warm-up, a plateau, and a straight fall over the last 60% of the steps."""
+    warm_up = (step + 1) / max(1.0, 0.03 * schedule.steps)
+    return schedule.learning_rate * min(warm_up, 1.0, (schedule.steps - step) / (0.6 * schedule.steps))
