@@ -55,13 +55,13 @@ class Preset:
 CPU = Preset(
     name="cpu",
     detector_width=16,
-    detector=Schedule(steps=4000, batch_size=8, learning_rate=4e-3),
+    detector=Schedule(steps=2800, batch_size=8, learning_rate=4e-3),
     prompt_model="google-t5/t5-small",
-    prompt=Schedule(steps=120, batch_size=8, learning_rate=1e-3, weight_decay=0.0, muon=False),
+    prompt=Schedule(steps=80, batch_size=8, learning_rate=1e-3, weight_decay=0.0, muon=False),
     cloze_size=Transformer(width=64, layers=4, heads=4, feed_forward=128),
-    cloze=Schedule(steps=4000, batch_size=64, learning_rate=4e-3),
+    cloze=Schedule(steps=4000, batch_size=96, learning_rate=5e-3),
     grounder_size=Transformer(width=64, layers=2, heads=4, feed_forward=128),
-    grounder=Schedule(steps=2000, batch_size=64, learning_rate=4e-3),
+    grounder=Schedule(steps=2200, batch_size=64, learning_rate=5e-3),
 )
 
 _TINY = Transformer(width=16, layers=1, heads=2, feed_forward=32)
