@@ -9,10 +9,11 @@ from typing import Any
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from masking_bench.records import DATASET, RUN, Annotations, storable
-from masking_bench.sources.folders import format_of, list_folder, list_shipped_photos
+from masking_bench.sources.folders import format_of, list_folder, list_shipped_photos, visible_files
 from masking_bench.sources.listing import MAX_IMAGES, ImageFile, Listing, Selection, loading_dataset
 from vl_common.errors import UserError
 from vl_common.formats import MANIFEST
+from vl_common.images import IMAGE_SUFFIXES
 
 PAPER_SOURCES = "paper-sources"
 
@@ -88,11 +89,15 @@ def _list_path(listing: Listing, path: Path, selection: Selection, seed: int) ->
 def _is_table(path: Path) -> bool:
     if not path.is_dir():
         return path.suffix.lower() == ".parquet"
-    patterns = ("dataset_dict.json", "*.arrow", "*.parquet", "*/*.parquet", "*/*/*.parquet")
-    found = (file for pattern in patterns for file in path.glob(pattern) if file.name != "metadata.parquet")
-    # A built benchmark or its staging folder may sit among the photos that it was built from.
-    folders = {file.relative_to(path).parts[0] for file in found}
-    return any(not name.startswith(".") and not format_of(path / name) for name in folders)
+    if any(any(path.glob(pattern)) for pattern in ("dataset_dict.json", "data-*.arrow", "data/*.parquet")):
+        return True
+    # Outside those usual layouts, a table among photographs is more likely to be about them.
+    has_table = False
+    for suffix in (file.suffix.lower() for file in visible_files(path)):
+        if suffix in IMAGE_SUFFIXES:
+            return False
+        has_table = has_table or suffix in (".parquet", ".arrow")
+    return has_table
 
 
 def _list_table(listing: Listing, location: Any, selection: Selection, seed: int) -> None:

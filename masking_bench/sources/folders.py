@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -36,8 +36,8 @@ def format_of(folder: Path) -> str | None:
     """The format that a folder's manifest names, if this project wrote it."""
     with suppress(UserError):
         manifest = read_json(folder / MANIFEST)
-        if isinstance(manifest, dict) and "format_version" in manifest:
-            return str(manifest.get("format"))
+        if isinstance(manifest, dict) and {"format", "format_version"} <= manifest.keys():
+            return str(manifest["format"])
     return None
 
 
@@ -53,7 +53,11 @@ def list_folder(listing: Listing, root: Path, selection: Selection, seed: int) -
     annotations: dict[str, Annotations] = {}
     limit, count = _MOST_FILES_TO_SAMPLE_FROM if selection.sample else MAX_IMAGES, 0
     root_name = root.resolve().name
-    for path in _walk(root, listing):
+
+    def unreadable(error: OSError) -> None:
+        listing.skip(storable(str(error.filename)), storable(f"cannot read {error.filename}: {error.strerror}"))
+
+    for path in visible_files(root, unreadable):
         relative = path.relative_to(root)
         if path.name.lower() in METADATA_NAMES:
             for name, found in read_metadata(path, selection.box_format or "xywh").items():
@@ -72,12 +76,8 @@ def list_folder(listing: Listing, root: Path, selection: Selection, seed: int) -
             listing.files.append(ImageFile(image_id, source, paths[image_id], found))
 
 
-def _walk(root: Path, listing: Listing) -> Iterator[Path]:
+def visible_files(root: Path, unreadable: Callable[[OSError], None] | None = None) -> Iterator[Path]:
     """Every visible file, following each linked folder once and leaving out this tool's own output."""
-
-    def unreadable(error: OSError) -> None:
-        listing.skip(storable(str(error.filename)), storable(f"cannot read {error.filename}: {error.strerror}"))
-
     seen = set()
     for directory, subfolders, names in os.walk(root, onerror=unreadable, followlinks=True):
         folder = Path(directory)

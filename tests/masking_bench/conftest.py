@@ -63,12 +63,3 @@ def run(tmp_path, words):
         return load_run(run_benchmark(source, tmp_path / out, grid, **options))
 
     return run
-
-
-@pytest.fixture(scope="session")
-def clevr_folder(tmp_path_factory):
-    from clevr_implicit_builder.build import build_dataset
-
-    folder = tmp_path_factory.mktemp("clevr") / "dataset"
-    build_dataset(folder, images=10, workers=1)
-    return folder

@@ -60,13 +60,13 @@ def test_captions_and_names_stay_text(tmp_path, photo, run):
     assert (row["caption"], row["captioner"], row["image_id"]) == (f"'{HOSTILE}", f"'{HOSTILE}", "'@'&amp;.png")
 
 
-def test_clevr_scenes_give_region_masks_and_rates_of_invention(clevr_folder, run):
+def test_clevr_scenes_give_region_masks_and_rates_of_invention(tiny_dataset, run):
     def invents_when_masked(image):
         masked = (0, 0, 0) in {color for _, color in image.getcolors(1 << 20)}
         return "red blue green brown purple cyan yellow" if masked else "gray things"
 
     grid, selection = Grid([0.5], [32], ["black"]), Selection(sample=3, split="train")
-    finished = run(clevr_folder, grid, captioners=[invents_when_masked], selection=selection)
+    finished = run(tiny_dataset, grid, captioners=[invents_when_masked], selection=selection)
     areas = {(row.image_id, row.region): row.achieved_ratio for row in finished.results}
     assert all(areas[name, "objects"] == areas[name, "background"] > 0 for name in finished.originals)
     rates = {(row.region, row.ratio): (row.color.mean, row.shape.mean) for row in summarize(finished)[0].inventions}

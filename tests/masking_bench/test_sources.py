@@ -39,6 +39,7 @@ def ids(listing):
 
 def test_sub_folders_are_sources_and_clutter_is_passed_over(photos, listed):
     (photos / "._a.png").write_bytes(b"resource fork")
+    (photos / "embeddings.parquet").write_text("about the photos")
     (photos / "notes.txt").write_text("not an image")
     (photos / "pets" / "loop").symlink_to(photos)
     build_benchmark(photos, photos / "built", Grid(block_sizes=[8]))
