@@ -20,6 +20,7 @@ demo: $(INSTALLED)
 	test -e demo/clevr-implicit || $(BIN)/clevr-implicit build --images 300 --out demo/clevr-implicit
 	$(BIN)/python -c 'from datasets import load_dataset; print(load_dataset("demo/clevr-implicit"))'
 	$(BIN)/accelerate launch train_tie.py --data demo/clevr-implicit --out demo/tie --budget 0.04
+	$(BIN)/masking-bench run --out demo/masking --sample 2 --ratios 0.5
 	$(BIN)/clevr-implicit show demo/clevr-implicit --out demo/gallery.html
 
 test: $(INSTALLED)
@@ -33,10 +34,10 @@ lint: $(INSTALLED)
 
 bench: bench-render bench-scale bench-masking
 
-# Blender pins its own NumPy, so it gets its own environment. bpy 4.5 needs Python 3.11.
+# Blender pins its own NumPy, so it gets its own environment. bpy 5.0 needs Python 3.11.
 $(BLENDER_VENV)/.installed:
 	$(PYTHON) -m venv $(BLENDER_VENV)
-	$(BLENDER_BIN)/python -m pip install --quiet 'bpy>=4.5'
+	$(BLENDER_BIN)/python -m pip install --quiet 'bpy>=5.0'
 	touch $@
 
 bench-render: $(INSTALLED) $(BLENDER_VENV)/.installed
@@ -44,3 +45,8 @@ bench-render: $(INSTALLED) $(BLENDER_VENV)/.installed
 
 bench-scale: $(INSTALLED)
 	$(BIN)/python benchmarks/build_scale.py
+
+bench-masking: $(INSTALLED)
+	$(BIN)/python benchmarks/masking_masks.py
+	$(BIN)/python benchmarks/masking_captions.py --images 8
+	$(BIN)/python benchmarks/masking_memory.py

@@ -22,7 +22,6 @@ SUN = (11.66, -6.63, 25.82)
 
 def material(kind: str, colour: list[float]) -> Any:
     made = bpy.data.materials.new(kind)
-    made.use_nodes = True
     nodes, link = made.node_tree.nodes, made.node_tree.links.new
 
     def shader(name: str, **inputs: float) -> Any:

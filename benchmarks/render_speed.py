@@ -85,7 +85,8 @@ def main() -> None:
     masks = blender(arguments.blender_python, scenes, 0)[1]
     overlaps = [value for scene, mask in zip(scenes, masks, strict=True) for value in box_overlaps(scene, mask)]
     print(
-        f"Boxes against Blender's masks, {len(overlaps)} objects: mean IoU {np.mean(overlaps):.3f}, least {min(overlaps):.3f}"
+        f"Boxes against Blender's masks, {len(overlaps)} objects: "
+        f"mean IoU {np.mean(overlaps):.3f}, least {min(overlaps):.3f}"
     )
     for samples, count in ((16, 4), (512, 1)):
         (theirs, their_images), (mine, my_images) = (

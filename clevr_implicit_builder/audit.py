@@ -46,7 +46,8 @@ def _cells(splits: Mapping[str, Rows]) -> dict[str, Any]:
                 tally["values"][row["attributes"][slot // masks_per_attribute(row["kind"])], value] += 1
     cells = {}
     for cell, paper in TABLE_2.items():
-        tally, values = tallies[cell_name(*cell)], defaultdict(dict)  # type: ignore[var-annotated]
+        tally = tallies[cell_name(*cell)]
+        values: dict[str, dict[str, int]] = defaultdict(dict)
         for (attribute, value), count in sorted(tally["values"].items()):
             values[attribute][value] = count
         total = tally["splits"].total()

@@ -22,7 +22,7 @@ from clevr_implicit_builder.importer import Imported, import_scenes
 from clevr_implicit_builder.render import Picture, encode_png
 from clevr_implicit_builder.selection import select_hard_scenes, select_scenes, split_ranges
 from vl_common import __version__
-from vl_common.console import track
+from vl_common.console import note, track
 from vl_common.errors import UserError, writing_to
 from vl_common.folders import check_destination, staged_folder
 from vl_common.images import load_image
@@ -132,6 +132,7 @@ def build_dataset(
     with staged_folder(out, kind, {**settings, "shard": [index, count]} if shard else settings, overwrite) as stage:
         stage.manifest.update(details)
         todo = [(stage.work / name, job) for name, job in mine if not (stage.work / name).exists()]
+        note(f"Building {settings['images']:,} images" + (f", shard {shard}" if shard else ""))
         finished = in_threads(lambda task: write_block(task[0], task[1]()), todo, workers)
         for _ in track(finished, "Making blocks of 50 images", len(mine), done=len(mine) - len(todo)):
             pass

@@ -138,7 +138,7 @@ def read_scene_file(file: Path) -> list[SourceScene]:
 
 def visible_files(folder: Path) -> list[Path]:
     """The files at any depth, through linked folders too, less hidden ones and the leftovers of macOS archives."""
-    found, pending, seen = [], [folder], set()
+    found, pending, seen = list[Path](), [folder], set()
     while pending:
         current = pending.pop()
         if current.resolve() in seen:

@@ -15,7 +15,7 @@ def dead_ends(objects: Sequence[SceneObject], kind: str, attributes: Sequence[st
     A filling is left out when another pair with the same first values can go on, as `[NONE]` would be false there.
     """
     step = masks_per_attribute(kind)
-    stuck, open_paths = {}, set()
+    stuck, open_paths = {}, set[tuple[frozenset[str], ...]]()
     for pair in combinations(range(len(objects)), 2):
         met = 0
         for name in attributes:

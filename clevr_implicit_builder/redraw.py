@@ -68,6 +68,7 @@ def render_scenes(
     if not all(fitted):
         warn(
             f"CLEVR's camera does not fit 'pixel_coords' at {width}×{height} in {fitted.count(False)} scenes, such as "
-            f"{sources[fitted.index(False)].image_filename}; they are drawn from its mean position (see --width, --height)"
+            f"{sources[fitted.index(False)].image_filename}; they are drawn from its mean position "
+            "(see --width and --height)"
         )
     return [Path(out) / source.image_filename for source in sources]

@@ -18,7 +18,9 @@ CAMERA_JITTER = 0.5
 LAMP_JITTER = 1.0
 TRIES_PER_OBJECT = 50
 
-_EVERY_OBJECT = [SceneObject(*values) for values in product(*VALUES.values())]
+_EVERY_OBJECT = [
+    SceneObject(color, shape, material, size) for color, shape, material, size in product(*VALUES.values())
+]
 
 
 def draw_objects(stream: Stream, sizes: Sequence[int] = CLEVR_SIZES) -> list[SceneObject]:

@@ -54,9 +54,10 @@ def results_markdown(results: Mapping[str, Any]) -> str:
         **{name: f"grounding/{key}" for name, (key, _) in arms.items()},
         "Outermost object": OUTERMOST,
     }
+    data, config, preset, designer = (as_text(results[key]) for key in ("data", "config", "preset", "designer"))
     sections = [
-        f"# TIE on {as_text(results['data'])} ({as_text(results['config'])}, {as_text(split)}): {results['rows']:,} expressions",
-        f"Preset: {as_text(results['preset'])}. Prompt designer: {as_text(results['designer'])}. Scores are in percent; "
+        f"# TIE on {data} ({config}, {as_text(split)}): {results['rows']:,} expressions",
+        f"Preset: {preset}. Prompt designer: {designer}. Scores are in percent; "
         f"the paper's are from its {paper_split} split.",
         f"Exact prompts: {ours('prompt')}. Expressions whose whole scene was detected: {ours('detector')}.",
         "## Cloze accuracy (the paper's Table 3)",

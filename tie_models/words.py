@@ -25,7 +25,9 @@ def split_words(text: str) -> list[str]:
     return re.findall(r"\w+|[^\w\s]+", text.lower())
 
 
-def build_tokenizer(texts: Iterable[str] = (), ignored: Sequence[str] = (), end_of_text: bool = False) -> PreTrainedTokenizerFast:
+def build_tokenizer(
+    texts: Iterable[str] = (), ignored: Sequence[str] = (), end_of_text: bool = False
+) -> PreTrainedTokenizerFast:
     """A tokenizer for the attribute values and the words of `texts`. Texts start with [CLS], or end with it."""
     words = sorted({word for text in texts for word in split_words(text)} - {*VALUE_WORDS, *ignored})
     vocabulary = {word: number for number, word in enumerate([*_SPECIAL, *VALUE_WORDS, *words])}

@@ -41,13 +41,15 @@ def track(items: Iterable[T], description: str, total: int, done: int = 0) -> It
                 yield item
                 bar.advance(task)
         return
-    start = last = time.monotonic()
+    start = last = 0.0
     for count, item in enumerate(items, 1):
         yield item
         now = time.monotonic()
-        if now - last >= SECONDS_BETWEEN_LOG_LINES:
+        if count == 1:  # the first item often pays for compiling or loading, so it would mislead the estimate
+            start = last = now
+        elif now - last >= SECONDS_BETWEEN_LOG_LINES:
             last = now
-            left = (now - start) / count * max(total - done - count, 0)
+            left = (now - start) / (count - 1) * max(total - done - count, 0)
             note(f"{description}: {done + count:,}/{total:,}, about {duration(left)} left")
 
 

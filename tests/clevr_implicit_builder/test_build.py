@@ -26,7 +26,7 @@ def small(tmp_path_factory):
 
 
 def test_the_annotations_are_the_same_on_every_machine(tiny_dataset):
-    assert DATASET.read_manifest(tiny_dataset)["fingerprint"] == "FINGERPRINT"
+    assert DATASET.read_manifest(tiny_dataset)["fingerprint"] == "5bd984265d9b2ad7"
 
 
 def test_the_bare_name_loads_rows_with_images(tiny_dataset, monkeypatch):

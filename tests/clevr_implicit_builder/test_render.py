@@ -36,7 +36,7 @@ def test_a_box_fits_the_visible_pixels_of_a_half_hidden_object():
     cube = SceneObject("blue", "cube", "rubber", "large", (0.0, 0.0, 0.7), 0.8)
     picture = Picture(Scene((hidden, cube)))
     red, green, _ = picture.pixels().astype(int).transpose(2, 0, 1)
-    rows, columns = np.nonzero(red > green + 50)
+    rows, columns = np.nonzero(red > green + 15)
     assert picture.boxes[0] == pytest.approx([columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1], abs=2)
     assert picture.boxes[0][3] < Picture(Scene((hidden,))).boxes[0][3] - 10
 

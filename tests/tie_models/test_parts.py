@@ -71,6 +71,11 @@ def test_each_epoch_holds_every_example_once():
     assert numbers[:10] != numbers[10:]
 
 
+def test_sorting_batches_by_length_loses_no_example():
+    batches = [batch_numbers(0, step, 4, 16, lengths=range(16)).tolist() for step in range(4)]
+    assert sorted(batches) == torch.arange(16).view(4, 4).tolist()
+
+
 def test_renaming_keeps_words_and_objects_in_step():
     torch.manual_seed(0)
     tokenizer = build_tokenizer()

@@ -54,7 +54,14 @@ def test_a_finished_run_only_reports(smoke_run, tiny_dataset, tmp_path, command)
 
 
 def test_blanking_the_labels_changes_no_prediction(smoke_run, tiny_dataset, tmp_path):
-    nothing = {"color": "", "shape": "", "material": "", "size": "", "bbox": [0, 0, 0, 0], "position": [0.0] * 3}
+    nothing = {
+        "color": "red",
+        "shape": "cube",
+        "material": "metal",
+        "size": "small",
+        "bbox": [0, 0, 0, 0],
+        "position": [0.0] * 3,
+    }
     blank = {"prompt": "", "explicit": "", "kind": "same", "attributes": [""], "values": [""], "side": "left"}
     blank |= {"bbox": [0, 0, 0, 0], "target": 0, "partner": 0, "objects": [nothing]}
     load_split(tiny_dataset, "test").map(lambda row: blank).to_parquet(tmp_path / "blank/test.parquet")
@@ -128,6 +135,14 @@ def test_an_unreachable_model_fails_before_any_training(tiny_dataset, tmp_path, 
     with pytest.raises(UserError, match="cannot load the model nobody/no-t5"):
         train(tiny_dataset, tmp_path / "run", preset=replace(SMOKE, prompt_model="nobody/no-t5"))
     assert not (tmp_path / "run").exists()
+
+
+def test_an_unknown_attribute_value_names_its_row(smoke_run, tiny_dataset, tmp_path, command):
+    rows = load_split(tiny_dataset, "test")
+    pink = rows.map(lambda row: {"objects": [{**thing, "color": "pink"} for thing in row["objects"]]})
+    pink.to_parquet(tmp_path / "test.parquet")
+    status, _, errors = command(main, "evaluate", tmp_path, "--model", smoke_run)
+    assert (status, f"row {rows[0]['id']} of the dataset: unknown color 'pink'" in errors) == (2, True)
 
 
 def newer(path):

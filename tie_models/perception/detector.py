@@ -122,7 +122,8 @@ class Detector(PreTrainedModel):
                 disturbed box, that box, and the index of each attribute's value.
         """
         real = truth[..., 2] > 0
-        centre_loss, box_loss = self._locator_losses(*self.locator(_normalised(overviews)), truth, real)
+        centres, cell_boxes = self.locator(_normalised(overviews))
+        centre_loss, box_loss = self._locator_losses(centres, cell_boxes, truth, real)
         logits, boxes = self.reader(_normalised(close_ups), guesses)
         pairs = zip(logits.split(CLASSES, 1), labels.T, strict=True)
         attribute_loss = sum(functional.cross_entropy(part, label) for part, label in pairs)

@@ -1,5 +1,7 @@
 """Starting weights that spare the small transformers their first few thousand steps."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -18,7 +20,9 @@ def favour_similar_tokens(model: nn.Module, words: nn.Embedding) -> None:
     if share >= max(map(len, VALUES.values())):
         axes = [number * share + k for number, values in enumerate(VALUES.values()) for k in range(len(values))]
         words.weight[VALUE_IDS] = words.weight.norm(dim=1).mean() * torch.eye(width)[axes]
-    pairs = [(module.query, module.key) for module in model.modules() if hasattr(module, "query")]
+    pairs: list[tuple[Any, Any]] = [
+        (module.query, module.key) for module in model.modules() if hasattr(module, "query")
+    ]
     for number, (query, key) in enumerate(pairs):
         # Every second layer mixes the attributes instead, and so compares whole objects.
         (nn.init.orthogonal_ if number % 2 else nn.init.eye_)(query.weight)

@@ -51,11 +51,15 @@ def _epoch_order(seed: int, epoch: int, examples: int) -> np.ndarray:
     return np.random.default_rng(derive_seed("order", seed, epoch)).permutation(examples)
 
 
-def batch_numbers(seed: int, step: int, batch_size: int, examples: int, lengths: Sequence[int] | None = None) -> torch.Tensor:
+def batch_numbers(
+    seed: int, step: int, batch_size: int, examples: int, lengths: Sequence[int] | None = None
+) -> torch.Tensor:
     """A step's examples. They follow from the step alone, so a resumed run keeps its data order."""
     group = BATCHES_SORTED_TOGETHER if lengths else 1
     window, turn = divmod(step, group)
-    places = (divmod(place, examples) for place in range(window * group * batch_size, (window + 1) * group * batch_size))
+    places = (
+        divmod(place, examples) for place in range(window * group * batch_size, (window + 1) * group * batch_size)
+    )
     numbers = [int(_epoch_order(seed, epoch, examples)[offset]) for epoch, offset in places]
     if lengths:
         numbers.sort(key=lengths.__getitem__)

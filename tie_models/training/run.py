@@ -166,7 +166,8 @@ def train(
     with exclusive(out) if main else nullcontext():
         if main:
             note(
-                f"Preset {preset.name} on {accelerator.device}; processes: {accelerator.num_processes}; threads in each: {threads}"
+                f"Preset {preset.name} on {accelerator.device}; "
+                f"processes: {accelerator.num_processes}; threads in each: {threads}"
             )
         for name in (name for name in wanted if name != REPORT):
             if not run.has(name):

@@ -37,7 +37,10 @@ class Seen:
 
     def lengths(self) -> list[int]:
         """A key under which rows with equally long texts and scenes sort together. It is the same for every arm."""
-        return [100 * len(row["prompt"].split()) + len(scene) for row, scene in zip(self.examples.rows, self.scenes, strict=True)]
+        return [
+            100 * len(row["prompt"].split()) + len(scene)
+            for row, scene in zip(self.examples.rows, self.scenes, strict=True)
+        ]
 
     def sample(self) -> range:
         """Row numbers from all over the split, for the learning curve."""
