@@ -10,10 +10,12 @@ from typing import Any
 from clevr_implicit_builder.audit import audit_files
 from clevr_implicit_builder.blocks import read_blocks
 from clevr_implicit_builder.builder import ClevrImplicit
-from clevr_implicit_builder.card import dataset_card
+from clevr_implicit_builder.card import dataset_card, dataset_picture
 from clevr_implicit_builder.configs import STANDARD_CONFIGS, Origin
 from clevr_implicit_builder.vocabulary import KINDS, SPLITS
+from hub_cards.cards import write_card
 from hub_cards.dataset_folder import write_shards
+from hub_cards.pictures import PREVIEW
 from hub_cards.provenance import versions
 from vl_common.folders import Stage, write_atomic
 
@@ -45,4 +47,5 @@ def assemble(stage: Stage, blocks: Blocks, name: str) -> None:
     configs = {"default": {split: files for split, files in default.items() if files}, **tables}
     stage.manifest.update(_summary(blocks), configs=configs, versions=versions("datasets", "numba", "numpy", "pillow"))
     stage.manifest["audit"] = audit_files(stage.result, configs, settings["seed"])
-    write_atomic(stage.result / "README.md", dataset_card(stage.result, stage.manifest, name))
+    write_atomic(stage.result / PREVIEW, dataset_picture(stage.result, stage.manifest))
+    write_card(stage.result, dataset_card(stage.result, stage.manifest, name))

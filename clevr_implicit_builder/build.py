@@ -21,6 +21,7 @@ from clevr_implicit_builder.dataset import DATASET, SHARD
 from clevr_implicit_builder.importer import Imported, import_scenes
 from clevr_implicit_builder.render import Picture, encode_png
 from clevr_implicit_builder.selection import select_hard_scenes, select_scenes, split_ranges
+from hub_cards.cards import local_name
 from vl_common import __version__
 from vl_common.console import note, track
 from vl_common.errors import UserError, writing_to
@@ -142,7 +143,7 @@ def build_dataset(
                 for name, _ in mine:
                     shutil.copyfile(stage.work / name, stage.result / name)
         else:
-            assemble(stage, {part: [stage.work / name for name in names[part]] for part in names}, out.resolve().name)
+            assemble(stage, {part: [stage.work / name for name in names[part]] for part in names}, local_name(out))
     return kind.read_manifest(out)
 
 
@@ -170,6 +171,6 @@ def merge_shards(
         assemble(
             stage,
             {part: [paths[name] for name in names] for part, names in first["blocks"].items()},
-            out.resolve().name,
+            local_name(out),
         )
     return DATASET.read_manifest(out)

@@ -4,12 +4,34 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+from PIL import Image, ImageDraw
+
+from clevr_implicit_builder.vocabulary import KINDS
 from hub_cards.cards import render_card, render_template
-from hub_cards.dataset_folder import config_entries
+from hub_cards.data_configs import config_entries
+from hub_cards.pictures import picture_row
+from vl_common.images import load_image
 
 
 def audit_markdown(audit: Mapping[str, Any]) -> str:
     return render_template("clevr_implicit_audit.md.j2", audit=audit)
+
+
+def dataset_picture(folder: Path, manifest: Mapping[str, Any]) -> bytes:
+    """The first row of each kind."""
+    shards = [next(iter(manifest["configs"][kind].values()))[0] for kind in KINDS if kind in manifest["configs"]]
+    return picture_row([_first_row(folder / shard) for shard in shards], width=480)
+
+
+def _first_row(shard: Path) -> tuple[Image.Image, str]:
+    with pq.ParquetFile(shard) as file:
+        (row,) = next(file.iter_batches(1)).to_pylist()
+    image = load_image(row["image"]["bytes"])
+    for role, color in (("partner", "white"), ("target", "#3dff6e")):
+        x, y, width, height = row["objects"][row[role]]["bbox"]
+        ImageDraw.Draw(image).rectangle((x, y, x + width, y + height), outline=color, width=max(1, image.width // 240))
+    return image, row["expression"]
 
 
 def dataset_card(folder: Path, manifest: Mapping[str, Any], name: str) -> str:

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from hub_cards.options import Public, PushToHub, publisher
 from vl_common.console import note, parse_list, run_app
+from vl_common.errors import UserError
 
 app = typer.Typer(
     help="Build, check and export the CLEVR-Implicit dataset.", no_args_is_help=True, add_completion=False
@@ -36,8 +38,13 @@ def build(
     configs: Annotated[str, typer.Option(help="More configs: explicit, hard, paraphrased, or all.")] = "",
     hard_rows: Annotated[int, typer.Option(help="The size of the hard config.")] = 2400,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Make one of N parts, from 0, for `merge`.")] = None,
+    push_to_hub: PushToHub = None,
+    public: Public = False,
 ) -> None:
     """Render or import scenes, and write a folder for load_dataset. An interrupted build resumes."""
+    if shard and push_to_hub:
+        raise UserError("a shard cannot be published: pass --push-to-hub to `clevr-implicit merge`")
+    publish = publisher(push_to_hub, "dataset", public)
     from clevr_implicit_builder.build import build_dataset
 
     manifest = build_dataset(
@@ -55,14 +62,23 @@ def build(
         print(f"Wrote shard {shard} to {out}. Join all shards with `clevr-implicit merge`.")
     else:
         _announce(manifest, out)
+        publish(out)
 
 
 @app.command()
-def merge(shards: list[Path], out: Out = Path("clevr-implicit"), overwrite: Overwrite = False) -> None:
+def merge(
+    shards: list[Path],
+    out: Out = Path("clevr-implicit"),
+    overwrite: Overwrite = False,
+    push_to_hub: PushToHub = None,
+    public: Public = False,
+) -> None:
     """Join the folders of `build --shard` into one dataset."""
+    publish = publisher(push_to_hub, "dataset", public)
     from clevr_implicit_builder.build import merge_shards
 
     _announce(merge_shards(shards, out, overwrite=overwrite), out)
+    publish(out)
 
 
 @app.command()

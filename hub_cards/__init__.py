@@ -1,1 +1,1 @@
-"""Dataset folders, provenance and the cards that describe them."""
+"""Dataset folders, provenance, the cards that describe them, and publishing."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import shutil
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
@@ -16,10 +15,12 @@ from typing import Any
 import datasets
 from PIL import Image
 
-from hub_cards.cards import render_card
-from hub_cards.dataset_folder import config_entries, write_shards
+from hub_cards.cards import local_name, write_card
+from hub_cards.dataset_folder import write_shards
+from hub_cards.pictures import PREVIEW
 from hub_cards.provenance import versions
 from masking_bench.benchmark import LiveBenchmark
+from masking_bench.cards import dataset_card, dataset_picture
 from masking_bench.grid import Grid
 from masking_bench.records import DATASET, ORIGINALS_FILE, Original, as_dict, write_records
 from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
@@ -95,9 +96,6 @@ def build_benchmark(
             files = write_shards(builder, stage.result)
             rows = builder.info.splits["test"].num_examples
             write_records(stage.result / ORIGINALS_FILE, builder.originals)
-            write_atomic(
-                stage.result / "README.md", _card(builder, rows, config_entries(stage.result, {"default": files}))
-            )
             stage.manifest.update(
                 grid=asdict(grid),
                 rows=rows,
@@ -105,6 +103,8 @@ def build_benchmark(
                 skipped=benchmark.skipped,
                 versions=versions("datasets", "pillow", "numpy"),
             )
+            write_atomic(stage.result / PREVIEW, dataset_picture(benchmark))
+            write_card(stage.result, dataset_card(stage.result, stage.manifest, builder.originals, local_name(out)))
     note(
         f"Wrote {rows:,} images from {len(builder.originals):,} originals to {out}; {len(benchmark.skipped):,} skipped."
     )
@@ -132,21 +132,3 @@ def _announce(benchmark: LiveBenchmark, folder: Path) -> None:
     note(f"Building {benchmark.expected_rows:,} images: about {size / 1e6:,.1f} MB and {duration(seconds)}.")
     if size > (free := shutil.disk_usage(folder).free):
         raise UserError(f"the disk has only {free / 1e6:,.0f} MB free. `masking-bench run` needs no stored images.")
-
-
-def _card(builder: MaskedImages, rows: int, configs: list[dict[str, Any]]) -> str:
-    metadata = {
-        "pretty_name": "Masked images for captioning",
-        "task_categories": ["image-to-text"],
-        "tags": ["robustness", "occlusion"],
-        "configs": configs,
-    }
-    return render_card(
-        "masking_dataset.md.j2",
-        metadata,
-        grid=builder.benchmark.grid,
-        rows=rows,
-        originals=len(builder.originals),
-        skipped=len(builder.benchmark.skipped),
-        licenses=sorted(Counter((item.source, item.license or "not stated") for item in builder.originals).items()),
-    )

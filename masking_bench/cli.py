@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from huggingface_hub.utils import disable_progress_bars
 
+from hub_cards.options import Public, PushToHub, publisher
 from masking_bench.captioning import DEFAULT_BATCH_SIZE
 from masking_bench.grid import Grid, find_preset
 from masking_bench.projection import DEFAULT_FEATURE_MODEL
@@ -86,12 +87,16 @@ def build(
     image_column: ImageColumn = None,
     box_format: BoxFormat = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier build in --out.")] = False,
+    push_to_hub: PushToHub = None,
+    public: Public = False,
 ) -> None:
     """Write masked images as a lossless dataset for load_dataset."""
     grid, selection = _grid(context), Selection(sample, split, config, image_column, box_format)
+    publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.builder import build_benchmark
 
     print(build_benchmark(source, out, grid, selection=selection, overwrite=overwrite))
+    publish(out)
 
 
 @app.command()
@@ -127,8 +132,11 @@ def run(
     config: Config = None,
     image_column: ImageColumn = None,
     box_format: BoxFormat = None,
+    push_to_hub: PushToHub = None,
+    public: Public = False,
 ) -> None:
     """Caption masked images, score the captions and write a report. SOURCE may also be what build wrote."""
+    publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.runner import DEFAULT_CAPTIONER, run_benchmark
 
     finished = run_benchmark(
@@ -147,6 +155,7 @@ def run(
     )
     if finished:
         report(finished, feature_model)
+        publish(finished)
 
 
 @app.command()
@@ -154,7 +163,7 @@ def report(
     folder: Annotated[Path, typer.Argument(help="What run wrote.", metavar="DIR", show_default=False)],
     feature_model: FeatureModel = DEFAULT_FEATURE_MODEL,
 ) -> None:
-    """Write a run's page, figures and CSV files again, from its saved results."""
+    """Write a run's page, card, figures and CSV files again, from its saved results."""
     from masking_bench.report import write_report
 
     print(write_report(folder, feature_model=None if feature_model.lower() == "none" else feature_model))

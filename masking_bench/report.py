@@ -10,11 +10,14 @@ from typing import Any
 
 import jinja2
 
+from hub_cards.cards import CARD, write_card
 from masking_bench import figures, projection
 from masking_bench.analysis import extreme_examples
+from masking_bench.cards import run_card
 from masking_bench.examples import make_example
 from masking_bench.grid import ANYWHERE
 from masking_bench.heatmap import MIN_PLACEMENTS, heat_map, heat_map_groups
+from masking_bench.labels import labels
 from masking_bench.records import RUN, as_dict
 from masking_bench.runs import Run, load_run
 from masking_bench.sources.listing import seeded_sample
@@ -42,7 +45,7 @@ class _Files:
 
 
 def write_report(folder: str | Path, *, feature_model: str | None = projection.DEFAULT_FEATURE_MODEL) -> Path:
-    """Write `report.html`, `figures/*.png` and the CSV files into a run's folder, and return the page's path.
+    """Write `report.html`, `figures/*.png`, the CSV files and the card into a run's folder; return the page's path.
 
     Only the t-SNE needs a model. With `feature_model=None`, or when the default cannot be loaded,
     the page says that it is missing.
@@ -61,10 +64,11 @@ def write_report(folder: str | Path, *, feature_model: str | None = projection.D
     files.contents[PAGE] = page.encode("utf-8", "backslashreplace")
     # Listed first, so that a later run knows these for ours and leaves no stale report behind.
     manifest = RUN.read_manifest(run.folder)
-    manifest["files"] = sorted({*manifest.get("files", []), *files.contents})
+    manifest["files"] = sorted({*manifest.get("files", []), *files.contents, CARD})
     write_atomic(run.folder / MANIFEST, RUN.dumps(manifest))
     for name, content in files.contents.items():
         write_atomic(run.folder / name, content)
+    write_card(run.folder, run_card(run, summaries, files.contents))
     for summary in summaries:
         note(_headline(summary, run))
     return run.folder / PAGE
@@ -116,6 +120,7 @@ def _layout(run: Run, model: str | None, files: _Files) -> dict[str, Any]:
         warn(f"the report has no t-SNE: {error}")
         return {"missing": str(error)}
     sources = [run.originals[image_id].source for image_id in chosen]
+    (model,) = labels([model])
     png = files.figure("tsne", figures.projection_figure(projection.project(features), sources, model))
     return {"png": png, "model": model, "images": len(chosen), "sources": sorted(set(sources))}
 

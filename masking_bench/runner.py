@@ -17,6 +17,7 @@ from masking_bench.captioners import Captioner, CaptionerLike, as_captioner
 from masking_bench.captioning import DEFAULT_BATCH_SIZE, caption_positions, uncached_positions
 from masking_bench.grid import PRESETS, Grid, find_preset
 from masking_bench.hub_captioner import HubCaptioner
+from masking_bench.labels import labels
 from masking_bench.masks import image_digest
 from masking_bench.processes import Team, join_team
 from masking_bench.records import ORIGINALS_FILE, RESULTS_FILE, RUN, Original, Result, Row, write_records
@@ -92,17 +93,18 @@ def run_benchmark(
         embedder = embedder or defaults.embedder
         scorer = SentenceEmbedder(embedder, **loading) if isinstance(embedder, str) else embedder
         stage = stack.enter_context(staged_folder(out, RUN, {}, overwrite=True))
-        _warn_of_dropped_models(out, models)
+        names = labels([model.name for model in models])
+        _warn_of_dropped_models(out, names)
         index = _make_index(benchmark, previews=stage.result)
         keys = _caption_all(benchmark, index, models, captions, out, team, batch_size)
-        scored = (_score(index, model, captions, key, scorer) for model, key in zip(models, keys, strict=True))
+        scored = (_score(index, name, captions, key, scorer) for name, key in zip(names, keys, strict=True))
         write_records(stage.result / RESULTS_FILE, chain.from_iterable(scored))
         write_records(stage.result / ORIGINALS_FILE, index.originals.values())
         stage.manifest.update(
             preset=_preset_that_ran(benchmark.grid, scorer),
             grid=asdict(benchmark.grid),
-            captioners={model.name: dict(model.settings) for model in models},
-            embedder={"name": scorer.name, "revision": scorer.revision},
+            captioners={name: dict(model.settings) for name, model in zip(names, models, strict=True)},
+            embedder={"name": labels([scorer.name])[0], "revision": scorer.revision},
             rows=len(index.rows) * len(models),
             skipped=benchmark.skipped,
             versions=versions("torch", "transformers", "sentence-transformers", "pillow"),
@@ -132,10 +134,10 @@ def _distinct(models: Sequence[Captioner]) -> Sequence[Captioner]:
     return models
 
 
-def _warn_of_dropped_models(out: Path, models: Sequence[Captioner]) -> None:
+def _warn_of_dropped_models(out: Path, names: Sequence[str]) -> None:
     if format_of(out) == RUN.name:
         earlier = RUN.read_manifest(out).get("captioners", {})
-        if dropped := sorted(set(earlier) - {model.name for model in models}):
+        if dropped := sorted(set(earlier) - set(names)):
             warn(f"this run replaces the one in {out}. To keep {', '.join(dropped)} in it, name every --captioner.")
 
 
@@ -191,7 +193,7 @@ def _caption_all(
     return keys
 
 
-def _score(index: _Index, model: Captioner, cache: CaptionCache, key: str, embedder: Embedder) -> Iterator[Result]:
+def _score(index: _Index, name: str, cache: CaptionCache, key: str, embedder: Embedder) -> Iterator[Result]:
     def captioned(only_originals: bool = False) -> Iterator[tuple[Row, str]]:
         for row, digest in zip(index.rows, index.digests, strict=True):
             if row.ratio == 0 or not only_originals:
@@ -204,9 +206,9 @@ def _score(index: _Index, model: Captioner, cache: CaptionCache, key: str, embed
 
     unmasked = {row.image_id: caption for row, caption in captioned(only_originals=True)}
     empty = 0
-    results = score_captions(model.name, captioned(), index.originals, unmasked, embedder)
+    results = score_captions(name, captioned(), index.originals, unmasked, embedder)
     for result in track(results, "Scoring", len(index.rows)):
         empty += result.empty
         yield result
     if empty:
-        warn(f"{model.name} gave {empty:,} empty caption(s); they are scored, and flagged as `empty`")
+        warn(f"{name} gave {empty:,} empty caption(s); they are scored, and flagged as `empty`")

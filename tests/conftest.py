@@ -53,3 +53,42 @@ def command(monkeypatch, capsys):
         return stop.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path_factory):
+    """A stand-in for the Hub, with a token for it. Child processes inherit both. No request can go elsewhere."""
+    from huggingface_hub import constants, set_client_factory
+    from huggingface_hub.utils import _http, httpx
+
+    from hub_stand_in import TOKEN, Hub
+
+    hub, home = Hub(), tmp_path_factory.mktemp("hf-home")
+    hub.waits = []
+    variables = {"HF_ENDPOINT": hub.url, "HF_TOKEN": TOKEN, "HF_HOME": home, "HF_HUB_CACHE": home / "hub"}
+    for name, value in {**variables, "HF_HUB_DISABLE_XET": 1, "HF_HUB_OFFLINE": 0, "NO_PROXY": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("time.sleep", hub.waits.append)
+
+    def stay_here(request):
+        if not str(request.url).startswith(f"{hub.url}/"):
+            pytest.fail(f"a request was about to leave for {request.url}")
+
+    set_client_factory(lambda: httpx.Client(event_hooks={"request": [stay_here]}, trust_env=False))
+    yield hub
+    set_client_factory(_http.default_client_factory)
+    hub.stop()
+
+
+@pytest.fixture(scope="session")
+def smoke_run(tiny_dataset, tmp_path_factory):
+    from tie_models.training.run import train
+
+    folder = tmp_path_factory.mktemp("runs") / "smoke"
+    train(tiny_dataset, folder, preset="smoke")
+    return folder

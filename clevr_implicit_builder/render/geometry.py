@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from clevr_implicit_builder.render.compiling import compiler
 from clevr_implicit_builder.render.records import CUBE, SPHERE, Record
 from clevr_implicit_builder.scene import Vector
 
-exact = njit(cache=True, nogil=True, fastmath=False, error_model="numpy")
+exact = compiler(fastmath=False)
 
 MISS = 1e9
 GROUND = -1

@@ -2,12 +2,11 @@
 
 import math
 
-from numba import njit
-
+from clevr_implicit_builder.render.compiling import compiler
 from clevr_implicit_builder.render.records import CUBE, SPHERE, Record
 from clevr_implicit_builder.scene import Vector
 
-fast = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+fast = compiler(fastmath=True)
 
 SUN = (0.4007, -0.2278, 0.8874)
 

@@ -55,7 +55,8 @@ def list_folder(listing: Listing, root: Path, selection: Selection, seed: int) -
     root_name = root.resolve().name
 
     def unreadable(error: OSError) -> None:
-        listing.skip(storable(str(error.filename)), storable(f"cannot read {error.filename}: {error.strerror}"))
+        name = storable(Path(error.filename).relative_to(root).as_posix())
+        listing.skip(name, f"cannot read the folder {name}: {error.strerror}")
 
     for path in visible_files(root, unreadable):
         relative = path.relative_to(root)

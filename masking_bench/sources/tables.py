@@ -129,7 +129,7 @@ def _stored(cell: Mapping[str, Any] | None, image_id: str) -> bytes:
         with xopen(cell["path"], "rb") as file:
             return bytes(file.read())
     except OSError as error:
-        raise UserError(f"{image_id}: cannot read {cell['path']}: {error.strerror or error}") from error
+        raise UserError(f"{image_id}: cannot read {Path(cell['path']).name}: {error.strerror or error}") from error
 
 
 def _download(url: str, image_id: str) -> bytes:

@@ -9,6 +9,7 @@ from clevr_implicit_builder.camera import fit_camera, project
 from clevr_implicit_builder.clevr_scenes import read_scenes
 from clevr_implicit_builder.redraw import render_scenes
 from clevr_implicit_builder.render import Picture, encode_png
+from clevr_implicit_builder.render.compiling import compiler
 from clevr_implicit_builder.render.materials import trace
 from clevr_implicit_builder.render.records import pack
 from clevr_implicit_builder.sampling import arrange, draw_objects
@@ -83,3 +84,9 @@ def test_render_never_writes_outside_its_folder(tmp_path, name):
     (tmp_path / "scenes.json").write_text(json.dumps([{"image_filename": name, "objects": []}]))
     with pytest.raises(UserError, match="outside the output folder"):
         render_scenes(tmp_path / "scenes.json", tmp_path / "out")
+
+
+def test_a_kernel_compiles_where_nothing_can_be_cached():
+    kernel = compiler(fastmath=False)(eval("lambda x: 2 * x"))  # it has no source file, so no place for a cache
+    assert kernel(21) == 42
+    assert kernel.signatures

@@ -1,0 +1,88 @@
+"""Publishes a dataset, a training run or a benchmark's results to the Hugging Face Hub."""
+
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
+from hub_cards.access import check_access, check_name, find_repo, signed_in
+from hub_cards.artifacts import Artifact, read_artifact
+from hub_cards.retries import with_retries
+from vl_common.console import note
+from vl_common.errors import UserError
+from vl_common.formats import MANIFEST
+
+__all__ = ["check_access", "push"]
+
+_SHARD = re.compile(r"data/(\w+/)?(train|validation|test)-\d{5}\.parquet")
+
+
+def push(folder: str | Path, repo_id: str, *, public: bool = False, dry_run: bool = False) -> None:
+    """Make the repository hold the folder's own files, in one commit. The folder itself never changes.
+
+    Files of an earlier push that the folder no longer has are removed, and the owner's other files stay.
+
+    Args:
+        repo_id: `OWNER/NAME`. It is created if it is missing.
+        public: Let anyone see it. Without this, a new repository is private and a public one is refused.
+        dry_run: Only print the files and the card, which needs no network and no token.
+    """
+    folder = Path(folder)
+    check_name(repo_id)
+    artifact = read_artifact(folder, repo_id)
+    target = f"the {'public' if public else 'private'} {artifact.kind.repo_type} repository {repo_id}"
+    if dry_run:
+        print(f"A push would put these in {target}:\n\n{artifact.listing()}\n\n{artifact.card}")
+        return
+    try:
+        api = signed_in()
+        note(f"Pushing {len(artifact.files):,} files to {target}")
+        note(with_retries(lambda: _upload(api, artifact, repo_id, public), repo_id))
+    except UserError as error:
+        again = f"hub-cards push {folder} --repo-id {repo_id}{' --public' * public}"
+        raise UserError(f"{error}. {folder} is unchanged; `{again}` tries again.") from error
+
+
+def _upload(api: HfApi, artifact: Artifact, repo_id: str, public: bool) -> str:
+    """It starts from what the repository holds now, so a repeat after any failure is safe."""
+    repo_type = artifact.kind.repo_type
+    repo = find_repo(api, repo_id, repo_type, public)
+    if repo is None:
+        api.create_repo(repo_id, repo_type=repo_type, private=not public, exist_ok=True)
+        repo = find_repo(api, repo_id, repo_type, public)
+    if repo is None:
+        raise UserError(f"your token has no permission to read {repo_id}")
+    stale = _earlier_files(api, artifact, repo_id, repo.sha) - artifact.files.keys()
+    commit = api.create_commit(
+        repo_id,
+        [
+            *(CommitOperationAdd(name, file) for name, file in artifact.files.items()),
+            *(CommitOperationDelete(name) for name in sorted(stale)),
+        ],
+        repo_type=repo_type,
+        commit_message=f"Publish the {artifact.kind.format.name}",
+        parent_commit=repo.sha,
+    )
+    if public and repo.private:
+        api.update_repo_settings(repo_id, repo_type=repo_type, private=False)
+    address = f"{api.endpoint}/{'datasets/' * (repo_type == 'dataset')}{repo_id}"
+    if commit.oid == repo.sha:
+        return f"{address} is up to date."
+    return f"Published {address}" + (f", and removed {len(stale):,} stale file(s)." if stale else "")
+
+
+def _earlier_files(api: HfApi, artifact: Artifact, repo_id: str, revision: str | None) -> set[str]:
+    """What an earlier push of the same kind of thing left in the repository."""
+    kind = artifact.kind
+    present = set(api.list_repo_files(repo_id, repo_type=kind.repo_type, revision=revision))
+    if MANIFEST not in present:
+        return set()
+    with TemporaryDirectory() as scratch:
+        api.hf_hub_download(repo_id, MANIFEST, repo_type=kind.repo_type, revision=revision, local_dir=scratch)
+        try:
+            listed = kind.format.read(Path(scratch, MANIFEST)).get("files", [])
+        except UserError as error:
+            cause = str(error).replace(str(Path(scratch, MANIFEST)), f"its {MANIFEST}")
+            raise UserError(f"{repo_id} holds something else ({cause}): name another repository") from None
+    return {name for name in present if name in listed or _SHARD.fullmatch(name)}

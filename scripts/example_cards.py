@@ -1,0 +1,67 @@
+"""Renders the example cards in hub_cards/examples from real results. It changes nothing in their folders.
+
+python scripts/example_cards.py --dataset clevr-implicit --run runs/tie --masking runs/masking-heat
+
+The masked-image dataset is built on the spot, from scikit-image's photographs.
+"""
+
+import argparse
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from clevr_implicit_builder.card import dataset_card, dataset_picture
+from clevr_implicit_builder.dataset import DATASET
+from hub_cards.cards import CARD, with_name
+from hub_cards.pictures import PREVIEW
+from masking_bench import build_benchmark, load_run, summarize
+from masking_bench.cards import run_card
+from masking_bench.records import RUN
+from tie_models.cards import render_cards
+from tie_models.runs import Run
+from vl_common.folders import write_atomic
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "hub_cards" / "examples"
+
+
+def save(name: str, cards: Mapping[str, str], source: Path) -> None:
+    """Store the cards, by sub-folder, as a push to `owner/NAME` would, and the files of `source` that they link to."""
+    shutil.rmtree(EXAMPLES / name, ignore_errors=True)
+    for folder, card in cards.items():
+        write_atomic(EXAMPLES / name / folder / CARD, with_name(card, f"owner/{name}"))
+    for folder in cards:
+        _copy_linked(EXAMPLES / name / folder / CARD, source / folder)
+
+
+def _copy_linked(page: Path, source: Path) -> None:
+    for link in re.findall(r"\]\(([\w./-]+)\)", page.read_text("utf-8")):
+        if not (target := page.parent / link).exists() and (source / link).is_file():
+            write_atomic(target, (source / link).read_bytes())
+            if target.suffix == ".md":
+                _copy_linked(target, (source / link).parent)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dataset", type=Path, help="a rendered CLEVR-Implicit dataset")
+    parser.add_argument("--run", type=Path, help="a finished training run")
+    parser.add_argument("--masking", type=Path, help="a benchmark's results, on images that may be shared")
+    given = parser.parse_args()
+    if given.dataset:
+        manifest = DATASET.read_manifest(given.dataset)
+        save("clevr-implicit", {".": dataset_card(given.dataset, manifest, "")}, given.dataset)
+        write_atomic(EXAMPLES / "clevr-implicit" / PREVIEW, dataset_picture(given.dataset, manifest))
+    if given.run:
+        save("tie", render_cards(Run.open(given.run)), given.run)
+    if given.masking:
+        run, files = load_run(given.masking), RUN.read_manifest(given.masking)["files"]
+        save("masking-results", {".": run_card(run, summarize(run), files)}, given.masking)
+        with TemporaryDirectory() as scratch:
+            built = build_benchmark(None, Path(scratch, "masked"))
+            save("masked-images", {".": (built / CARD).read_text("utf-8")}, built)
+
+
+if __name__ == "__main__":
+    main()

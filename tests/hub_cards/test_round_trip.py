@@ -1,0 +1,30 @@
+import json
+import subprocess
+import sys
+
+from clevr_implicit_builder.dataset import StoredImages, load_split
+from hub_cards.cards import with_name
+from hub_cards.publish import push
+
+import card_snippets
+
+
+def test_every_cards_snippet_loads_the_same_from_the_hub_as_from_disk(
+    hub, tiny_dataset, masked_images, masking_run, tie_run, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    StoredImages(load_split(tiny_dataset, "test"))[0].save("scene.png")
+    published, local = [], []
+    for folder in (tiny_dataset, masked_images, masking_run, tie_run):
+        kind, repo = "model" if folder == tie_run else "dataset", f"owner/{folder.name}"
+        push(folder, repo)
+        for card in sorted(folder.rglob("README.md")):
+            published.append((kind, repo, card.relative_to(folder).as_posix()))
+            local.append(card_snippets.run_snippet(with_name(card.read_text("utf-8"), str(folder))))
+    assert len(published) == 4 + len(list(tie_run.glob("*/config.json"))) > 8
+    # A new process, as a reader would have: it knows only the stand-in's address, and has an empty cache.
+    done = subprocess.run(
+        [sys.executable, card_snippets.__file__, json.dumps(published)], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout.splitlines()[-1]) == local
