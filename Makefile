@@ -7,7 +7,7 @@ BLENDER_BIN := $(BLENDER_VENV)/$(notdir $(BIN))
 # Official CLEVR scenes and images for the renderer's benchmark. Without them it draws its own and reports no fidelity.
 CLEVR ?= $(wildcard ../shared/data/clevr)
 
-.PHONY: install demo test lint bench bench-render bench-scale bench-masking
+.PHONY: install demo test lint check-wheel bench bench-render bench-scale bench-predictor bench-masking
 
 install: $(INSTALLED)
 
@@ -19,6 +19,7 @@ $(INSTALLED): setup.cfg constraints.txt
 demo: $(INSTALLED)
 	test -e demo/clevr-implicit || $(BIN)/clevr-implicit build --images 300 --out demo/clevr-implicit
 	$(BIN)/python -c 'from datasets import load_dataset; print(load_dataset("demo/clevr-implicit"))'
+	$(BIN)/tie evaluate demo/clevr-implicit --examples demo/predictions.html
 	$(BIN)/accelerate launch train_tie.py --data demo/clevr-implicit --out demo/tie --budget 0.04
 	$(BIN)/masking-bench run --out demo/masking --sample 2 --ratios 0.5
 	$(BIN)/clevr-implicit show demo/clevr-implicit --out demo/gallery.html
@@ -32,7 +33,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: bench-render bench-scale bench-masking
+check-wheel: $(INSTALLED)
+	$(BIN)/python scripts/check_wheel.py
+
+bench: bench-render bench-scale bench-predictor bench-masking
 
 # Blender pins its own NumPy, so it gets its own environment. bpy 5.0 needs Python 3.11.
 $(BLENDER_VENV)/.installed:
@@ -45,6 +49,9 @@ bench-render: $(INSTALLED) $(BLENDER_VENV)/.installed
 
 bench-scale: $(INSTALLED)
 	$(BIN)/python benchmarks/build_scale.py
+
+bench-predictor: $(INSTALLED)
+	$(BIN)/python benchmarks/predictor_speed.py
 
 bench-masking: $(INSTALLED)
 	$(BIN)/python benchmarks/masking_masks.py

@@ -1,5 +1,6 @@
 """Saves and loads models with `save_pretrained`, under a format version."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ CHECKPOINT = Format("TIE checkpoint", 1)
 
 def quiet_transformers() -> None:
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # `load_model` reports missing tensors itself
 
 
 def save_model(model: PreTrainedModel, folder: Path, tokenizer: Any = None) -> None:
@@ -25,16 +27,25 @@ def save_model(model: PreTrainedModel, folder: Path, tokenizer: Any = None) -> N
         tokenizer.save_pretrained(folder)
 
 
-def load_model(model_class: Any, name: str | Path) -> Any:
+def load_model(model_class: Any, name: str | Path, **options: Any) -> Any:
     """Load safetensors for inference. A missing tensor is an error, never a random stand-in."""
     if (config := Path(name) / "config.json").is_file() and isinstance(fields := read_json(config), dict):
         CHECKPOINT.check_version(fields.get("format_version", 1), config)
     with loading_model(name):
         model, report = model_class.from_pretrained(
-            name, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True
+            name, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
     if unusable := sorted([*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]):
         raise UserError(
             f"cannot load the model {name}: {len(unusable)} tensors are missing or misshapen, such as {unusable[0]}"
         )
     return model.eval()
+
+
+def load_saved(model_classes: Sequence[Any], folder: Path) -> Any:
+    """Load a stage as whichever of `model_classes` its config names."""
+    fields = read_json(folder / "config.json")
+    for model_class in model_classes:
+        if isinstance(fields, dict) and fields.get("architectures") == [model_class.__name__]:
+            return load_model(model_class, folder)
+    raise UserError(f"{folder} holds no {' or '.join(model_class.__name__ for model_class in model_classes)}")

@@ -8,14 +8,17 @@ from PIL import Image, ImageDraw, ImageFont
 from vl_common.images import ImageSource, load_image
 
 
-def draw_box(source: ImageSource, bbox: Sequence[float], caption: str) -> Image.Image:
-    """The image with the box in green, and the caption in a white band below."""
+def draw_box(source: ImageSource, bbox: Sequence[float], caption: str, truth: Sequence[float] | None = None) -> Image.Image:
+    """The image with the box in green, any true box in white, and the caption in a white band below."""
     image = load_image(source)
     size = max(12, image.width // 36)
     lines = textwrap.wrap(caption, max(10, int(1.9 * image.width / size)))
     canvas = Image.new("RGB", (image.width, image.height + round(size * (1.3 * len(lines) + 0.8))), "white")
     canvas.paste(image)
-    draw, (x, y, width, height) = ImageDraw.Draw(canvas), bbox
-    draw.rectangle((x, y, x + width, y + height), outline="#3dff6e", width=max(2, image.width // 240))
+    draw, line = ImageDraw.Draw(canvas), max(2, image.width // 240)
+    for box, color, margin in ((truth, "white", line), (bbox, "#3dff6e", 0)):
+        if box:
+            x, y, width, height = box
+            draw.rectangle((x - margin, y - margin, x + width + margin, y + height + margin), None, color, line)
     draw.multiline_text((size / 2, image.height + size / 3), "\n".join(lines), "black", ImageFont.load_default(size))
     return canvas

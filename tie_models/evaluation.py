@@ -1,28 +1,62 @@
 """Scores a trained run on a dataset."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import PartialState
 
+from clevr_implicit_builder.annotation import Row
 from clevr_implicit_builder.dataset import load_split, read_manifest
 from hub_cards.provenance import versions
-from tie_models.examples import Examples
-from tie_models.grounding.grounder import Grounder
-from tie_models.pipeline import TiePipeline, for_inference
+from tie_models.examples import Examples, Seen
+from tie_models.pipeline import TiePipeline, load_grounder
 from tie_models.predictions import predict, with_labels
 from tie_models.report import results_markdown
-from tie_models.runs import ARMS, Run, grounder_stage
+from tie_models.runs import ARMS, FAMILIES, Run, grounder_stage
 from tie_models.scoring import PREDICTION, score
 from tie_models.sharing import use_all_cores
+from tie_models.showcase import examples_page
 from vl_common.errors import UserError
 from vl_common.folders import check_destination, staged_folder, write_atomic
 from vl_common.formats import Format
+from vl_common.seeds import Stream
 
 RESULTS = Format("TIE evaluation", 1)
+
+
+def load_examples(data: str | Path, split: str, config: str, limit: int | None = None) -> Examples:
+    """A split of implicit expressions. `limit` takes a seeded sample, which is the same for every model."""
+    if limit is not None and limit < 1:
+        raise UserError(f"--limit must be 1 or more, not {limit}")
+    dataset = load_split(data, split, config)
+    if not {"image", "prompt"} <= set(dataset.column_names):
+        raise UserError(f"--config: {config} holds no implicit expressions with images")
+    examples = Examples(dataset)
+    chosen = sorted(Stream("evaluation sample").shuffled(range(len(examples.rows)))[:limit])
+    return examples.with_rows([examples.rows[number] for number in chosen])
+
+
+def describe_data(data: str | Path, split: str, config: str, limit: int | None) -> dict[str, Any]:
+    name = Path(data).resolve().name if Path(data).exists() else str(data)
+    fingerprint = (read_manifest(data) or {}).get("fingerprint")
+    return {"data": name, "fingerprint": fingerprint, "config": config, "split": split, "limit": limit}
+
+
+def json_lines(records: Sequence[Row]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def write_results(
+    out: Path, kind: Format, records: Sequence[Row], results: Mapping[str, Any], markdown: str, overwrite: bool
+) -> None:
+    with staged_folder(out, kind, {name: results[name] for name in ("data", "config", "split")}, overwrite) as stage:
+        write_atomic(stage.result / "predictions.jsonl", json_lines(records))
+        write_atomic(stage.result / "results.json", json.dumps(results, indent=2) + "\n")
+        write_atomic(stage.result / "results.md", markdown)
 
 
 def evaluate(
@@ -32,50 +66,55 @@ def evaluate(
     split: str = "test",
     config: str = "default",
     designer: str | Path | None = None,
+    limit: int | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
+    page: str | Path | None = None,
     objects: Mapping[str, torch.Tensor] | None = None,
 ) -> dict[str, Any]:
     """Score every stage of a run, and return the results. Under `accelerate launch` the processes share the work.
 
     Args:
         model: A run's folder or Hub name; by default the bundled models.
+        limit: Score only a seeded sample of this many rows.
         out: A folder for predictions.jsonl, results.json and results.md.
+        page: An HTML file that shows some of the predictions on their images.
         objects: The run's detections for this split by `image_id`, if they are at hand.
     """
     run, state = Run.open(model), PartialState()
     if out:
         check_destination(Path(out), RESULTS, overwrite)
-    dataset = load_split(data, split, config)
-    if not {"image", "prompt"} <= set(dataset.column_names):
-        raise UserError(f"--config: {config} holds no implicit expressions with images")
+    if page and Path(page).suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--examples needs an .html file, not {page}")
+    examples = load_examples(data, split, config, limit)
     use_all_cores()
-    examples = Examples(dataset)
     pipeline = TiePipeline.from_pretrained(run.folder, designer=designer, device=state.device)
     grounders = {
-        arm: Grounder.from_pretrained(run.stage(grounder_stage(arm))) for arm in ARMS if run.has(grounder_stage(arm))
+        (family, arm): partial(load_grounder, run, grounder_stage(arm, family), state.device)
+        for family in FAMILIES
+        for arm in ARMS
+        if run.has(grounder_stage(arm, family))
     }
-    for grounder in grounders.values():
-        for_inference(grounder.model, state.device)
-    predicted = predict(pipeline, grounders, examples, objects or examples.detect(pipeline.detector))
+    seen = Seen(examples, objects or (examples.detect(pipeline.detector) if pipeline.detector else None))
+    predicted = predict(pipeline.designer, pipeline.filler, grounders, seen)
     records = [
         PREDICTION.stamp(with_labels(row, answers)) for row, answers in zip(examples.rows, predicted, strict=True)
     ]
-    settings = {
-        "data": Path(data).resolve().name if Path(data).exists() else str(data),
-        "fingerprint": (read_manifest(data) or {}).get("fingerprint"),
-        "config": config,
-        "split": split,
-        "preset": run.preset,
-        "designer": pipeline.designer.name,
-        "training": run.manifest["settings"],
-    }
-    libraries = versions("torch", "transformers", "accelerate", "datasets")
-    results = RESULTS.stamp({**settings, "rows": len(records), "versions": libraries, "scores": score(records)})
+    results = RESULTS.stamp(
+        {
+            **describe_data(data, split, config, limit),
+            "preset": run.preset,
+            "designer": pipeline.designer.name,
+            "best_grounder": run.best_grounder(),
+            "training": run.manifest["settings"],
+            "rows": len(records),
+            "versions": versions("torch", "transformers", "accelerate", "datasets"),
+            "scores": score(records),
+        }
+    )
     if out and state.is_main_process:
-        with staged_folder(Path(out), RESULTS, settings, overwrite) as stage:
-            write_atomic(stage.result / "predictions.jsonl", "".join(json.dumps(record) + "\n" for record in records))
-            write_atomic(stage.result / "results.json", json.dumps(results, indent=2) + "\n")
-            write_atomic(stage.result / "results.md", results_markdown(results))
+        write_results(Path(out), RESULTS, records, results, results_markdown(results), overwrite)
+    if page and state.is_main_process:
+        write_atomic(Path(page), examples_page(records, examples, results))
     state.wait_for_everyone()
     return results

@@ -8,15 +8,15 @@ from typing import Any, overload
 
 import torch
 
-from clevr_implicit_builder.vocabulary import MASK
 from tie_models.box_ops import to_pixels
 from tie_models.checkpoints import load_model, quiet_transformers
 from tie_models.cloze.filler import Filler
 from tie_models.grounding.grounder import Grounder
 from tie_models.perception.detector import Detector
+from tie_models.perception.pixels import pixel_scene
 from tie_models.prompt.designer import T5Designer
 from tie_models.prompt.rules import RuleDesigner
-from tie_models.runs import Run, grounder_stage
+from tie_models.runs import FAMILIES, Run, grounder_stage
 from tie_models.text import normalise
 from tie_models.words import split_words
 from vl_common.errors import UserError
@@ -36,44 +36,65 @@ class TieResult:
     bbox: list[float]
     """`[x, y, width, height]` in the pixels of the image that was given."""
     confidence: float
-    """The cloze model's probability of its words, times the grounder's of an object. It is not calibrated."""
+    """The cloze model's probability of its words, times the grounder's confidence. It is not calibrated."""
 
 
-def for_inference(model: Any, device: torch.device) -> Any:
-    """Double precision, so that rounding never makes a prediction depend on the rest of its batch."""
-    return model.to(device) if device.type == "mps" else model.to(device, torch.float64)
+def _for_inference(model: Any, run: Run, device: torch.device) -> None:
+    """The small models run in double precision, so that rounding never makes a prediction depend on its batch."""
+    model.to(device, torch.float32 if run.reads_pixels or device.type == "mps" else torch.float64)
 
 
+def load_filler(run: Run, stage: str, device: torch.device) -> Filler:
+    filler = Filler.from_pretrained(run.stage(stage))
+    _for_inference(filler.model, run, device)
+    return filler
+
+
+def load_grounder(run: Run, stage: str, device: torch.device) -> Grounder:
+    grounder = Grounder.from_pretrained(run.stage(stage))
+    _for_inference(grounder.model, run, device)
+    return grounder
+
+
+@dataclass
 class TiePipeline:
-    def __init__(
-        self, detector: Detector, designer: T5Designer | RuleDesigner, filler: Filler, grounder: Grounder
-    ) -> None:
-        self.detector, self.designer, self.filler, self.grounder = detector, designer, filler, grounder
+    detector: Detector | None
+    """None for full-size models, which read pixels."""
+    designer: T5Designer | RuleDesigner
+    filler: Filler
+    grounder: Grounder
+    strategy: str = "multi-step"
 
     @classmethod
     def from_pretrained(
-        cls, model: str | Path | None = None, *, designer: str | Path | None = None, device: str | torch.device = "cpu"
+        cls,
+        model: str | Path | None = None,
+        *,
+        designer: str | Path | None = None,
+        grounder: str | None = None,
+        strategy: str = "multi-step",
+        device: str | torch.device = "cpu",
     ) -> "TiePipeline":
         """Load a training run from a folder or the Hub, or by default the models that come with the package.
 
         Args:
             designer: "rules", or a fine-tuned T5. The default is the run's own T5; the bundled models use the rules.
+            grounder: "mdetr" or "vltvg". The default is the one that did better on validation.
+            strategy: "base", "multi-step" or "path-select".
         """
+        if grounder not in (None, *FAMILIES):
+            raise UserError(f"the grounder must be {' or '.join(FAMILIES)}, not {grounder!r}")
         quiet_transformers()
         run, device = Run.open(model), torch.device(device)
-        detector = load_model(Detector, run.stage("detector")).to(device)
-        filler, grounder = (
-            Filler.from_pretrained(run.stage("cloze")),
-            Grounder.from_pretrained(run.stage(grounder_stage("tie"))),
-        )
-        for_inference(filler.model, device)
-        for_inference(grounder.model, device)
+        detector = None if run.reads_pixels else load_model(Detector, run.stage("detector")).to(device)
+        filler = load_filler(run, "cloze", device)
+        finder = load_grounder(run, grounder_stage("tie", grounder or run.best_grounder()), device)
         designer = designer or run.manifest.get("designer") or run.stage("prompt")
         if designer == RuleDesigner.name:
-            return cls(detector, RuleDesigner(), filler, grounder)
+            return cls(detector, RuleDesigner(), filler, finder, strategy)
         t5 = T5Designer.from_pretrained(designer)
         t5.model.to(device)
-        return cls(detector, t5, filler, grounder)
+        return cls(detector, t5, filler, finder, strategy)
 
     @overload
     def __call__(self, image: ImageSource, text: str) -> TieResult: ...  # type: ignore[overload-overlap]
@@ -91,7 +112,7 @@ class TiePipeline:
         texts = [normalise(one) for one in texts]
         tokenizer, words = self.grounder.tokenizer, {word for one in texts for word in split_words(one)}
         if unknown := sorted(word for word in words if tokenizer.unk_token in tokenizer.tokenize(word)):
-            warnings.warn(f"the model does not know these words: {', '.join(unknown)}", UnfamiliarText, stacklevel=2)
+            warnings.warn(f"the model does not know, and leaves out, these words: {', '.join(unknown)}", UnfamiliarText, stacklevel=2)
         starts = range(0, count, BATCH_SIZE)
         results = [r for k in starts for r in self._batch(images[k : k + BATCH_SIZE], texts[k : k + BATCH_SIZE])]
         return results if many_images or many_texts else results[0]
@@ -101,13 +122,10 @@ class TiePipeline:
         for source in images:
             if id(source) not in seen:
                 image = load_image(source)
-                seen[id(source)] = self.detector.detect(image), image.size
+                seen[id(source)] = self.detector.detect(image) if self.detector else pixel_scene(image), image.size
         scenes, sizes = zip(*(seen[id(source)] for source in images), strict=True)
         prompts = self.designer(texts)
-        for text, prompt in zip(texts, prompts, strict=True):
-            if split_words(prompt.replace(MASK, "")) != split_words(text):
-                warnings.warn(f"the prompt designer changed the words of {text!r}", UnfamiliarText, stacklevel=3)
-        fillings = self.filler(prompts, scenes)
+        fillings = self.filler(prompts, scenes, self.strategy)
         found = self.grounder([filling.explicit for filling in fillings], scenes)
         return [
             TieResult(

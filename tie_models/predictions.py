@@ -3,87 +3,81 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
-
 from clevr_implicit_builder.annotation import Row
 from clevr_implicit_builder.baselines import from_named_side
 from tie_models.box_ops import to_pixels
 from tie_models.cloze.filler import Filler, Filling
 from tie_models.cloze.strategies import STRATEGIES
-from tie_models.examples import Examples
+from tie_models.examples import Seen
 from tie_models.grounding.grounder import Grounder
+from tie_models.grounding.reference import solve
 from tie_models.metrics import scene_matches
 from tie_models.perception.tokens import describe
-from tie_models.pipeline import TiePipeline
 from tie_models.sharing import shared_batches
 
-Sizes = Sequence[tuple[int, int]]
+Designer = Callable[[Sequence[str]], list[str]]
 
 
-def _over_scenes(
-    model: Callable[..., list[Any]],
-    texts: Sequence[str],
-    scenes: Sequence[torch.Tensor],
-    description: str,
-    **options: str,
-) -> list[Any]:
-    pairs = list(zip(texts, scenes, strict=True))
-    return shared_batches(lambda batch: model(*zip(*batch, strict=True), **options), pairs, description)
+def _over_scenes(model: Any, texts: Sequence[str], seen: Seen, description: str, **options: str) -> list[Any]:
+    def run(numbers: Sequence[int]) -> list[Any]:
+        return model([texts[number] for number in numbers], seen.scenes(numbers), **options)
+
+    return shared_batches(run, range(len(texts)), description, seen.batch_size)
 
 
-def design(designer: Callable[[Sequence[str]], list[str]], texts: Sequence[str]) -> list[str]:
+def design(designer: Designer, texts: Sequence[str]) -> list[str]:
     distinct = sorted(set(texts), key=lambda text: (len(text), text))
     prompts = dict(zip(distinct, shared_batches(designer, distinct, "Designing prompts", 64), strict=True))
     return [prompts[text] for text in texts]
 
 
-def fill_prompts(
-    filler: Filler, prompts: Sequence[str], scenes: Sequence[torch.Tensor], strategy: str = "multi-step"
-) -> list[Filling]:
-    return _over_scenes(filler, prompts, scenes, f"Filling masks, {strategy}", strategy=strategy)
+def fill_prompts(filler: Filler, prompts: Sequence[str], seen: Seen, strategy: str = "multi-step") -> list[Filling]:
+    return _over_scenes(filler, prompts, seen, f"Filling masks, {strategy}", strategy=strategy)
 
 
-def ground(grounder: Grounder, texts: Sequence[str], scenes: Sequence[torch.Tensor], sizes: Sizes) -> list[list[float]]:
-    found = _over_scenes(grounder, texts, scenes, "Grounding")
-    return [to_pixels(got.box, size) for got, size in zip(found, sizes, strict=True)]
+def ground(grounder: Grounder, texts: Sequence[str], seen: Seen) -> list[list[float]]:
+    found = _over_scenes(grounder, texts, seen, "Grounding")
+    return [to_pixels(got.box, seen.size(number)) for number, got in enumerate(found)]
 
 
 def predict(
-    pipeline: TiePipeline, grounders: Mapping[str, Grounder], examples: Examples, objects: Mapping[str, torch.Tensor]
+    designer: Designer, filler: Filler, grounders: Mapping[tuple[str, str], Callable[[], Grounder]], seen: Seen
 ) -> list[Row]:
-    """Every model's answer for each row, from `objects` (the detector's tokens) and the expression.
+    """Every model's answer for each row, from the image and the expression.
 
     The one exception is the `explicit` arm, a ceiling that by definition reads the true explicit text.
+
+    Args:
+        grounders: By family and arm, a function that loads the model.
     """
-    image_ids, expressions = examples.column("image_id"), examples.column("expression")
-    scenes, sizes = [objects[name] for name in image_ids], [examples.sizes[name] for name in image_ids]
-    prompts = design(pipeline.designer, expressions)
-    fillings = {strategy: fill_prompts(pipeline.filler, prompts, scenes, strategy) for strategy in STRATEGIES}
+    expressions = seen.examples.column("expression")
+    prompts = design(designer, expressions)
+    fillings = {strategy: fill_prompts(filler, prompts, seen, strategy) for strategy in STRATEGIES}
     texts = {"implicit": expressions, "tie": [filling.explicit for filling in fillings["multi-step"]]}
-    if "explicit" in grounders:
-        texts["explicit"] = examples.column("explicit")
-    boxes = {arm: ground(grounder, texts[arm], scenes, sizes) for arm, grounder in grounders.items()}
-    return [
+    answers: list[Row] = [
         {
             "prompt": prompts[k],
             "values": {strategy: filled[k].values for strategy, filled in fillings.items()},
             "explicit": texts["tie"][k],
-            "boxes": {"mdetr": {arm: found[k] for arm, found in boxes.items()}},
-            "objects": describe(scenes[k], sizes[k]),
+            "boxes": {},
         }
         for k in range(len(expressions))
     ]
+    for (family, arm), load in grounders.items():
+        boxes = ground(load(), seen.examples.column("explicit") if arm == "explicit" else texts[arm], seen)
+        for answer, box in zip(answers, boxes, strict=True):
+            answer["boxes"].setdefault(family, {})[arm] = box
+    if seen.objects is not None:
+        for k, (answer, objects) in enumerate(zip(answers, seen.scenes(range(len(answers))), strict=True)):
+            answer["objects"] = describe(objects, seen.size(k))
+            answer["solver"] = to_pixels(solve(expressions[k], objects), seen.size(k))
+    return answers
 
 
 def with_labels(row: Row, predicted: Row) -> Row:
     """A line of predictions.jsonl. It holds all that scoring needs."""
     label = {name: row[name] for name in ("prompt", "kind", "attributes", "values", "side", "bbox")}
-    return {
-        **{name: row[name] for name in ("id", "image_id", "expression")},
-        "predicted": predicted,
-        "label": {
-            **label,
-            "outermost": from_named_side(row)[0],
-            "scene_detected": scene_matches(predicted["objects"], row["objects"]),
-        },
-    }
+    label |= {"partner": row["objects"][row["partner"]]["bbox"], "outermost": from_named_side(row)[0]}
+    if "objects" in predicted:
+        label["scene_detected"] = scene_matches(predicted["objects"], row["objects"])
+    return {**{name: row[name] for name in ("id", "image_id", "expression")}, "predicted": predicted, "label": label}

@@ -1,5 +1,6 @@
 """Sizes and budgets. Every result names the preset that made it."""
 
+import math
 from dataclasses import dataclass, replace
 
 from vl_common.errors import UserError
@@ -8,12 +9,21 @@ from vl_common.errors import UserError
 @dataclass(frozen=True)
 class Schedule:
     steps: int
+    """Ignored when there are `epochs`."""
     batch_size: int
     """Over all processes, so that adding processes changes the speed and not the recipe."""
     learning_rate: float
     weight_decay: float = 0.01
     muon: bool = True
     """Whether hidden weight matrices use Muon. Everything else uses AdamW."""
+    epochs: float = 0
+
+    def scaled(self, budget: float) -> "Schedule":
+        return replace(self, steps=max(1, round(self.steps * budget)), epochs=self.epochs * budget)
+
+    def over(self, examples: int) -> "Schedule":
+        """The schedule with its epochs counted in steps."""
+        return replace(self, steps=math.ceil(self.epochs * examples / self.batch_size)) if self.epochs else self
 
 
 @dataclass(frozen=True)
@@ -25,18 +35,38 @@ class Transformer:
 
 
 @dataclass(frozen=True)
-class Preset:
-    name: str
+class Small:
+    """Models that start from scratch, and read a detector's object tokens."""
+
     detector_width: int
     detector: Schedule
+    cloze: Transformer
+    grounder: Transformer
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Where the full-size models start, as Hub names or folders. They read pixels."""
+
+    cloze: str = "dandelin/vilt-b32-mlm"
+    detr: str = "facebook/detr-resnet-50"
+    mdetr_text: str = "FacebookAI/roberta-base"
+    vltvg_text: str = "google-bert/bert-base-uncased"
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Exactly one of `small` and `pretrained` is set."""
+
+    name: str
     prompt_model: str | None
     """A pretrained T5, or None for a tiny random one."""
     prompt: Schedule
-    cloze_size: Transformer
     cloze: Schedule
-    grounder_size: Transformer
     grounder: Schedule
-    """The same for every arm: the gain from TIE depends on the budget."""
+    """The same for every model and arm: the gain from TIE depends on the budget."""
+    small: Small | None = None
+    pretrained: Pretrained | None = None
 
     def scaled(self, budget: float) -> "Preset":
         """The preset with `budget` times as many steps in every stage."""
@@ -44,36 +74,60 @@ class Preset:
             raise UserError(f"--budget must be above 0 and at most 1000, not {budget}")
         if budget == 1:
             return self
-        detector, prompt, cloze, grounder = (
-            replace(schedule, steps=max(1, round(schedule.steps * budget)))
-            for schedule in (self.detector, self.prompt, self.cloze, self.grounder)
+        return replace(
+            self,
+            name=f"{self.name} at {budget:g} of its steps",
+            prompt=self.prompt.scaled(budget),
+            cloze=self.cloze.scaled(budget),
+            grounder=self.grounder.scaled(budget),
+            small=self.small and replace(self.small, detector=self.small.detector.scaled(budget)),
         )
-        name = f"{self.name} at {budget:g} of its steps"
-        return replace(self, name=name, detector=detector, prompt=prompt, cloze=cloze, grounder=grounder)
+
+    def with_cloze_model(self, name: str | None) -> "Preset":
+        if name is None:
+            return self
+        if not self.pretrained:
+            raise UserError(f"--cloze-model is for the paper preset; {self.name} trains its own from scratch")
+        shown = f"{self.name} with another ViLT"
+        return replace(self, name=shown, pretrained=replace(self.pretrained, cloze=name))
 
 
+_T5 = "google-t5/t5-small"
+_PROMPT = Schedule(steps=300, batch_size=8, learning_rate=7e-4, weight_decay=0.0, muon=False)
 CPU = Preset(
     name="cpu",
-    detector_width=16,
-    detector=Schedule(steps=2800, batch_size=8, learning_rate=4e-3),
-    prompt_model="google-t5/t5-small",
-    prompt=Schedule(steps=80, batch_size=8, learning_rate=1e-3, weight_decay=0.0, muon=False),
-    cloze_size=Transformer(width=64, layers=4, heads=4, feed_forward=128),
+    prompt_model=_T5,
+    prompt=_PROMPT,
     cloze=Schedule(steps=4000, batch_size=96, learning_rate=5e-3),
-    grounder_size=Transformer(width=64, layers=2, heads=4, feed_forward=128),
     grounder=Schedule(steps=2200, batch_size=64, learning_rate=5e-3),
+    small=Small(
+        detector_width=16,
+        detector=Schedule(steps=2800, batch_size=8, learning_rate=4e-3),
+        cloze=Transformer(width=64, layers=4, heads=4, feed_forward=128),
+        grounder=Transformer(width=64, layers=2, heads=4, feed_forward=128),
+    ),
+)
+
+# §4.1. It gives no settings for T5, and no weight decay for ViLT.
+PAPER = Preset(
+    name="paper",
+    prompt_model=_T5,
+    prompt=_PROMPT,
+    cloze=Schedule(steps=0, epochs=70, batch_size=32, learning_rate=1e-4, muon=False),
+    grounder=Schedule(steps=0, epochs=60, batch_size=16, learning_rate=1e-4, weight_decay=1e-5, muon=False),
+    pretrained=Pretrained(),
 )
 
 _TINY = Transformer(width=16, layers=1, heads=2, feed_forward=32)
 _BRIEF = Schedule(steps=6, batch_size=4, learning_rate=4e-3)
-SMOKE = Preset("smoke", 4, _BRIEF, None, replace(_BRIEF, muon=False), _TINY, _BRIEF, _TINY, _BRIEF)
+SMOKE = Preset("smoke", None, replace(_BRIEF, muon=False), _BRIEF, _BRIEF, Small(4, _BRIEF, _TINY, _TINY))
 
-PRESETS = {preset.name: preset for preset in (CPU, SMOKE)}
+PRESETS = {preset.name: preset for preset in (CPU, PAPER, SMOKE)}
 
 
 def get_preset(preset: str | Preset) -> Preset:
     if isinstance(preset, Preset):
         return preset
     if preset not in PRESETS:
-        raise UserError(f"--preset must be {' or '.join(PRESETS)}, not {preset!r}")
+        raise UserError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
     return PRESETS[preset]

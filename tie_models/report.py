@@ -1,73 +1,101 @@
-"""Results as Markdown, ours beside the paper's."""
+"""A run's results, ours beside the paper's."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from clevr_implicit_builder.comparisons import TABLE_2, cell_name
-from hub_cards.cards import as_text
+from tie_models.documents import Block, Heading, Table, to_markdown
 from tie_models.paper import TABLE_3, TABLE_4
-from tie_models.scoring import OUTERMOST
+from tie_models.scoring import OUTERMOST, SOLVER
 
 ARM_NAMES = {"implicit": "before TIE", "tie": "after TIE", "explicit": "true explicit text"}
-CAVEAT = (
-    "Our images and supervision differ from the paper's. The models here read object tokens from a detector that was "
-    "trained on box and attribute labels, which the paper's ViLT never sees, and one cloze model serves all three "
-    "columns of Table 3. Brackets are 95% intervals, bootstrapped by image."
-)
+KIND_GROUPS = ("same", "different", "all")
+CELLS = [cell_name(*cell) for cell in TABLE_2]
+NOT_COMPARABLE = "Our images and supervision differ from the paper's."
+INTERVALS = "Brackets are 95% intervals, bootstrapped by image."
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, *rows]
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+def shown(scores: Mapping[str, Any], metric: str, group: str = "all", interval: bool = True) -> str:
+    found = scores.get(metric, {}).get(group)
+    return "–" if not found else ("{mean:.2f} [{low:.1f}, {high:.1f}]" if interval else "{mean:.1f}").format(**found)
+
+
+def caveat(training: Mapping[str, Any]) -> str:
+    """How a run with these settings differs from the paper."""
+    if training["preset"].get("pretrained"):
+        models = "The paper's grounders start from grounding-pretrained checkpoints, and these from DETR."
+    else:
+        models = (
+            "The models here read object tokens from a detector that was trained on box and attribute labels, "
+            "which the paper's ViLT never sees."
+        )
+    config = training.get("config", "default")
+    columns = "columns of Table 3" if config == "default" else f"columns; it trained on the {config} config alone"
+    return f"{NOT_COMPARABLE} {models} One cloze model serves all strategies and {columns}. {INTERVALS}"
+
+
+def cloze_table(scores: Mapping[str, Any], paper_split: str) -> Table:
+    rows = []
+    for strategy, theirs in TABLE_3[paper_split].items():
+        name = strategy.capitalize()
+        rows.append([f"{name}, ours", *(shown(scores, f"cloze/{strategy}", group) for group in KIND_GROUPS)])
+        rows.append([f"{name}, paper", *(f"{theirs[group]:.2f}" for group in KIND_GROUPS)])
+    return Table(["Strategy", "Same", "Different", "All"], rows)
+
+
+def _arms(scores: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+    return {
+        f"{family.upper()}, {name}": (family, arm)
+        for family in TABLE_4["test"]
+        for arm, name in ARM_NAMES.items()
+        if f"grounding/{family}/{arm}" in scores
+    }
+
+
+def _references(scores: Mapping[str, Any]) -> dict[str, str]:
+    names = {"Detector and exact solver (not TIE)": SOLVER, "Outermost object (true boxes)": OUTERMOST}
+    return {name: metric for name, metric in names.items() if metric in scores}
+
+
+def grounding_table(scores: Mapping[str, Any], paper_split: str) -> Table:
+    rows = [
+        [
+            name,
+            shown(scores, f"grounding/{family}/{arm}"),
+            f"{TABLE_4[paper_split][family][arm]:.2f}",
+            shown(scores, f"iou/{family}/{arm}", interval=False),
+        ]
+        for name, (family, arm) in _arms(scores).items()
+    ]
+    rows += [[name, shown(scores, metric), "–", "–"] for name, metric in _references(scores).items()]
+    return Table(["Model and text", "Ours", "Paper", "Mean IoU"], rows)
+
+
+def cell_table(scores: Mapping[str, Any]) -> Table:
+    metrics = {
+        "Cloze, Multi-step": "cloze/multi-step",
+        **{name: f"grounding/{family}/{arm}" for name, (family, arm) in _arms(scores).items()},
+        **_references(scores),
+    }
+    rows = [[name, *(shown(scores, metric, cell, False) for cell in CELLS)] for name, metric in metrics.items()]
+    return Table(["", *CELLS], rows)
 
 
 def results_markdown(results: Mapping[str, Any]) -> str:
     scores, split = results["scores"], results["split"]
     paper_split = "validation" if split == "validation" else "test"
-
-    def ours(metric: str, group: str = "all", interval: bool = True) -> str:
-        found = scores[metric].get(group)
-        return (
-            "–" if not found else ("{mean:.2f} [{low:.1f}, {high:.1f}]" if interval else "{mean:.1f}").format(**found)
-        )
-
-    groups = "same", "different", "all"
-    cloze = []
-    for strategy, theirs in TABLE_3[paper_split].items():
-        cloze.append([f"{strategy.capitalize()}, ours", *(ours(f"cloze/{strategy}", group) for group in groups)])
-        cloze.append([f"{strategy.capitalize()}, paper", *(f"{theirs[group]:.2f}" for group in groups)])
-    arms = {
-        f"MDETR, {name}": (f"mdetr/{arm}", TABLE_4[paper_split]["mdetr"][arm])
-        for arm, name in ARM_NAMES.items()
-        if f"grounding/mdetr/{arm}" in scores
-    }
-    grounding = [
-        [name, ours(f"grounding/{key}"), f"{theirs:.2f}", ours(f"iou/{key}", interval=False)]
-        for name, (key, theirs) in arms.items()
-    ]
-    grounding.append(["Outermost object (true boxes)", ours(OUTERMOST), "–", "–"])
-    cells = [cell_name(*cell) for cell in TABLE_2]
-    by_cell = {
-        "Cloze, Multi-step": "cloze/multi-step",
-        **{name: f"grounding/{key}" for name, (key, _) in arms.items()},
-        "Outermost object": OUTERMOST,
-    }
-    data, config, preset, designer = (as_text(results[key]) for key in ("data", "config", "preset", "designer"))
-    sections = [
-        f"# TIE on {data} ({config}, {as_text(split)}): {results['rows']:,} expressions",
-        f"Preset: {preset}. Prompt designer: {designer}. Scores are in percent; "
+    detected = f" Expressions whose whole scene was detected: {shown(scores, 'detector')}."
+    blocks: list[Block] = [
+        Heading(f"TIE on {results['data']} ({results['config']}, {split}): {results['rows']:,} expressions", 1),
+        f"Preset: {results['preset']}. Prompt designer: {results['designer']}. Scores are in percent; "
         f"the paper's are from its {paper_split} split.",
-        f"Exact prompts: {ours('prompt')}. Expressions whose whole scene was detected: {ours('detector')}.",
-        "## Cloze accuracy (the paper's Table 3)",
-        _table(["Strategy", "Same", "Different", "All"], cloze),
-        "## Grounding accuracy at IoU 0.5 (the paper's Table 4)",
-        _table(["Model and text", "Ours", "Paper", "Mean IoU"], grounding),
-        "## By cell of Table 2",
-        _table(
-            ["", *cells], ([name, *(ours(metric, cell, False) for cell in cells)] for name, metric in by_cell.items())
-        ),
-        CAVEAT,
+        f"Exact prompts: {shown(scores, 'prompt')}.{detected if 'detector' in scores else ''}",
+        Heading("Cloze accuracy (the paper's Table 3)"),
+        cloze_table(scores, paper_split),
+        Heading("Grounding accuracy at IoU 0.5 (the paper's Table 4)"),
+        grounding_table(scores, paper_split),
+        Heading("By cell of Table 2"),
+        cell_table(scores),
+        caveat(results["training"]),
     ]
-    return "\n\n".join(sections) + "\n"
+    return to_markdown(blocks)

@@ -10,17 +10,22 @@ from vl_common.formats import Format
 from vl_common.hub import loading_model
 
 RUN = Format("TIE run", 1)
+CURVE = Format("TIE learning curve", 1)
 BUNDLED = Path(__file__).with_name("bundled")
 
+FAMILIES = ("mdetr", "vltvg")
 ARMS = ("implicit", "tie", "explicit")
 """What a grounder reads: the expression, TIE's prediction, or the true explicit text."""
 
 
-def grounder_stage(arm: str) -> str:
-    return f"mdetr-{arm}"
+def grounder_stage(arm: str, family: str = "mdetr") -> str:
+    return f"{family}-{arm}"
 
 
-STAGES = ("detector", "prompt", "cloze", *map(grounder_stage, ARMS))
+GROUNDER_STAGES = tuple(grounder_stage(arm, family) for family in FAMILIES for arm in ARMS)
+STAGES = ("detector", "prompt", "cloze", *GROUNDER_STAGES)
+EXTRA_STAGES = ("cloze-alphabetical", "mdetr-refplus", "vltvg-refplus", "vltvg-refplus-tie")
+"""What `tie reproduce` adds. `refplus` is the dataset's `explicit` config, which stands for CLEVR-Ref+."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,17 @@ class Run:
             from huggingface_hub import snapshot_download
 
             with loading_model(str(name)):
-                folder = Path(snapshot_download(str(name), allow_patterns=["*.json", "*.safetensors"]))
+                folder = Path(snapshot_download(str(name), allow_patterns=["*.json", "*.safetensors", "*.txt"]))
         return cls(folder, RUN.read_manifest(folder))
 
     @property
     def preset(self) -> str:
         return self.manifest["settings"]["preset"]["name"]
+
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether its models see the image itself, and not a detector's tokens."""
+        return bool(self.manifest["settings"]["preset"].get("pretrained"))
 
     def has(self, stage: str) -> bool:
         return (self.folder / stage).is_dir()
@@ -50,3 +60,15 @@ class Run:
         if not self.has(stage):
             raise UserError(f"{self.folder} has no trained {stage}: run `train_tie.py --stage {stage}` first")
         return self.folder / stage
+
+    def curve(self, stage: str) -> list[dict[str, Any]]:
+        """Points with a `step`, a `loss` and `validation` scores."""
+        return CURVE.read(self.stage(stage) / "curve.json")["points"]
+
+    def best_grounder(self) -> str:
+        """The family whose `tie` arm ended its training with the higher validation score."""
+        trained = [family for family in FAMILIES if self.has(grounder_stage("tie", family))]
+        if len(trained) < 2:
+            return (trained or FAMILIES)[0]
+        last = {family: self.curve(grounder_stage("tie", family))[-1] for family in trained}
+        return max(trained, key=lambda family: last[family]["validation"]["accuracy"])

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PretrainedConfig, PreTrainedTokenizerFast
 
 from clevr_implicit_builder.vocabulary import MASK, NONE, VALUES
 from vl_common.errors import UserError
@@ -29,7 +30,7 @@ def build_tokenizer(
     texts: Iterable[str] = (), ignored: Sequence[str] = (), end_of_text: bool = False
 ) -> PreTrainedTokenizerFast:
     """A tokenizer for the attribute values and the words of `texts`. Texts start with [CLS], or end with it."""
-    words = sorted({word for text in texts for word in split_words(text)} - {*VALUE_WORDS, *ignored})
+    words = sorted({word for text in set(texts) for word in split_words(text.replace(MASK, ""))} - {*VALUE_WORDS, *ignored})
     vocabulary = {word: number for number, word in enumerate([*_SPECIAL, *VALUE_WORDS, *words])}
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
     dropped = [normalizers.Replace(Regex(rf"\b{word}\b" if word.isalpha() else word), " ") for word in ignored]
@@ -50,17 +51,24 @@ def build_tokenizer(
     )
 
 
-def load_tokenizer(folder: Path) -> PreTrainedTokenizerFast:
+def load_tokenizer(folder: Path) -> Any:
     with loading_model(folder):
-        return PreTrainedTokenizerFast.from_pretrained(folder)
+        return AutoTokenizer.from_pretrained(folder, config=PretrainedConfig())  # our model types mean nothing to it
 
 
-def encode(tokenizer: PreTrainedTokenizerFast, texts: Sequence[str]) -> torch.Tensor:
-    """Padded ids, as (texts, tokens); padding is 0. Nothing is cut short, so no mask is ever lost."""
-    ids = tokenizer(list(texts), padding=True, return_tensors="pt")["input_ids"]
-    if ids.shape[1] > MAX_TOKENS:
-        longest = texts[int((ids > 0).sum(1).argmax())]
-        raise UserError(
-            f"with its masks, a text has {ids.shape[1]} tokens and the limit is {MAX_TOKENS}: {longest[:60]!r}…"
-        )
-    return ids
+def encode(tokenizer: Any, texts: Sequence[str], limit: int = MAX_TOKENS) -> torch.Tensor:
+    """Padded ids, as (texts, tokens). Nothing is cut short, so no mask is ever lost.
+
+    Unknown words are left out: no model here has learnt an embedding for them.
+    """
+    unknown, padding = tokenizer.unk_token_id, tokenizer.pad_token_id
+    lines = [[token for token in line if token != unknown] for line in tokenizer(list(texts))["input_ids"]]
+    length, longest = max(zip(map(len, lines), texts, strict=True))
+    if length > limit:
+        raise UserError(f"with its masks, a text has {length} tokens and the limit is {limit}: {longest[:60]!r}…")
+    return torch.tensor([line + [padding] * (length - len(line)) for line in lines])
+
+
+def trimmed(ids: torch.Tensor, tokenizer: Any) -> torch.Tensor:
+    """Without the columns that hold only padding."""
+    return ids[:, : int((ids != tokenizer.pad_token_id).sum(1).max())]

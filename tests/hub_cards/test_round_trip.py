@@ -2,9 +2,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from clevr_implicit_builder.dataset import StoredImages, load_split
 from hub_cards.cards import with_name
 from hub_cards.publish import push
+from masking_bench import FunctionCaptioner, load_run, run_benchmark
 
 import card_snippets
 
@@ -28,3 +31,11 @@ def test_every_cards_snippet_loads_the_same_from_the_hub_as_from_disk(
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == local
+
+
+def test_published_masked_images_give_the_same_results(hub, masked_images, masking_run, digits, tmp_path):
+    push(masked_images, "owner/masked")
+    local = load_run(masking_run)
+    cached = FunctionCaptioner(pytest.fail, *local.captioners, revision="1")
+    run_benchmark("owner/masked", tmp_path, captioners=[cached], embedder=digits, cache=masking_run.parent / "cache")
+    assert load_run(tmp_path).results == local.results

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import torch
 
+from clevr_implicit_builder.vocabulary import NONE
 from clevr_implicit_builder.wording import fill
-from tie_models.checkpoints import load_model
-from tie_models.cloze.model import ObjectVilt
-from tie_models.cloze.strategies import STRATEGIES
+from tie_models.checkpoints import load_saved
+from tie_models.cloze.model import ObjectVilt, PatchVilt
+from tie_models.cloze.strategies import ABSENT, MASKED, STRATEGIES
 from tie_models.perception.tokens import pad_objects
-from tie_models.words import VALUE_IDS, encode, load_tokenizer
+from tie_models.words import VALUE_WORDS, encode, load_tokenizer
 from vl_common.errors import UserError
+
+ANSWERS = [*VALUE_WORDS, NONE]
 
 
 class Filling(NamedTuple):
@@ -22,32 +25,53 @@ class Filling(NamedTuple):
     probability: float
 
 
+def _answer_ids(tokenizer: Any) -> torch.Tensor:
+    """One token for each answer. BERT's vocabulary splits "cyan" and `[NONE]`, so they take its unused slots."""
+    vocabulary, spare = tokenizer.get_vocab(), (f"[unused{number}]" for number in range(len(ANSWERS)))
+    try:
+        return torch.tensor([vocabulary[word if word in vocabulary else next(spare)] for word in ANSWERS])
+    except KeyError as error:
+        raise UserError(f"the cloze model needs BERT's vocabulary, and its own lacks {error.args[0]}") from None
+
+
 class Filler:
-    def __init__(self, model: ObjectVilt, tokenizer: Any) -> None:
-        self.model, self.tokenizer = model, tokenizer
+    def __init__(self, model: ObjectVilt | PatchVilt, tokenizer: Any) -> None:
+        self.model, self.tokenizer, self.answer_ids = model, tokenizer, _answer_ids(tokenizer)
 
     @classmethod
     def from_pretrained(cls, folder: Path) -> "Filler":
-        return cls(load_model(ObjectVilt, folder), load_tokenizer(folder))
+        return cls(load_saved([ObjectVilt, PatchVilt], folder), load_tokenizer(folder))
+
+    def encode(self, prompts: Sequence[str]) -> torch.Tensor:
+        return encode(self.tokenizer, prompts, self.model.config.max_position_embeddings)
+
+    def written(self, ids: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        """The prompts' `ids`, with each filled slot's word in place of its mask."""
+        masks = ids == self.tokenizer.mask_token_id
+        words = slots.gather(1, (masks.cumsum(1) - 1).clamp(min=0))
+        return torch.where(masks & (words >= 0), self.answer_ids[words.clamp(min=0)], ids)
 
     @torch.inference_mode()
     def __call__(
         self, prompts: Sequence[str], scenes: Sequence[torch.Tensor], strategy: str = "multi-step"
     ) -> list[Filling]:
-        """Fill one batch. `scenes` holds each prompt's object tokens."""
+        """Fill one batch. `scenes` holds each prompt's object tokens, or its pixels."""
         if strategy not in STRATEGIES:
-            raise UserError(f"the strategy must be {' or '.join(STRATEGIES)}, not {strategy!r}")
-        ids, objects = encode(self.tokenizer, prompts), pad_objects(scenes).to(self.model.device, self.model.dtype)
-        barred = torch.ones(len(self.tokenizer), dtype=torch.bool)
-        barred[VALUE_IDS] = False
+            raise UserError(f"the strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}")
+        device = self.model.device
+        ids, batch = self.encode(prompts), pad_objects(scenes).to(device, self.model.dtype)
+        masks = ids == self.tokenizer.mask_token_id
+        counts = masks.sum(1, keepdim=True)
+        empty = torch.where(torch.arange(max(1, int(counts.max()))) < counts, MASKED, ABSENT)
+        places = (~masks).int().argsort(dim=1, stable=True)[:, : empty.shape[1]]
 
-        def score(some_ids: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-            logits = self.model(some_ids.to(self.model.device), objects[rows]).logits.cpu()
-            return logits.masked_fill(barred, -math.inf).log_softmax(-1)
+        def score(slots: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+            logits = self.model(self.written(ids[rows], slots).to(device), batch[rows]).logits
+            return logits[..., self.answer_ids].cpu().double()[torch.arange(len(rows))[:, None], places[rows]]
 
-        filled, totals = STRATEGIES[strategy](score, ids, self.tokenizer.mask_token_id)
+        filled, totals = STRATEGIES[strategy](score, empty)
         fillings = []
-        for prompt, before, after, total in zip(prompts, ids, filled, totals.tolist(), strict=True):
-            values = self.tokenizer.convert_ids_to_tokens(after[before == self.tokenizer.mask_token_id].tolist())
+        for prompt, words, total in zip(prompts, filled.tolist(), totals.tolist(), strict=True):
+            values = [ANSWERS[word] for word in words if word >= 0]
             fillings.append(Filling(values, fill(prompt, values), math.exp(total)))
         return fillings

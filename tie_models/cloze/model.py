@@ -1,7 +1,4 @@
-"""ViLT's masked language model, over object tokens instead of patches.
-
-It reads each object's attributes and not its box: no mask depends on where things are.
-"""
+"""ViLT's masked language model, over patches as in the paper, or small and over object tokens."""
 
 from typing import Any
 
@@ -17,7 +14,26 @@ from tie_models.words import MAX_TOKENS
 PAIR_WEIGHT = 0.3
 
 
+class PatchVilt(ViltForMaskedLM):
+    def forward(self, input_ids: torch.Tensor, scenes: torch.Tensor, labels: torch.Tensor | None = None) -> Any:
+        """`scenes` are pixels from 0 to 1, and are squeezed into ViLT's square."""
+        pixels = functional.interpolate(scenes, (self.config.image_size,) * 2, mode="bicubic", antialias=True)
+        # ViLT's own embedding shuffles patches with the global generator, even in evaluation. These stay in order.
+        embeddings = self.vilt.embeddings
+        patches = embeddings.patch_embeddings(2 * pixels - 1).flatten(2).transpose(1, 2)
+        tokens = torch.cat([embeddings.cls_token.expand(len(patches), -1, -1), patches], 1)
+        return super().forward(
+            input_ids=input_ids,
+            attention_mask=(input_ids > 0).long(),
+            image_embeds=embeddings.dropout(tokens + embeddings.position_embeddings),
+            pixel_mask=input_ids.new_ones(tokens.shape[:2]),
+            labels=labels,
+        )
+
+
 class ObjectVilt(ViltForMaskedLM):
+    """It reads each object's attributes and not its box: no mask depends on where things are."""
+
     def __init__(self, config: ViltConfig) -> None:
         super().__init__(config)
         self.object_norm = nn.LayerNorm(config.hidden_size)
@@ -43,7 +59,7 @@ class ObjectVilt(ViltForMaskedLM):
     def forward(
         self,
         input_ids: torch.Tensor,
-        objects: torch.Tensor,
+        scenes: torch.Tensor,
         labels: torch.Tensor | None = None,
         in_pair: torch.Tensor | None = None,
     ) -> Any:
@@ -51,11 +67,11 @@ class ObjectVilt(ViltForMaskedLM):
 
         Masked words alone are too sparse a signal for a model this small to learn to compare within minutes.
         """
-        words, present = self.get_input_embeddings().weight, is_object(objects)
+        words, present = self.get_input_embeddings().weight, is_object(scenes)
         output = super().forward(
             input_ids=input_ids,
             attention_mask=(input_ids > 0).long(),
-            image_embeds=self.object_norm(appearance(objects, words)),
+            image_embeds=self.object_norm(appearance(scenes, words)),
             pixel_mask=present.long(),
             labels=labels,
             output_hidden_states=in_pair is not None,

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tie_models.checkpoints import load_model
+from tie_models.checkpoints import load_saved
 from tie_models.grounding.mdetr import Mdetr
+from tie_models.grounding.vltvg import Vltvg
 from tie_models.perception.tokens import pad_objects
 from tie_models.words import encode, load_tokenizer
+
+GROUNDERS: dict[str, Any] = {"mdetr": Mdetr, "vltvg": Vltvg}
 
 
 class Grounding(NamedTuple):
@@ -19,16 +22,16 @@ class Grounding(NamedTuple):
 
 
 class Grounder:
-    def __init__(self, model: Mdetr, tokenizer: Any) -> None:
+    def __init__(self, model: Mdetr | Vltvg, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
 
     @classmethod
     def from_pretrained(cls, folder: Path) -> "Grounder":
-        return cls(load_model(Mdetr, folder), load_tokenizer(folder))
+        return cls(load_saved([Mdetr, Vltvg], folder), load_tokenizer(folder))
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str], scenes: Sequence[torch.Tensor]) -> list[Grounding]:
-        """Ground one batch. `scenes` holds each text's object tokens."""
-        objects = pad_objects(scenes).to(self.model.device, self.model.dtype)
-        output = self.model(encode(self.tokenizer, texts).to(self.model.device), objects)
+        """Ground one batch. `scenes` holds each text's object tokens, or its pixels."""
+        batch = pad_objects(scenes).to(self.model.device, self.model.dtype)
+        output = self.model(encode(self.tokenizer, texts).to(self.model.device), batch)
         return [Grounding(*pair) for pair in zip(output["box"].cpu(), output["confidence"].tolist(), strict=True)]

@@ -1,91 +1,85 @@
-"""Pre-norm transformer parts."""
+"""Transformer parts. At full size they normalise last, as DETR's weights expect; small ones train better pre-norm."""
+
+from collections.abc import Callable
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
-from tie_models.box_ops import overlaps
-from vl_common.boxes import HIT_IOU
+from tie_models.grounding.config import GrounderConfig
+
+
+def placed(tokens: Tensor, positions: Tensor | None) -> Tensor:
+    return tokens if positions is None else tokens + positions
 
 
 class Attention(nn.Module):
-    """Residual attention from `tokens` to `source`, which is the tokens themselves by default."""
-
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
-        self.heads, self.norm = heads, nn.LayerNorm(width)
-        self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
+        self.heads = config.heads
+        self.query, self.key, self.value, self.output = (nn.Linear(config.width, config.width) for _ in range(4))
 
-    def forward(
-        self, tokens: torch.Tensor, source: torch.Tensor | None = None, present: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        """`present` is (batch, source tokens), false for padding."""
-        normed = self.norm(tokens)
-        source = normed if source is None else source
-        parts = self.query(normed), self.key(source), self.value(source)
-        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+    def split(self, tokens: Tensor) -> Tensor:
+        return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (batch, heads, tokens, width / heads)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        """`queries` are already projected and split."""
+        keys, values = self.split(self.key(keys)), self.split(self.value(values))
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask)
+        return self.output(mixed.transpose(1, 2).flatten(2))
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor, present: Tensor | None = None) -> Tensor:
+        """`present` is (batch, keys), false for padding."""
         mask = None if present is None else present[:, None, None]
-        return tokens + self.output(
-            functional.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2)
-        )
+        return self.attend(self.split(self.query(queries)), keys, values, mask)
 
 
-class FeedForward(nn.Module):
-    def __init__(self, width: int, hidden: int) -> None:
+class Residual(nn.Module):
+    def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
-        self.layers = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
+        self.norm, self.norm_last, self.dropout = nn.LayerNorm(config.width), config.reads_pixels, config.dropout
 
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        return tokens + self.layers(tokens)
+    def forward(self, tokens: Tensor, branch: Callable[[Tensor], Tensor]) -> Tensor:
+        change = branch(tokens if self.norm_last else self.norm(tokens))
+        tokens = tokens + (functional.dropout(change, self.dropout, self.training) if self.dropout else change)
+        return self.norm(tokens) if self.norm_last else tokens
+
+
+def feed_forward(config: GrounderConfig) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(config.width, config.feed_forward), nn.ReLU(), nn.Linear(config.feed_forward, config.width)
+    )
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, width: int, heads: int, hidden: int) -> None:
+    def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
-        self.attention, self.feed_forward = Attention(width, heads), FeedForward(width, hidden)
+        self.attention, self.around_attention = Attention(config), Residual(config)
+        self.feed_forward, self.around_feed_forward = feed_forward(config), Residual(config)
 
-    def forward(self, tokens: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        return self.feed_forward(self.attention(tokens, present=present))
+    def attend_to_each_other(self, tokens: Tensor, present: Tensor | None, positions: Tensor | None) -> Tensor:
+        return self.around_attention(
+            tokens, lambda x: self.attention(placed(x, positions), placed(x, positions), x, present)
+        )
 
-
-class DecoderLayer(nn.Module):
-    def __init__(self, width: int, heads: int, hidden: int) -> None:
-        super().__init__()
-        self.among_queries, self.to_memory = Attention(width, heads), Attention(width, heads)
-        self.feed_forward = FeedForward(width, hidden)
-
-    def forward(self, queries: torch.Tensor, memory: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        return self.feed_forward(self.to_memory(self.among_queries(queries), memory, present))
+    def forward(self, tokens: Tensor, present: Tensor, positions: Tensor | None = None) -> Tensor:
+        return self.around_feed_forward(self.attend_to_each_other(tokens, present, positions), self.feed_forward)
 
 
-class BoxHead(nn.Module):
-    """Attends over the image tokens' own boxes, then corrects the blend.
+class DecoderLayer(EncoderLayer):
+    def __init__(self, config: GrounderConfig) -> None:
+        super().__init__(config)
+        self.to_memory, self.around_to_memory = Attention(config), Residual(config)
 
-    DETR regresses coordinates from the query alone, which takes far more steps than a laptop has.
-    """
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.query, self.key = nn.Linear(width, width), nn.Linear(width, width)
-        self.correction = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 4))
-
-    def forward(
-        self, queries: torch.Tensor, image: torch.Tensor, anchors: torch.Tensor, present: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Boxes (layers, batch, queries, 4), and the log of the attention (layers, batch, queries, objects)."""
-        affinity = self.query(queries) @ self.key(image).transpose(1, 2) / queries.shape[-1] ** 0.5
-        pointers = affinity.to(anchors.dtype).masked_fill(~present[:, None], -1e4).log_softmax(-1)
-        # A blend trains well, but between two likely objects it would hit neither.
-        weights = pointers.exp() if self.training else functional.one_hot(pointers.argmax(-1), pointers.shape[-1])
-        centre, size = (weights[..., None] * anchors[:, None]).sum(-2).chunk(2, -1)
-        shift, stretch = (0.1 * self.correction(queries).to(anchors.dtype).tanh()).chunk(2, -1)
-        return torch.cat([centre + shift * size, size * stretch.exp()], -1), pointers
+    def forward(  # type: ignore[override]
+        self, queries: Tensor, positions: Tensor | None, memory: Tensor, keys: Tensor, present: Tensor
+    ) -> Tensor:
+        queries = self.attend_to_each_other(queries, None, positions)
+        queries = self.around_to_memory(queries, lambda x: self.to_memory(placed(x, positions), keys, memory, present))
+        return self.around_feed_forward(queries, self.feed_forward)
 
 
-def pointer_loss(
-    pointers: torch.Tensor, anchors: torch.Tensor, target: torch.Tensor, matched: torch.Tensor
-) -> torch.Tensor:
-    """Cross-entropy of the matched queries' attention against the token that overlaps the target most, if any does."""
-    best, nearest = overlaps(anchors, target[:, None])[0].max(1)
-    wanted = functional.one_hot(nearest, anchors.shape[1]) * (best[:, None] >= HIT_IOU)
-    return -((pointers * wanted[:, None]).sum(-1) * matched).sum((0, 2)).mean()
+def sinusoids(values: Tensor, count: int, slowest: float) -> Tensor:
+    """A new last axis of `count` features: a sine and a cosine at each of several frequencies, from 1 down."""
+    angles = values[..., None] * slowest ** (torch.arange(0, count, 2, device=values.device).to(values) / count)
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)

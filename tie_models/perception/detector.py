@@ -111,6 +111,7 @@ class Detector(PreTrainedModel):
         overviews: torch.Tensor,
         truth: torch.Tensor,
         close_ups: torch.Tensor,
+        wanted: torch.Tensor,
         guesses: torch.Tensor,
         labels: torch.Tensor,
     ) -> dict[str, torch.Tensor]:
@@ -118,8 +119,8 @@ class Detector(PreTrainedModel):
 
         Args:
             truth: (images, objects, 4) boxes, padded with zeros.
-            close_ups, guesses, labels: For each real object in `truth`, in order: a close-up around a
-                disturbed box, that box, and the index of each attribute's value.
+            close_ups, wanted, guesses, labels: For some of the objects: a close-up around a disturbed box,
+                the true box, the disturbed one, and the index of each attribute's value.
         """
         real = truth[..., 2] > 0
         centres, cell_boxes = self.locator(_normalised(overviews))
@@ -127,7 +128,7 @@ class Detector(PreTrainedModel):
         logits, boxes = self.reader(_normalised(close_ups), guesses)
         pairs = zip(logits.split(CLASSES, 1), labels.T, strict=True)
         attribute_loss = sum(functional.cross_entropy(part, label) for part, label in pairs)
-        correction_loss = ((boxes - truth[real]) / views.window_sizes(guesses).repeat(1, 2)).abs().sum(1).mean()
+        correction_loss = ((boxes - wanted) / views.window_sizes(guesses).repeat(1, 2)).abs().sum(1).mean()
         return {"loss": centre_loss + box_loss + attribute_loss + 4 * correction_loss}
 
     @staticmethod

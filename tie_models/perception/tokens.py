@@ -19,7 +19,10 @@ GEOMETRY = 5
 
 
 def pad_objects(scenes: Sequence[torch.Tensor]) -> torch.Tensor:
-    """(scenes, objects, FEATURES). A padding row is all zeros, and a real one has a positive score."""
+    """(scenes, objects, FEATURES). A padding row is all zeros, and a real one has a positive score.
+
+    Scenes of pixels all have one shape, and are just stacked.
+    """
     return pad_sequence(list(scenes), batch_first=True)
 
 

@@ -1,10 +1,12 @@
 """T5 as the prompt designer."""
 
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer, T5Config, T5ForConditionalGeneration
 
 from clevr_implicit_builder.vocabulary import MASK
@@ -15,13 +17,37 @@ from vl_common.hub import loading_model
 # T5 spells "[MASK]" in four pieces. One of its own sentinels in that place halves the output's length.
 SENTINEL = "<extra_id_0>"
 BATCH_SIZE = 64
-MAX_ADDED_TOKENS = 12
+MAX_MASKS = 12
+
+
+class _Insertion:
+    """One text's decoding. T5 may copy the next token or, between words, write a mask, so no word can change."""
+
+    def __init__(self, words: list[str], ids: list[int], owners: list[int | None]) -> None:
+        self.words, self.ids, self.owners = words, ids, owners
+        self.place, self.masks = 0, [0] * len(words)
+
+    def options(self, mask_id: int) -> list[int]:
+        owner = self.owners[self.place]
+        starts_word = owner is not None and (self.place == 0 or self.owners[self.place - 1] != owner)
+        return [self.ids[self.place], *([mask_id] if starts_word and sum(self.masks) < MAX_MASKS else [])]
+
+    def advance(self, token: int) -> None:
+        if (owner := self.owners[self.place]) is None:  # the end of the text
+            return
+        if token == self.ids[self.place]:
+            self.place += 1
+        else:
+            self.masks[owner] += 1
+
+    def prompt(self) -> str:
+        return " ".join(f"{MASK} " * count + word for word, count in zip(self.words, self.masks, strict=True))
 
 
 class T5Designer:
     def __init__(self, model: T5ForConditionalGeneration, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
-        self._mask = MASK if tokenizer.mask_token == MASK else SENTINEL
+        self._mask_id = tokenizer.convert_tokens_to_ids(MASK if tokenizer.mask_token == MASK else SENTINEL)
 
     @property
     def name(self) -> str:
@@ -41,17 +67,46 @@ class T5Designer:
         ids = {"pad_token_id": 0, "decoder_start_token_id": 0, "eos_token_id": tokenizer.eos_token_id}
         return cls(T5ForConditionalGeneration(T5Config(vocab_size=len(tokenizer), **sizes, **ids)), tokenizer)
 
-    def _inputs(self, texts: Sequence[str]) -> dict[str, torch.Tensor]:
-        return dict(self.tokenizer(list(texts), padding=True, return_tensors="pt", return_token_type_ids=False))
+    def _inputs(self, texts: Sequence[str]) -> Any:
+        words = [text.split() for text in texts]
+        options = {"padding": True, "return_tensors": "pt", "return_token_type_ids": False}
+        return self.tokenizer(words, is_split_into_words=True, **options)
+
+    def _target(self, prompt: str) -> torch.Tensor:
+        ids = []
+        for word in prompt.split():
+            ids += [self._mask_id] if word == MASK else self.tokenizer.encode(word, add_special_tokens=False)
+        return torch.tensor([*ids, self.tokenizer.eos_token_id])
 
     def training_batch(self, texts: Sequence[str], prompts: Sequence[str]) -> dict[str, torch.Tensor]:
-        targets = self._inputs([prompt.replace(MASK, self._mask) for prompt in prompts])
-        return {**self._inputs(texts), "labels": targets["input_ids"].masked_fill(targets["attention_mask"] == 0, -100)}
+        labels = pad_sequence(list(map(self._target, prompts)), batch_first=True, padding_value=-100)
+        return {**self._inputs(texts), "labels": labels}
 
-    def _decode(self, ids: list[int]) -> str:
-        ignored = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id
-        text = self.tokenizer.decode([token for token in ids if token not in ignored])
-        return " ".join(text.replace(self._mask, f" {MASK} ").split())
+    def _decode(self, texts: Sequence[str]) -> list[str]:
+        inputs = self._inputs(texts)
+        rows = [
+            _Insertion(text.split(), ids, inputs.word_ids(number))
+            for number, (text, ids) in enumerate(zip(texts, inputs["input_ids"].tolist(), strict=True))
+        ]
+
+        def restrict(written: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            allowed = torch.full_like(scores, -math.inf)
+            for number, row in enumerate(rows):
+                options = row.options(self._mask_id)
+                choice = options[int(scores[number, options].argmax())]
+                allowed[number, choice] = 0
+                row.advance(choice)
+            return allowed
+
+        limit = inputs["input_ids"].shape[1] + MAX_MASKS
+        self.model.generate(
+            **inputs.to(self.model.device),
+            logits_processor=[restrict],
+            max_new_tokens=limit,
+            do_sample=False,
+            num_beams=1,
+        )
+        return [row.prompt() for row in rows]
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> list[str]:
@@ -59,9 +114,5 @@ class T5Designer:
         distinct, prompts = sorted(set(texts), key=lambda text: (len(text), text)), {}
         for start in range(0, len(distinct), BATCH_SIZE):
             batch = distinct[start : start + BATCH_SIZE]
-            inputs = {name: value.to(self.model.device) for name, value in self._inputs(batch).items()}
-            limits = (inputs["attention_mask"].sum(1) + MAX_ADDED_TOKENS).tolist()
-            outputs = self.model.generate(**inputs, max_new_tokens=max(limits), do_sample=False, num_beams=1)
-            for text, ids, limit in zip(batch, outputs.tolist(), limits, strict=True):
-                prompts[text] = self._decode(ids[1 : limit + 1])
+            prompts.update(zip(batch, self._decode(batch), strict=True))
         return [prompts[text] for text in texts]

@@ -41,6 +41,6 @@ def cached_objects(run: Run, split: str, detect: Callable[[], dict[str, torch.Te
     return load(_ensure(path, lambda: save(detect())).read_bytes())
 
 
-def cached_texts(run: Run, split: str, transform: Callable[[], list[str]]) -> list[str]:
-    path = _path(run, f"tie-{split}", ["detector", "prompt", "cloze"], ".json")
+def cached_texts(run: Run, name: str, stages: Sequence[str], transform: Callable[[], list[str]]) -> list[str]:
+    path = _path(run, name, stages, ".json")
     return CACHE.read(_ensure(path, lambda: CACHE.dumps({"texts": transform()})))["texts"]

@@ -1,31 +1,26 @@
 """Plots a run's learning curves."""
 
-import io
-
 from matplotlib.figure import Figure
 
-from tie_models.runs import STAGES, Run
-from tie_models.training.loop import CURVE
-from vl_common.folders import write_atomic
+from tie_models.documents import Picture
+from tie_models.runs import ARMS, FAMILIES, STAGES, Run
 
 
-def plot_curves(run: Run) -> None:
-    """Write curves.png: the loss above and validation scores below, with the grounders on shared axes."""
-    figure = Figure(figsize=(13, 5.5), layout="constrained")
-    axes = figure.subplots(2, 4, sharex="col")
-    for column, stage in enumerate(STAGES):
-        if not run.has(stage):
-            continue
-        points = CURVE.read(run.stage(stage) / "curve.json")["points"]
-        steps, (top, bottom) = [point["step"] for point in points], axes[:, min(column, 3)]
+def plot_curves(run: Run) -> Picture:
+    """The loss above and validation scores below. A grounder's arms share their axes."""
+    columns = [*(() if run.reads_pixels else ("detector",)), "prompt", "cloze", *FAMILIES]
+    figure = Figure(figsize=(2.9 * len(columns), 5.5), layout="constrained")
+    axes = figure.subplots(2, len(columns), sharex="col")
+    for stage in filter(run.has, STAGES):
         family, _, arm = stage.partition("-")
-        top.plot(steps, [point["loss"] for point in points], marker=".")
+        points, color = run.curve(stage), f"C{ARMS.index(arm)}" if arm else None
+        steps, (top, bottom) = [point["step"] for point in points], axes[:, columns.index(family)]
+        top.plot(steps, [point["loss"] for point in points], marker=".", color=color)
         for metric in points[0]["validation"]:
-            bottom.plot(steps, [point["validation"][metric] for point in points], marker=".", label=arm or metric)
+            scores = [point["validation"][metric] for point in points]
+            bottom.plot(steps, scores, marker=".", color=color, label=arm or metric)
         top.set(title=family, ylabel="training loss")
         bottom.set(xlabel="step", ylabel="validation (%)", ylim=(0, 102))
         bottom.legend(loc="lower right")
     figure.suptitle(f"Preset: {run.preset}")
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=90)
-    write_atomic(run.folder / "curves.png", buffer.getvalue())
+    return Picture.of("curves.png", "Learning curves", figure)

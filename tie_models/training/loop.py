@@ -15,15 +15,14 @@ from accelerate.utils import send_to_device
 
 from tie_models.checkpoints import save_model
 from tie_models.presets import Schedule
+from tie_models.runs import CURVE
 from tie_models.training.optimizer import learning_rate, make_optimizer
 from tie_models.training.state import load_state, save_state
 from vl_common.console import note, track
 from vl_common.errors import UserError, writing_to
 from vl_common.folders import write_atomic
-from vl_common.formats import Format
 from vl_common.seeds import Stream, derive_seed
 
-CURVE = Format("TIE learning curve", 1)
 SECONDS_BETWEEN_SAVES = 45.0
 BATCHES_SORTED_TOGETHER = 4
 
@@ -68,7 +67,7 @@ def batch_numbers(
 
 def fit(task: Task, folder: Path, accelerator: Accelerator, seed: int) -> None:
     """Train, then save to `folder`, which appears only once it is whole."""
-    schedule, main = task.schedule, accelerator.is_main_process
+    schedule, main = task.schedule.over(task.examples), accelerator.is_main_process
     if schedule.batch_size < accelerator.num_processes:
         raise UserError(f"{folder.name} has batches of {schedule.batch_size}: use at most that many processes")
     unfinished = folder.with_name(f".{folder.name}.partial")

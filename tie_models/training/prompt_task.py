@@ -5,16 +5,19 @@ import torch
 from tie_models.examples import Examples
 from tie_models.metrics import percent
 from tie_models.presets import Preset
+from tie_models.prompt.corpus import GROUPS, Pair, prompt_pairs
 from tie_models.prompt.designer import T5Designer
 from tie_models.training.loop import Task
 from vl_common.seeds import Stream
 
-VALIDATION_TEXTS = 48
+VALIDATION_TEXTS = 60
+CORPUS_TEXTS = dict(zip(GROUPS, (600, 150, 800, 200, 350), strict=True))
 
 
 def prompt_task(preset: Preset, train: Examples, validation: Examples) -> Task:
-    # The texts repeat thousands of times. Each distinct one is one example, so rare ones get their turn.
+    # The dataset's texts repeat thousands of times. Each distinct one is one example, so rare ones get their turn.
     pairs = sorted({(row["expression"], row["prompt"]) for row in train.rows})
+    pairs += [pair for group, count in CORPUS_TEXTS.items() for pair in prompt_pairs("train", group, count)]
     if preset.prompt_model:
         designer = T5Designer.from_pretrained(preset.prompt_model)
         designer.model.shared.requires_grad_(False)  # a quarter of the weights, and the task needs no new words
@@ -27,13 +30,19 @@ def prompt_task(preset: Preset, train: Examples, validation: Examples) -> Task:
             module.p = 0.0
         elif isinstance(getattr(module, "dropout", None), float):
             module.dropout = 0.0
-    sample = Stream("prompt validation").shuffled(validation.rows)[:VALIDATION_TEXTS]
+    rows = Stream("prompt validation").shuffled(validation.rows)[:VALIDATION_TEXTS]
+    own = [(row["expression"], row["prompt"]) for row in rows]
+    unseen = [pair for group in GROUPS for pair in prompt_pairs("validation", group, VALIDATION_TEXTS // 3)]
 
     def batch(chosen: torch.Tensor) -> dict[str, torch.Tensor]:
         return designer.training_batch(*zip(*(pairs[index] for index in chosen), strict=True))
 
-    def validate() -> dict[str, float]:
-        prompts = designer([row["expression"] for row in sample])
-        return {"exact": percent([prompt == row["prompt"] for prompt, row in zip(prompts, sample, strict=True)])}
+    def exact(sample: list[Pair]) -> float:
+        prompts = designer([text for text, _ in sample])
+        return percent([prompt == true for prompt, (_, true) in zip(prompts, sample, strict=True)])
 
-    return Task(designer.model, preset.prompt, len(pairs), batch, validate, designer.tokenizer, validations=3)
+    def validate() -> dict[str, float]:
+        return {"exact": exact(own), "held-out": exact(unseen)}
+
+    lengths = [len(prompt.split()) for _, prompt in pairs]
+    return Task(designer.model, preset.prompt, len(pairs), batch, validate, designer.tokenizer, 3, lengths)

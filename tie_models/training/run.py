@@ -1,105 +1,49 @@
 """Trains TIE stage by stage, then scores it."""
 
 import json
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
-from functools import cached_property
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator
 
-from clevr_implicit_builder.dataset import load_splits, read_manifest
-from clevr_implicit_builder.vocabulary import SPLITS
+from clevr_implicit_builder.dataset import annotations, load_splits, read_manifest
+from clevr_implicit_builder.vocabulary import KINDS, SPLITS
 from hub_cards.provenance import versions
-from tie_models.checkpoints import load_model, quiet_transformers
-from tie_models.cloze.filler import Filler
-from tie_models.evaluation import evaluate
-from tie_models.examples import Examples
-from tie_models.perception.detector import Detector
-from tie_models.predictions import design, fill_prompts
+from tie_models.cards import write_cards
+from tie_models.checkpoints import quiet_transformers
+from tie_models.evaluation import RESULTS
 from tie_models.presets import Preset, get_preset
 from tie_models.prompt.designer import T5Designer
-from tie_models.runs import RUN, STAGES, Run
+from tie_models.runs import EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, RUN, STAGES, Run
 from tie_models.sharing import use_all_cores
-from tie_models.training.cache import cached_objects, cached_texts
+from tie_models.training.cloze_task import pretrained_filler
 from tie_models.training.curves import plot_curves
-from tie_models.training.detector_task import detector_task
-from tie_models.training.loop import Task, fit
-from tie_models.training.prompt_task import prompt_task
-from tie_models.training.token_tasks import Seen, cloze_task, grounder_task
+from tie_models.training.grounder_task import starting_grounder
+from tie_models.training.stages import Stages, job_needs, make_accelerator
+from tie_models.training.workers import side_by_side
 from vl_common.console import note
 from vl_common.errors import UserError
-from vl_common.folders import check_destination, claim_folder, exclusive
+from vl_common.folders import check_destination, claim_folder, exclusive, write_atomic
 from vl_common.seeds import derive_seed
 
 DEFAULT_DATA = "clevr-implicit"
 SMOKE_IMAGES = 20
-REPORT = "report"
+MAX_WORKERS = 4
+REPORTS = ("report:validation", "report:test")
 
 
-class Stages:
-    """Makes each stage's task from the stages before it. The test split plays no part."""
-
-    def __init__(self, run: Run, preset: Preset, splits: Mapping[str, Examples], device: torch.device) -> None:
-        self.run, self.preset, self.splits, self.device = run, preset, splits, device
-
-    def objects(self, split: str) -> dict[str, torch.Tensor]:
-        def detect() -> dict[str, torch.Tensor]:
-            return self.splits[split].detect(load_model(Detector, self.run.stage("detector")).to(self.device))
-
-        return cached_objects(self.run, split, detect)
-
-    @cached_property
-    def seen(self) -> dict[str, Seen]:
-        found = {split: self.objects(split) for split in self.splits}
-        return {
-            split: Seen(rows, [found[split][name] for name in rows.column("image_id")])
-            for split, rows in self.splits.items()
-        }
-
-    @cached_property
-    def _prompts(self) -> dict[str, str]:
-        designer = T5Designer.from_pretrained(self.run.stage("prompt"))
-        designer.model.to(self.device)
-        texts = [text for examples in self.splits.values() for text in examples.column("expression")]
-        return dict(zip(texts, design(designer, texts), strict=True))
-
-    def _texts(self, arm: str, split: str) -> list[str]:
-        def transform() -> list[str]:
-            filler = Filler.from_pretrained(self.run.stage("cloze"))
-            filler.model.to(self.device)
-            prompts = [self._prompts[text] for text in self.splits[split].column("expression")]
-            return [filling.explicit for filling in fill_prompts(filler, prompts, self.seen[split].scenes)]
-
-        if arm == "tie":
-            return cached_texts(self.run, split, transform)
-        return self.splits[split].column("expression" if arm == "implicit" else "explicit")
-
-    def task(self, stage: str, seed: int) -> Task:
-        family, _, arm = stage.partition("-")
-        inputs: list[Any] = list((self.splits if family in ("detector", "prompt") else self.seen).values())
-        inputs += [self._texts(arm, split) for split in self.splits] if arm else []
-        torch.manual_seed(derive_seed("weights", seed, family))  # the arms start from the same weights
-        makers: dict[str, Any] = {
-            "detector": detector_task,
-            "prompt": prompt_task,
-            "cloze": cloze_task,
-            "mdetr": grounder_task,
-        }
-        return makers[family](self.preset, *inputs)
-
-
-def _wanted_stages(stage: str | None) -> list[str]:
-    if stage is None:
-        return [*STAGES, REPORT]
-    if stage == "grounding":
-        return [name for name in STAGES if "-" in name]
-    if stage not in (*STAGES, REPORT):
-        raise UserError(f"--stage must be one of {', '.join(STAGES)}, grounding or {REPORT}, not {stage!r}")
-    return [stage]
+def _wanted_jobs(stage: str | None, preset: Preset) -> list[str]:
+    stages = [name for name in STAGES if preset.small or name != "detector"]
+    groups = {None: [*stages, *REPORTS], "grounding": list(GROUNDER_STAGES), "report": list(REPORTS)}
+    groups |= {family: [name for name in stages if name.startswith(family)] for family in FAMILIES}
+    if stage not in (*groups, *stages, *EXTRA_STAGES):
+        choices = ", ".join([*stages, *filter(None, groups)])
+        raise UserError(f"--stage must be one of {choices}, not {stage!r}")
+    return groups.get(stage, [str(stage)])
 
 
 def _dataset(data: str | Path, preset: Preset, out: Path, accelerator: Accelerator) -> str | Path:
@@ -117,6 +61,27 @@ def _dataset(data: str | Path, preset: Preset, out: Path, accelerator: Accelerat
     return folder
 
 
+def _fingerprint(data: str | Path, config: str) -> str:
+    if config not in ("default", *KINDS):
+        raise UserError(f"--config must be default, same or different, not {config!r}")
+    loaded = load_splits(data, config)
+    if missing := [split for split in SPLITS if split not in loaded]:
+        raise UserError(f"{data} has no {' or '.join(missing)} split")
+    return (read_manifest(data) or {}).get("fingerprint") or f"{derive_seed(*annotations(loaded['train'])):016x}"
+
+
+def _check_downloads(preset: Preset, stages: Sequence[str]) -> None:
+    """Fail now, not after hours of training."""
+    if preset.prompt_model and "prompt" in stages:
+        T5Designer.from_pretrained(preset.prompt_model)
+    if preset.pretrained:
+        families = {stage.partition("-")[0] for stage in stages}
+        if "cloze" in families:
+            pretrained_filler(preset.pretrained.cloze)
+        for family in families.intersection(FAMILIES):
+            starting_grounder(preset, family)
+
+
 def _open_run(out: Path, settings: dict[str, Any]) -> Run:
     settings = json.loads(json.dumps(settings))
     libraries = versions("torch", "transformers", "accelerate", "datasets")
@@ -126,65 +91,93 @@ def _open_run(out: Path, settings: dict[str, Any]) -> Run:
     return Run(out, manifest)
 
 
+def _plan(run: Run, preset: Preset, wanted: Sequence[str]) -> dict[str, list[str]]:
+    """The wanted jobs that are not done and the caches that they need, each with what it waits for."""
+    needs, planned = job_needs(preset), set[str]()
+    queue = [job for job in wanted if not run.has(job)]
+    while queue:
+        planned.add(job := queue.pop())
+        for need in needs[job]:
+            if ":" in need:
+                queue.append(need)
+            elif need not in wanted and not job.startswith("report"):  # a report scores whichever grounders exist
+                run.stage(need)
+    return {job: [need for need in needs[job] if need in planned] for job in needs if job in planned}
+
+
+def _carry_out(stages: Stages, plan: dict[str, list[str]], workers: int | None) -> None:
+    accelerator, threads = stages.accelerator, use_all_cores()
+    plain = accelerator.num_processes == 1 and accelerator.device.type == "cpu" and accelerator.mixed_precision == "no"
+    worthwhile = stages.preset.small and stages.preset.prompt_model and sum(":" not in job for job in plan) > 1
+    workers = (workers or (min(threads, MAX_WORKERS) if worthwhile else 1)) if plain else 1
+    threads = max(1, threads // workers)
+    if accelerator.is_main_process:
+        note(
+            f"Preset {stages.preset.name} on {accelerator.device}, mixed precision: {accelerator.mixed_precision}; "
+            f"processes: {accelerator.num_processes}; stages at a time: {workers}; threads in each: {threads}"
+        )
+    if workers > 1:
+        side_by_side(plan, (stages.run, stages.preset, stages.data), workers, threads)
+    else:
+        for job in TopologicalSorter(plan).static_order():
+            stages.do(job)
+
+
+@contextmanager
+def trained(
+    data: str | Path, out: Path, preset: Preset, wanted: Sequence[str], *, config: str, seed: int, workers: int | None
+) -> Iterator[Stages]:
+    """Do whichever of the `wanted` jobs `out` still lacks, and hold its lock while the caller goes on."""
+    if workers is not None and workers < 1:
+        raise UserError(f"--workers must be 1 or more, not {workers}")
+    quiet_transformers()
+    accelerator = make_accelerator(preset)
+    main = accelerator.is_main_process
+    with accelerator.main_process_first():
+        check_destination(out, RUN, overwrite=True)
+        _check_downloads(preset, [job for job in wanted if not (out / job).is_dir()])
+        data = _dataset(data, preset, out, accelerator)
+        settings = {"preset": asdict(preset), "seed": seed, "config": config, "dataset": _fingerprint(data, config)}
+        run = _open_run(out, settings)
+    with exclusive(out) if main else nullcontext():
+        for name in filter(run.has, wanted if main else ()):
+            note(f"{name} is already trained; delete {out / name} to train it again")
+        stages, plan = Stages(run, preset, data, accelerator), _plan(run, preset, wanted)
+        accelerator.wait_for_everyone()
+        _carry_out(stages, plan, workers)
+        if main:
+            write_atomic(out / "curves.png", plot_curves(run).png)
+            write_cards(run)
+        yield stages
+
+
 def train(
     data: str | Path = DEFAULT_DATA,
     out: str | Path = "runs/tie",
     *,
     preset: str | Preset = "cpu",
     stage: str | None = None,
+    config: str = "default",
     seed: int = 0,
     budget: float = 1.0,
+    workers: int | None = None,
 ) -> dict[str, Any] | None:
     """Train whatever `out` still lacks, and score it on the validation and test splits.
 
-    Call it again after a kill: finished stages stay, and the unfinished one resumes.
+    Call it again after a kill: finished stages stay, and the unfinished ones resume.
 
     Args:
-        stage: Run only this stage. `grounding` stands for the three grounders, and `report` only scores.
+        stage: Run only this stage. `mdetr`, `vltvg` and `grounding` stand for several, and `report` only scores.
+        config: `same` or `different` trains and scores on that subset alone, as the paper's Table 3 does.
         budget: Multiplies every stage's steps.
+        workers: How many stages train at a time, in a single process on a CPU.
 
     Returns:
         The test results on the main process, when the report ran. Otherwise None.
     """
-    out, preset, wanted = Path(out), get_preset(preset).scaled(budget), _wanted_stages(stage)
-    quiet_transformers()
-    # ViLT's pooler and patch embedding get no gradient.
-    accelerator = Accelerator(kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)])
-    main, threads = accelerator.is_main_process, use_all_cores()
-    with accelerator.main_process_first():
-        check_destination(out, RUN, overwrite=True)
-        if preset.prompt_model and "prompt" in wanted and not (out / "prompt").is_dir():
-            T5Designer.from_pretrained(preset.prompt_model)  # fail now, not after the detector has trained
-        data = _dataset(data, preset, out, accelerator)
-        loaded = load_splits(data)
-        if missing := [split for split in SPLITS if split not in loaded]:
-            raise UserError(f"{data} has no {' or '.join(missing)} split")
-        splits = {split: Examples(loaded[split]) for split in ("train", "validation")}
-        fingerprint = (read_manifest(data) or {}).get("fingerprint") or f"{derive_seed(*splits['train'].rows):016x}"
-        run = _open_run(out, {"preset": asdict(preset), "seed": seed, "dataset": fingerprint})
-    stages = Stages(run, preset, splits, accelerator.device)
-    with exclusive(out) if main else nullcontext():
-        if main:
-            note(
-                f"Preset {preset.name} on {accelerator.device}; "
-                f"processes: {accelerator.num_processes}; threads in each: {threads}"
-            )
-        for name in (name for name in wanted if name != REPORT):
-            if not run.has(name):
-                fit(stages.task(name, seed), out / name, accelerator, seed)
-            elif main:
-                note(f"{name} is already trained; delete {out / name} to train it again")
-        if main:
-            plot_curves(run)
-        if REPORT not in wanted:
-            return None
-        evaluate(
-            data,
-            out,
-            split="validation",
-            out=out / "results" / "validation",
-            overwrite=True,
-            objects=stages.objects("validation"),
-        )
-        results = evaluate(data, out, split="test", out=out / "results" / "test", overwrite=True)
-    return results if main else None
+    out, preset = Path(out), get_preset(preset).scaled(budget)
+    wanted = _wanted_jobs(stage, preset)
+    with trained(data, out, preset, wanted, config=config, seed=seed, workers=workers) as stages:
+        if REPORTS[-1] in wanted and stages.accelerator.is_main_process:
+            return RESULTS.read(out / "results" / "test" / "results.json")
+    return None

@@ -1,0 +1,29 @@
+"""Copies a run's detector, cloze model and grounder into the package, as its default predictor.
+
+python scripts/bundle.py runs/tie
+"""
+
+import argparse
+import shutil
+
+from tie_models.prompt.rules import RuleDesigner
+from tie_models.runs import BUNDLED, RUN, Run, grounder_stage
+from vl_common.folders import write_atomic
+from vl_common.formats import MANIFEST
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", help="a finished run of the cpu preset on the default dataset")
+    run = Run.open(parser.parse_args().run)
+    stages = {stage: run.stage(stage) for stage in ("detector", "cloze", grounder_stage("tie"))}
+    shutil.rmtree(BUNDLED, ignore_errors=True)
+    for stage, folder in stages.items():
+        shutil.copytree(folder, BUNDLED / stage, copy_function=shutil.copyfile)
+    command = f"accelerate launch train_tie.py --preset {run.preset} --seed {run.manifest['settings']['seed']}"
+    # T5-small is 240 MB, so the bundle uses the rules.
+    write_atomic(BUNDLED / MANIFEST, RUN.dumps({**run.manifest, "command": command, "designer": RuleDesigner.name}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Starts a full-size grounder from DETR and a text encoder."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from safetensors.torch import load_file
+from transformers import AutoModel, AutoTokenizer, ResNetConfig
+
+from tie_models.checkpoints import load_model
+from tie_models.grounding.grounder import Grounder
+from tie_models.grounding.mdetr import Mdetr
+from vl_common.errors import UserError
+from vl_common.hub import loading_model
+from vl_common.textfiles import read_json
+
+_BACKBONE = r"inputs\.backbone\."
+# From a DETR checkpoint's names to ours, applied in order. The published backbone has timm's names.
+_RENAMES: list[tuple[str, Any]] = [
+    (r"^model\.backbone\.(conv_encoder\.)?model\.", "inputs.backbone."),
+    (rf"^({_BACKBONE})conv1", r"\1embedder.embedder.convolution"),
+    (rf"^({_BACKBONE})bn1", r"\1embedder.embedder.normalization"),
+    (rf"^({_BACKBONE})layer(\d)\.", lambda found: f"{found[1]}encoder.stages.{int(found[2]) - 1}.layers."),
+    (r"\.conv(\d)\.", lambda found: f".layer.{int(found[1]) - 1}.convolution."),
+    (r"\.bn(\d)\.", lambda found: f".layer.{int(found[1]) - 1}.normalization."),
+    (r"downsample\.0", "shortcut.convolution"),
+    (r"downsample\.1", "shortcut.normalization"),
+    (r"^model\.input_projection", "inputs.projection"),
+    (r"^model\.query_position_embeddings", "query_embeddings"),
+    (r"^model\.decoder\.layernorm", "query_norm"),
+    (r"^model\.(encoder|decoder)\.layers", r"\1"),
+    (r"^bbox_predictor", "boxes"),
+    ("self_attn_layer_norm", "around_attention.norm"),
+    ("encoder_attn_layer_norm", "around_to_memory.norm"),
+    ("final_layer_norm", "around_feed_forward.norm"),
+    ("self_attn", "attention"),
+    ("encoder_attn", "to_memory"),
+    ("q_proj", "query"),
+    ("k_proj", "key"),
+    ("v_proj", "value"),
+    (r"(out|o)_proj", "output"),
+    (r"(mlp\.)?fc1", "feed_forward.0"),
+    (r"(mlp\.)?fc2", "feed_forward.2"),
+]
+_SHARED_PARTS = ("inputs.backbone.", "inputs.projection.", "encoder.")
+_MDETR_PARTS = ("decoder.", "query_embeddings.", "query_norm.", "boxes.")
+
+
+def _our_name(name: str) -> str:
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def full_size_grounder(model_class: Any, detr: str, text_encoder: str) -> Grounder:
+    """MDETR takes all of DETR but its classifier; VLTVG takes its backbone and encoder. None of it may be missing."""
+    with loading_model(detr):
+        files = ["config.json", "model.safetensors"]
+        folder = Path(detr if Path(detr).is_dir() else snapshot_download(detr, allow_patterns=files))
+        theirs, weights = read_json(folder / files[0]), load_file(folder / files[1])
+    if theirs.get("model_type") != "detr":
+        raise UserError(f"{detr} is not a DETR model")
+    language = load_model(AutoModel, text_encoder, add_pooling_layer=False)
+    with loading_model(text_encoder):
+        tokenizer = AutoTokenizer.from_pretrained(text_encoder)
+    backbone = theirs.get("backbone_config") or {}
+    config = model_class.config_class(
+        vocab_size=len(tokenizer),
+        width=theirs["d_model"],
+        layers=theirs["encoder_layers"],
+        decoder_layers=theirs["decoder_layers"],
+        heads=theirs["encoder_attention_heads"],
+        feed_forward=theirs["encoder_ffn_dim"],
+        queries=theirs["num_queries"] if model_class is Mdetr else 1,
+        dropout=theirs["dropout"],
+        backbone=backbone if backbone.get("model_type") == "resnet" else ResNetConfig().to_diff_dict(),
+        text_encoder=language.config.to_diff_dict(),
+    )
+    model = model_class(config)
+    model.inputs.text_encoder.load_state_dict(language.state_dict())
+    found = {_our_name(name): tensor for name, tensor in weights.items()}
+    parts = _SHARED_PARTS + (_MDETR_PARTS if model_class is Mdetr else ())
+    wanted = {
+        name: tensor.shape
+        for name, tensor in model.state_dict().items()
+        if name.startswith(parts) and not name.endswith("num_batches_tracked")
+    }
+    if unusable := [name for name, shape in wanted.items() if name not in found or found[name].shape != shape]:
+        raise UserError(
+            f"cannot load the model {detr}: {len(unusable)} tensors are missing or misshapen, such as {unusable[0]}"
+        )
+    model.load_state_dict({name: found[name] for name in wanted}, strict=False)
+    return Grounder(model, tokenizer)

@@ -1,0 +1,109 @@
+"""Runs independent jobs side by side, each in a process of its own.
+
+The small models gain little from a second thread, so on a CPU this nearly divides the time by the cores.
+A worker is this module run as a program: `multiprocessing` would import the user's script again.
+"""
+
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tie_models.presets import Preset
+from tie_models.runs import Run
+from vl_common.console import note
+from vl_common.errors import UserError
+
+_DONE, _REFUSED = "\0done", "\0refused "
+
+
+class _Worker:
+    def __init__(self, setup: tuple[Run, Preset, str | Path], threads: int) -> None:
+        environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "PYTHONIOENCODING": "utf-8"}
+        for launcher_sign in ("LOCAL_WORLD_SIZE", "ACCELERATE_MIXED_PRECISION"):
+            environment.pop(launcher_sign, None)
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.process: Any = subprocess.Popen([sys.executable, "-u", "-m", __name__], env=environment, **pipes)
+        self._send(setup)
+
+    def _send(self, message: object) -> None:
+        with suppress(OSError):  # a dead worker shows when its output ends
+            pickle.dump(message, self.process.stdin)
+            self.process.stdin.flush()
+
+    def do(self, job: str) -> None:
+        self._send(job)
+        for raw in self.process.stdout:
+            line = raw.decode(errors="replace").rstrip()
+            if line == _DONE:
+                return
+            if line.startswith(_REFUSED):
+                raise UserError(line.removeprefix(_REFUSED))
+            note(line)
+        raise RuntimeError(f"the process that ran {job} ended with status {self.process.wait()}")
+
+
+def side_by_side(
+    needs: Mapping[str, Sequence[str]], setup: tuple[Run, Preset, str | Path], workers: int, threads: int
+) -> None:
+    """Run every job of `needs`, each once those that it waits for are done. Earlier jobs go first."""
+    everyone = [_Worker(setup, threads) for _ in range(workers)]
+    idle, waiting = list(everyone), list(needs)
+    running: dict[Future[None], tuple[str, _Worker]] = {}
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            while waiting or running:
+                unfinished = {*waiting, *(job for job, _ in running.values())}
+                for job in [job for job in waiting if unfinished.isdisjoint(needs[job])][: len(idle)]:
+                    waiting.remove(job)
+                    worker = idle.pop()
+                    running[pool.submit(worker.do, job)] = job, worker
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    future.result()
+                    idle.append(running.pop(future)[1])
+        finally:
+            for worker in everyone:
+                worker.process.kill()
+                worker.process.wait()
+
+
+def _serve() -> None:
+    from tie_models.checkpoints import quiet_transformers
+    from tie_models.sharing import use_all_cores
+    from tie_models.training.stages import Stages, make_accelerator
+
+    messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with suppress(EOFError):
+            while True:
+                messages.put(pickle.load(sys.stdin.buffer))
+        os._exit(1)  # the parent was killed; going on would race with the run that resumes it
+
+    threading.Thread(target=listen, daemon=True).start()
+    run, preset, data = messages.get()
+    quiet_transformers()
+    use_all_cores()
+    stages = Stages(run, preset, data, make_accelerator(preset))
+    while True:
+        try:
+            stages.do(messages.get())
+            print(_DONE)
+        except UserError as error:
+            print(_REFUSED + " ".join(str(error).split()))
+
+
+if __name__ == "__main__":
+    try:
+        _serve()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)  # a normal exit would wait for the listener's lock on stdin
