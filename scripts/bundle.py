@@ -1,4 +1,4 @@
-"""Copies a run's detector, cloze model and grounder into the package, as its default predictor.
+"""Copies a run's detector, cloze model and best grounder into the package, as its default predictor.
 
 python scripts/bundle.py runs/tie
 """
@@ -16,7 +16,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="a finished run of the cpu preset on the default dataset")
     run = Run.open(parser.parse_args().run)
-    stages = {stage: run.stage(stage) for stage in ("detector", "cloze", grounder_stage("tie"))}
+    stages = {stage: run.stage(stage) for stage in ("detector", "cloze", grounder_stage("tie", run.best_grounder()))}
     shutil.rmtree(BUNDLED, ignore_errors=True)
     for stage, folder in stages.items():
         shutil.copytree(folder, BUNDLED / stage, copy_function=shutil.copyfile)

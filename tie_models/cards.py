@@ -39,7 +39,7 @@ _TEXTS = {
     "tie": "TIE's explicit text",
     "explicit": "the true explicit text",
     "refplus": "a single-referent expression",
-    "refplus-tie": "TIE's explicit text, after training on single-referent expressions",
+    "refplus-tie": "TIE's rewriting of a single-referent expression",
 }
 _TASKS = {"detector": "object-detection", "prompt": "text-generation", "cloze": "fill-mask"}
 _GROUNDING = "zero-shot-object-detection"
@@ -101,7 +101,7 @@ def render_cards(run: Run) -> dict[str, str]:
         "tie_run.md.j2",
         {**_METADATA, "pipeline_tag": _GROUNDING, **model_index("TIE", _pipeline_scores(results))},
         stages=stages,
-        is_whole=all(map(run.has, ("prompt", "cloze", "mdetr-tie"))),
+        is_whole=all(map(run.has, ("prompt", "cloze", f"{run.best_grounder()}-tie"))),
         tables=re.sub(r"(?m)^#", "###", results_markdown(headline)) if headline else "",
         settings={key: _plain(value) for key, value in run.manifest["settings"]["preset"].items() if value is not None},
         **shared,

@@ -8,7 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 from vl_common.images import ImageSource, load_image
 
 
-def draw_box(source: ImageSource, bbox: Sequence[float], caption: str, truth: Sequence[float] | None = None) -> Image.Image:
+def draw_box(
+    source: ImageSource, bbox: Sequence[float], caption: str, truth: Sequence[float] | None = None
+) -> Image.Image:
     """The image with the box in green, any true box in white, and the caption in a white band below."""
     image = load_image(source)
     size = max(12, image.width // 36)

@@ -16,7 +16,7 @@ from tie_models.examples import Examples, Seen
 from tie_models.pipeline import TiePipeline, load_grounder
 from tie_models.predictions import predict, with_labels
 from tie_models.report import results_markdown
-from tie_models.runs import ARMS, FAMILIES, Run, grounder_stage
+from tie_models.runs import ARMS, FAMILIES, Run, checked_arm, grounder_stage
 from tie_models.scoring import PREDICTION, score
 from tie_models.sharing import use_all_cores
 from tie_models.showcase import examples_page
@@ -28,14 +28,18 @@ from vl_common.seeds import Stream
 RESULTS = Format("TIE evaluation", 1)
 
 
-def load_examples(data: str | Path, split: str, config: str, limit: int | None = None) -> Examples:
-    """A split of implicit expressions. `limit` takes a seeded sample, which is the same for every model."""
-    if limit is not None and limit < 1:
-        raise UserError(f"--limit must be 1 or more, not {limit}")
+def load_examples(data: str | Path, split: str, config: str) -> Examples:
+    """A split of implicit expressions."""
     dataset = load_split(data, split, config)
     if not {"image", "prompt"} <= set(dataset.column_names):
         raise UserError(f"--config: {config} holds no implicit expressions with images")
-    examples = Examples(dataset)
+    return Examples(dataset)
+
+
+def sampled(examples: Examples, limit: int | None) -> Examples:
+    """A seeded sample, which is the same for every model."""
+    if limit is not None and limit < 1:
+        raise UserError(f"--limit must be 1 or more, not {limit}")
     chosen = sorted(Stream("evaluation sample").shuffled(range(len(examples.rows)))[:limit])
     return examples.with_rows([examples.rows[number] for number in chosen])
 
@@ -66,6 +70,7 @@ def evaluate(
     split: str = "test",
     config: str = "default",
     designer: str | Path | None = None,
+    text: str | None = None,
     limit: int | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
@@ -76,24 +81,27 @@ def evaluate(
 
     Args:
         model: A run's folder or Hub name; by default the bundled models.
+        text: Score only the grounders of this arm: implicit, tie or explicit.
         limit: Score only a seeded sample of this many rows.
         out: A folder for predictions.jsonl, results.json and results.md.
         page: An HTML file that shows some of the predictions on their images.
         objects: The run's detections for this split by `image_id`, if they are at hand.
     """
     run, state = Run.open(model), PartialState()
+    if text is not None:
+        run.stage(grounder_stage(checked_arm(text), run.best_grounder()))
     if out:
         check_destination(Path(out), RESULTS, overwrite)
     if page and Path(page).suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--examples needs an .html file, not {page}")
-    examples = load_examples(data, split, config, limit)
+    examples = sampled(load_examples(data, split, config), limit)
     use_all_cores()
     pipeline = TiePipeline.from_pretrained(run.folder, designer=designer, device=state.device)
     grounders = {
         (family, arm): partial(load_grounder, run, grounder_stage(arm, family), state.device)
         for family in FAMILIES
         for arm in ARMS
-        if run.has(grounder_stage(arm, family))
+        if run.has(grounder_stage(arm, family)) and text in (None, arm)
     }
     seen = Seen(examples, objects or (examples.detect(pipeline.detector) if pipeline.detector else None))
     predicted = predict(pipeline.designer, pipeline.filler, grounders, seen)

@@ -112,7 +112,11 @@ class TiePipeline:
         texts = [normalise(one) for one in texts]
         tokenizer, words = self.grounder.tokenizer, {word for one in texts for word in split_words(one)}
         if unknown := sorted(word for word in words if tokenizer.unk_token in tokenizer.tokenize(word)):
-            warnings.warn(f"the model does not know, and leaves out, these words: {', '.join(unknown)}", UnfamiliarText, stacklevel=2)
+            warnings.warn(
+                f"the model does not know, and leaves out, these words: {', '.join(unknown)}",
+                UnfamiliarText,
+                stacklevel=2,
+            )
         starts = range(0, count, BATCH_SIZE)
         results = [r for k in starts for r in self._batch(images[k : k + BATCH_SIZE], texts[k : k + BATCH_SIZE])]
         return results if many_images or many_texts else results[0]

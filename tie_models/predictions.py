@@ -74,10 +74,15 @@ def predict(
     return answers
 
 
-def with_labels(row: Row, predicted: Row) -> Row:
-    """A line of predictions.jsonl. It holds all that scoring needs."""
+def label_of(row: Row) -> Row:
+    """All that scoring needs of a row."""
     label = {name: row[name] for name in ("prompt", "kind", "attributes", "values", "side", "bbox")}
-    label |= {"partner": row["objects"][row["partner"]]["bbox"], "outermost": from_named_side(row)[0]}
+    return label | {"partner": row["objects"][row["partner"]]["bbox"], "outermost": from_named_side(row)[0]}
+
+
+def with_labels(row: Row, predicted: Row) -> Row:
+    """A line of predictions.jsonl."""
+    label = label_of(row)
     if "objects" in predicted:
         label["scene_detected"] = scene_matches(predicted["objects"], row["objects"])
     return {**{name: row[name] for name in ("id", "image_id", "expression")}, "predicted": predicted, "label": label}

@@ -20,3 +20,9 @@ def refplus_examples(data: str | Path, split: str, implicit: Examples) -> Exampl
             names = {"id": f"{image_id}-explicit-{number}", "image_id": image_id}
             rows.append({**names, **row, "bbox": objects[row["target"]]["bbox"], "objects": objects})
     return implicit.with_rows(rows)
+
+
+def refplus_source(data: str | Path) -> str:
+    manifest = read_manifest(data) or {}
+    real = "explicit" in manifest.get("configs", ()) and (manifest.get("imported") or {}).get("has_refexps")
+    return "CLEVR-Ref+ files" if real else "this project's templates, not from CLEVR-Ref+"

@@ -18,6 +18,12 @@ ARMS = ("implicit", "tie", "explicit")
 """What a grounder reads: the expression, TIE's prediction, or the true explicit text."""
 
 
+def checked_arm(text: str) -> str:
+    if text not in ARMS:
+        raise UserError(f"--text must be one of {', '.join(ARMS)}, not {text!r}")
+    return text
+
+
 def grounder_stage(arm: str, family: str = "mdetr") -> str:
     return f"{family}-{arm}"
 
@@ -26,6 +32,11 @@ GROUNDER_STAGES = tuple(grounder_stage(arm, family) for family in FAMILIES for a
 STAGES = ("detector", "prompt", "cloze", *GROUNDER_STAGES)
 EXTRA_STAGES = ("cloze-alphabetical", "mdetr-refplus", "vltvg-refplus", "vltvg-refplus-tie")
 """What `tie reproduce` adds. `refplus` is the dataset's `explicit` config, which stands for CLEVR-Ref+."""
+
+
+def is_hub_name(name: str) -> bool:
+    """`runs/typo` is a missing folder, and not a repository, when `runs` exists."""
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).parent.exists()
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Run:
     def open(cls, name: str | Path | None) -> "Run":
         """A folder, a Hub repository, or for None the models that come with the package."""
         folder = BUNDLED if name is None else Path(name)
-        if not folder.exists() and re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(name)) and not folder.parent.exists():
+        if is_hub_name(str(name)):
             from huggingface_hub import snapshot_download
 
             with loading_model(str(name)):

@@ -24,7 +24,7 @@ Outcomes = Callable[[Row], Iterable[tuple[str, float]]]
 """From a record to each metric's value for it, between 0 and 1."""
 
 
-def _outcomes(record: Row) -> Iterator[tuple[str, float]]:
+def run_outcomes(record: Row) -> Iterator[tuple[str, float]]:
     predicted, label = record["predicted"], record["label"]
     if "objects" in predicted:
         yield "detector", label["scene_detected"]
@@ -45,7 +45,7 @@ def _cells(record: Row) -> Sequence[str]:
 
 
 def score(
-    records: Sequence[Row], outcomes: Outcomes = _outcomes, groups: Callable[[Row], Sequence[str]] = _cells
+    records: Sequence[Row], outcomes: Outcomes = run_outcomes, groups: Callable[[Row], Sequence[str]] = _cells
 ) -> Scores:
     """By metric and group (`all`, each kind, each cell): the mean in percent, with a 95% interval by image."""
     found: dict[tuple[str, str], list[tuple[float, str]]] = defaultdict(list)

@@ -24,8 +24,7 @@ def example_blocks(record: Row, examples: Examples, family: str, number: int) ->
     image = standard(original)
     scale = [image.width / original.width, image.height / original.height] * 2
     panels = []
-    for arm in (arm for arm in ("implicit", "tie") if arm in predicted["boxes"][family]):
-        box = predicted["boxes"][family][arm]
+    for arm, box in list(predicted["boxes"][family].items())[:2]:
         verdict = "right" if box_hits(box, label["bbox"]) else f"wrong ({error_kind(record, box)})"
         found, true = ([value * factor for value, factor in zip(b, scale, strict=True)] for b in (box, label["bbox"]))
         panels.append(draw_box(image, found, f"{family.upper()}, {ARM_NAMES[arm]}: {verdict}", true))

@@ -30,7 +30,9 @@ def build_tokenizer(
     texts: Iterable[str] = (), ignored: Sequence[str] = (), end_of_text: bool = False
 ) -> PreTrainedTokenizerFast:
     """A tokenizer for the attribute values and the words of `texts`. Texts start with [CLS], or end with it."""
-    words = sorted({word for text in set(texts) for word in split_words(text.replace(MASK, ""))} - {*VALUE_WORDS, *ignored})
+    words = sorted(
+        {word for text in set(texts) for word in split_words(text.replace(MASK, ""))} - {*VALUE_WORDS, *ignored}
+    )
     vocabulary = {word: number for number, word in enumerate([*_SPECIAL, *VALUE_WORDS, *words])}
     backend = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
     dropped = [normalizers.Replace(Regex(rf"\b{word}\b" if word.isalpha() else word), " ") for word in ignored]

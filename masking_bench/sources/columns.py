@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import ast
-import json
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from masking_bench.records import Annotations, storable
 from vl_common.errors import UserError
+from vl_common.rows import column_key, unquoted
 
 BOX_FORMATS = ("xywh", "xyxy")
 _CAPTION_COLUMN = re.compile(r"(captions?|text|references?|reference_captions?|sentences)(_?\d+)?")
-
-
-def column_key(name: object) -> str:
-    """`File Name`, `file-name` and `file_name` are one column."""
-    return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
 
 
 def read_annotations(row: Mapping[str, Any], place: str, box_format: str | None) -> Annotations:
@@ -37,29 +30,20 @@ def read_annotations(row: Mapping[str, Any], place: str, box_format: str | None)
 def raw_boxes(row: Mapping[str, Any]) -> list[Any]:
     """From `boxes`, `bboxes` or `bbox`, or from `objects` laid out as detection datasets do."""
     cells = {column_key(name): value for name, value in row.items()}
-    objects = _unquoted(cells.get("objects"))
+    objects = unquoted(cells.get("objects"))
     if isinstance(objects, dict):
         found = objects.get("bbox")
     elif isinstance(objects, list) and objects and isinstance(objects[0], dict):
         found = [item["bbox"] for item in objects if isinstance(item, dict) and "bbox" in item]
     else:
-        found = _unquoted(cells.get("boxes") or cells.get("bboxes") or cells.get("bbox"))
+        found = unquoted(cells.get("boxes") or cells.get("bboxes") or cells.get("bbox"))
     if not found:
         return []
     return found if isinstance(found, list) and isinstance(found[0], list | tuple) else [found]
 
 
-def _unquoted(value: Any) -> Any:
-    """A CSV cell holds a list as JSON or, when pandas wrote it, as Python."""
-    if isinstance(value, str) and value.strip().startswith(("[", "{")):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(value.strip())
-    return value
-
-
 def _texts(value: Any) -> list[str]:
-    value = _unquoted(value)
+    value = unquoted(value)
     items = value if isinstance(value, list | tuple) else [value]
     items = [item.get("raw") or item.get("caption") if isinstance(item, dict) else item for item in items]
     # NaN, which is unequal to itself, is how pandas writes an empty cell.

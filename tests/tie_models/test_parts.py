@@ -1,6 +1,7 @@
 import pytest
 import torch
 from PIL import Image
+from tie_models.training.token_tasks import renamed
 
 from clevr_implicit_builder.dataset import load_split
 from tie_models.box_ops import from_pixels, overlaps, to_pixels
@@ -15,7 +16,6 @@ from tie_models.prompt.rules import RuleDesigner
 from tie_models.text import normalise
 from tie_models.training.loop import batch_numbers
 from tie_models.training.optimizer import make_optimizer
-from tie_models.training.token_tasks import renamed
 from tie_models.words import VALUE_WORDS, build_tokenizer, encode
 from vl_common.errors import UserError
 

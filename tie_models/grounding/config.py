@@ -11,24 +11,16 @@ class GrounderConfig(PretrainedConfig):
     Without them it reads object tokens and a word-level vocabulary.
     """
 
-    def __init__(
-        self,
-        vocab_size: int = 64,
-        width: int = 64,
-        layers: int = 2,
-        decoder_layers: int = 2,
-        heads: int = 4,
-        feed_forward: int = 128,
-        queries: int = 2,
-        dropout: float = 0.0,
-        backbone: dict[str, Any] | None = None,
-        text_encoder: dict[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.vocab_size, self.width, self.layers, self.decoder_layers = vocab_size, width, layers, decoder_layers
-        self.heads, self.feed_forward, self.queries, self.dropout = heads, feed_forward, queries, dropout
-        self.backbone, self.text_encoder = backbone, text_encoder
-        super().__init__(**kwargs)
+    vocab_size: int = 64
+    width: int = 64
+    layers: int = 2
+    decoder_layers: int = 2
+    heads: int = 4
+    feed_forward: int = 128
+    queries: int = 2
+    dropout: float = 0.0
+    backbone: dict[str, Any] | None = None
+    text_encoder: dict[str, Any] | None = None
 
     @property
     def reads_pixels(self) -> bool:

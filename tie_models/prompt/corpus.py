@@ -46,11 +46,13 @@ _TRAIN_FRAMES = """
     The {side} one of two {things} with <have> | Find the {side} {thing} among the two with <have>
     | Two {things} have <have>; take the one at the {side} | Among the {things} with <have>, choose the {side} one
     | A single couple shows <have>: mark the {side} {thing} | Which {things} have <have>? Show the {side} one
-    | The {side} {thing} having <have> compared with another | The {side} one of the two {things} with <have> in the image
+    | The {side} {thing} having <have> compared with another
+    | The {side} one of the two {things} with <have> in the image
     | The {side} one of the two {things} that <verb> | Look for {things} which <verb>, and give the {side} one
     | Only two {things} <verb>; which is at the {side}? | From the {things} that <verb>, select the {side} {thing}
     | The {side} one of a couple that is <be> | Two {things} are <be>, so point to the {side} one
-    | There are two {things} <be>: return the {side} {thing} | The {side} {thing} of those which are <be> in this picture
+    | There are two {things} <be>: return the {side} {thing}
+    | The {side} {thing} of those which are <be> in this picture
 """
 _VALIDATION_FRAMES = """
     Spot the couple of {things} with <have> and circle whichever is {side} | Some {things} <verb>. I want the {side} one
@@ -74,21 +76,26 @@ PHRASES = {
             ),
         },
         _split(
-            """height | weight | width | age | brand | style | pattern | texture | length | speed | price | breed | model
-            | hat | job | mood | temperature | direction | volume | flavor | font | uniform number | hair color | finish
-            | tone | fabric | logo | outfit | type | thickness | language | origin | rank | shade | gesture | function
-            | shirt | eye color | depth | label | theme | grade | purpose | design | angle | smell | owner | species"""
+            """height | weight | width | age | brand | style | pattern | texture | length | speed | price | breed
+            | model | hat | job | mood | temperature | direction | volume | flavor | font | uniform number | hair color
+            | finish | tone | fabric | logo | outfit | type | thickness | language | origin | rank | shade
+            | gesture | function | shirt | eye color | depth | label | theme | grade | purpose | design | angle | smell
+            | owner | species"""
         ),
         _split("object | object | thing | item | car | dog | bottle | player | chair | book | cup | bird | girl | toy"),
         _split(
-            """The {target} with the same {attributes} as the {other} | The {target} that has the same {attributes} as the {other}
-            | Any {thing} of the same {attributes} as the {other} | Find the {target} having the same {attributes} as a {other}"""
+            """The {target} with the same {attributes} as the {other}
+            | The {target} that has the same {attributes} as the {other}
+            | Any {thing} of the same {attributes} as the {other}
+            | Find the {target} having the same {attributes} as a {other}"""
         ),
         _split(
-            """The {target} | The {target} left of the {other} | The {target} behind the {other} | The {side} {thing}
-            | The {target} in front of the {other} | The {target} right of the {other} | What {noun} is the {thing}?
+            """The {target} | The {target} left of the {other} | The {target} behind the {other}
+            | The {side} {thing} | The {target} in front of the {other} | The {target} right of the {other}
+            | What {noun} is the {thing}?
             | The {thing} with a strange {noun} | The {side} one of the two {things} | Describe the {noun} of the {target}
-            | Two {things} have a nice {noun}; take the {side} one | The {thing} that changed in {noun}"""
+            | Two {things} have a nice {noun}; take the {side} one
+            | The {thing} that changed in {noun}"""
         ),
     ),
     "validation": Phrases(

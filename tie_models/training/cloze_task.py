@@ -60,10 +60,8 @@ def _pair_tokens(train: Seen) -> torch.Tensor:
 def reordered(answers: torch.Tensor, different: torch.Tensor, alphabetical: bool) -> torch.Tensor:
     """Either object of a `different` pair may come first. The control sorts each attribute's two values instead."""
     pairs = answers.unflatten(1, (-1, 2))
-    if alphabetical:
-        swap = _ALPHABET[pairs[..., :1]] > _ALPHABET[pairs[..., 1:]]
-    else:
-        swap = torch.rand(len(pairs), 1, 1) < 0.5
+    first, second = _ALPHABET[pairs].chunk(2, -1)
+    swap = first > second if alphabetical else torch.rand(len(pairs), 1, 1) < 0.5
     return torch.where(swap & different[:, None, None], pairs.flip(2), pairs).flatten(1)
 
 

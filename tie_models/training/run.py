@@ -36,7 +36,7 @@ MAX_WORKERS = 4
 REPORTS = ("report:validation", "report:test")
 
 
-def _wanted_jobs(stage: str | None, preset: Preset) -> list[str]:
+def wanted_jobs(stage: str | None, preset: Preset) -> list[str]:
     stages = [name for name in STAGES if preset.small or name != "detector"]
     groups = {None: [*stages, *REPORTS], "grounding": list(GROUNDER_STAGES), "report": list(REPORTS)}
     groups |= {family: [name for name in stages if name.startswith(family)] for family in FAMILIES}
@@ -176,7 +176,7 @@ def train(
         The test results on the main process, when the report ran. Otherwise None.
     """
     out, preset = Path(out), get_preset(preset).scaled(budget)
-    wanted = _wanted_jobs(stage, preset)
+    wanted = wanted_jobs(stage, preset)
     with trained(data, out, preset, wanted, config=config, seed=seed, workers=workers) as stages:
         if REPORTS[-1] in wanted and stages.accelerator.is_main_process:
             return RESULTS.read(out / "results" / "test" / "results.json")

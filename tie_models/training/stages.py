@@ -102,7 +102,9 @@ class Stages:
         """T5's prompt for each text that is needed."""
         splits = SPLITS if refplus else FITTING
         texts = sorted({text for split in splits for text in self.examples(split, refplus).column("expression")})
-        found = cached_texts(self.run, "refplus-" * refplus + "prompts", ["prompt"], lambda: design(self.designer, texts))
+        found = cached_texts(
+            self.run, "refplus-" * refplus + "prompts", ["prompt"], lambda: design(self.designer, texts)
+        )
         return dict(zip(texts, found, strict=True))
 
     def texts(self, arm: str, split: str) -> list[str]:
@@ -150,4 +152,6 @@ class Stages:
                 self.texts("refplus-tie" if refplus else "tie", one)
         else:
             out, objects = self.run.folder / "results" / split, self.seen(split).objects
-            evaluate(self.data, self.run.folder, split=split, config=self.config, out=out, overwrite=True, objects=objects)
+            evaluate(
+                self.data, self.run.folder, split=split, config=self.config, out=out, overwrite=True, objects=objects
+            )

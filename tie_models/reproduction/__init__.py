@@ -1,0 +1,1 @@
+"""`tie reproduce`: every experiment of the paper, ours beside theirs."""

@@ -1,0 +1,87 @@
+"""What the study measures beyond a run's own report. Each function returns records that can be scored again."""
+
+from collections.abc import Iterator, Sequence
+
+from clevr_implicit_builder.annotation import Row
+from clevr_implicit_builder.baselines import Baselines
+from tie_models.metrics import box_hits
+from tie_models.pipeline import load_filler, load_grounder
+from tie_models.predictions import design, fill_prompts, ground
+from tie_models.prompt.corpus import GROUPS, prompt_pairs
+from tie_models.prompt.rules import RuleDesigner
+from tie_models.runs import FAMILIES, grounder_stage
+from tie_models.scoring import read_predictions, run_outcomes
+from tie_models.training.stages import Stages
+
+TRANSFERS = ("refplus-on-implicit", "implicit-on-tie", "explicit-on-implicit", "explicit-on-tie")
+"""The text that a grounder trained on, and the text that it is given (Tables 5 and 7)."""
+CONTROL_STRATEGIES = ("base", "multi-step")
+REFPLUS_ARMS = ("refplus", "refplus-tie")
+HELD_OUT_TEXTS = 200
+"""Drawn for each group. Repeats are dropped."""
+
+
+def implicit_records(stages: Stages, split: str, baselines: Baselines) -> list[Row]:
+    """The run's predictions, with the transfers, the alphabetical control and the audit's baselines added."""
+    run, seen, device = stages.run, stages.seen(split), stages.accelerator.device
+    records = read_predictions(run.folder / "results" / split / "predictions.jsonl")
+    answers = [record["predicted"] for record in records]
+    texts = {"implicit": seen.examples.column("expression"), "tie": [answer["explicit"] for answer in answers]}
+    for family in FAMILIES:
+        for transfer in TRANSFERS:
+            trained_on, _, given = transfer.partition("-on-")
+            boxes = ground(load_grounder(run, grounder_stage(trained_on, family), device), texts[given], seen)
+            for answer, box in zip(answers, boxes, strict=True):
+                answer["boxes"][family][transfer] = box
+    control, prompts = load_filler(run, "cloze-alphabetical", device), [answer["prompt"] for answer in answers]
+    for strategy in CONTROL_STRATEGIES:
+        for answer, filling in zip(answers, fill_prompts(control, prompts, seen, strategy), strict=True):
+            answer["values"][f"alphabetical-{strategy}"] = filling.values
+    return [{**record, "baselines": hits} for record, hits in zip(records, baselines.hits(seen.rows), strict=True)]
+
+
+def implicit_outcomes(record: Row) -> Iterator[tuple[str, float]]:
+    yield from ((metric, value) for metric, value in run_outcomes(record) if not metric.startswith("iou"))
+    yield from ((f"baseline/{name}", hit) for name, hit in record["baselines"].items())
+
+
+def refplus_records(stages: Stages, split: str) -> list[Row]:
+    """Table 6: VLTVG on single-referent expressions, as they are and after TIE."""
+    seen, device = stages.seen(split, refplus=True), stages.accelerator.device
+    texts = {arm: stages.texts(arm, split) for arm in REFPLUS_ARMS}
+    boxes = {arm: ground(load_grounder(stages.run, f"vltvg-{arm}", device), texts[arm], seen) for arm in texts}
+    return [
+        {
+            **{name: row[name] for name in ("id", "image_id", "bbox")},
+            "texts": {arm: texts[arm][number] for arm in texts},
+            "boxes": {arm: boxes[arm][number] for arm in texts},
+        }
+        for number, row in enumerate(seen.rows)
+    ]
+
+
+def refplus_outcomes(record: Row) -> Iterator[tuple[str, float]]:
+    yield from ((arm, box_hits(box, record["bbox"])) for arm, box in record["boxes"].items())
+    before, after = (record["texts"][arm].split() for arm in REFPLUS_ARMS)
+    yield "changed", before != after
+
+
+def designer_records(stages: Stages) -> list[Row]:
+    """T5 and the rules, on wordings and nouns that neither training nor validation holds."""
+    pairs = [(group, *pair) for group in GROUPS for pair in sorted(set(prompt_pairs("test", group, HELD_OUT_TEXTS)))]
+    texts = [text for _, text, _ in pairs]
+    made = zip(design(stages.designer, texts), RuleDesigner()(texts), strict=True)
+    return [
+        {"group": group, "text": text, "prompt": prompt, "predicted": {"t5": t5, "rules": rules}}
+        for (group, text, prompt), (t5, rules) in zip(pairs, made, strict=True)
+    ]
+
+
+def designer_scores(records: Sequence[Row]) -> dict[str, dict[str, float]]:
+    """By group: the number of texts, and each designer's exact prompts in percent."""
+    scores = {}
+    for group in GROUPS:
+        some = [record for record in records if record["group"] == group]
+        exact = {name: sum(row["predicted"][name] == row["prompt"] for row in some) for name in ("t5", "rules")}
+        scores[group] = {"texts": len(some), **{name: 100 * count / len(some) for name, count in exact.items()}}
+    return scores

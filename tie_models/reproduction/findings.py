@@ -1,0 +1,87 @@
+"""Whether the paper's findings hold here, judged by rule from paired intervals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from clevr_implicit_builder.annotation import Row
+from tie_models.reproduction.experiments import implicit_outcomes, refplus_outcomes
+from tie_models.runs import FAMILIES
+from tie_models.scoring import Outcomes, Scores
+from vl_common.bootstrap import Interval, clustered_interval
+
+MARGIN = 2.0
+"""Points. The paper calls gaps of about this size comparable."""
+RULE = (
+    "A gap is the first score minus the second on the same rows, in points. A claim that one is higher holds when "
+    f"the gap's interval is above 0; a claim of no difference or no harm, when the interval stays within {MARGIN:g} "
+    "points. Each model trained with one seed, and the intervals leave out the variation between seeds."
+)
+
+
+class Claim(NamedTuple):
+    text: str
+    first: str
+    second: str
+    expects: str = "higher"
+    """Or `equal`, or `no lower`."""
+    split: str = "test"
+    kind: str | None = None
+
+
+def _implicit_claims() -> Iterator[Claim]:
+    multi = "cloze/multi-step"
+    yield Claim("Multi-step beats Base on same (Table 3)", multi, "cloze/base", kind="same")
+    yield Claim("Multi-step beats Base on different (Table 3)", multi, "cloze/base", kind="different")
+    yield Claim("Path-select is level with Multi-step (Table 3)", "cloze/path-select", multi, "equal")
+    for family in FAMILIES:
+        for text, first, second, split in (
+            ("TIE beats implicit text (Table 4)", "tie", "implicit", "test"),
+            ("true explicit text beats TIE (Table 4)", "explicit", "tie", "test"),
+            ("implicit training beats single-referent training (Table 5)", "implicit", "refplus-on-implicit", "test"),
+            ("on TIE's text, explicit training wins (Table 7)", "explicit-on-tie", "implicit-on-tie", "validation"),
+            (
+                "after explicit training, TIE's text wins (Table 7)",
+                "explicit-on-tie",
+                "explicit-on-implicit",
+                "validation",
+            ),
+        ):
+            yield Claim(
+                f"{family.upper()}: {text}", *(f"grounding/{family}/{arm}" for arm in (first, second)), split=split
+            )
+
+
+def verdict(gap: Interval, expects: str) -> str:
+    if expects == "higher":
+        return "holds" if gap.low > 0 else "does not hold: reversed" if gap.high < 0 else "does not hold: no clear gap"
+    ceiling = MARGIN if expects == "equal" else float("inf")
+    if gap.low >= -MARGIN and gap.high <= ceiling:
+        return "holds"
+    return "does not hold" if gap.high < -MARGIN or gap.low > ceiling else "unclear"
+
+
+def _judged(claim: Claim, records: Sequence[Row], outcomes: Outcomes) -> dict[str, Any]:
+    records = [record for record in records if claim.kind is None or record["label"]["kind"] == claim.kind]
+    if not records:
+        return {"claim": claim.text, "gap": None, "verdict": "no rows"}
+    gaps = [100 * (found[claim.first] - found[claim.second]) for found in map(dict, map(outcomes, records))]
+    gap = clustered_interval(gaps, [record["image_id"] for record in records])
+    return {"claim": claim.text, "gap": gap._asdict(), "verdict": verdict(gap, claim.expects)}
+
+
+def _ranking(scores: Scores) -> dict[str, Any]:
+    cells = {cell: found["mean"] for cell, found in scores["cloze/multi-step"].items() if cell.startswith("same-")}
+    best, worst = ([cell for cell in cells if cells[cell] == pick(cells.values())] for pick in (max, min))
+    outcome = "holds" if (best, worst) == (["same-1"], ["same-3"]) else "does not hold"
+    return {
+        "claim": "Multi-step is best on same-1 and worst on same-3 (Figure 3; by means alone)",
+        "gap": None,
+        "verdict": f"{outcome}: best {', '.join(best)}; worst {', '.join(worst)}",
+    }
+
+
+def findings(implicit: Mapping[str, Sequence[Row]], refplus: Sequence[Row], scores: Scores) -> list[dict[str, Any]]:
+    """`implicit` holds each split's records; `refplus` and `scores` are the test split's."""
+    harmless = Claim("VLTVG: TIE does no harm to explicit text (Table 6)", "refplus-tie", "refplus", "no lower")
+    judged = [_judged(claim, implicit[claim.split], implicit_outcomes) for claim in _implicit_claims()]
+    return [*judged, _judged(harmless, refplus, refplus_outcomes), _ranking(scores)]

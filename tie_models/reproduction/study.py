@@ -1,0 +1,118 @@
+"""Trains what the study needs, runs its experiments and writes the report."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from clevr_implicit_builder.annotation import Row
+from clevr_implicit_builder.baselines import Baselines
+from tie_models.cards import write_cards
+from tie_models.documents import Block, Heading, Picture, to_html, to_markdown
+from tie_models.evaluation import RESULTS, json_lines
+from tie_models.presets import Preset, get_preset
+from tie_models.refplus import refplus_source
+from tie_models.report import caveat
+from tie_models.reproduction import experiments, tables
+from tie_models.reproduction.figures import figure_3, figure_4
+from tie_models.reproduction.findings import findings
+from tie_models.runs import ARMS, EXTRA_STAGES, FAMILIES
+from tie_models.scoring import ERROR_KINDS, error_kind, score
+from tie_models.showcase import LEGEND
+from tie_models.training.curves import plot_curves
+from tie_models.training.run import DEFAULT_DATA, trained, wanted_jobs
+from tie_models.training.stages import Stages
+from vl_common.folders import staged_folder, write_atomic
+from vl_common.formats import Format
+
+STUDY = Format("TIE study", 1)
+STUDY_RECORD = Format("TIE study record", 1)
+
+Records = Mapping[str, Sequence[Row]]
+
+
+def _errors(records: Sequence[Row], family: str, arm: str) -> dict[str, int]:
+    counts = Counter(error_kind(record, record["predicted"]["boxes"][family][arm]) for record in records)
+    return {kind: counts[kind] for kind in ERROR_KINDS}
+
+
+def _results(stages: Stages, implicit: Records, refplus: Records, designers: Sequence[Row]) -> dict[str, Any]:
+    report = RESULTS.read(stages.run.folder / "results" / "test" / "results.json")
+    scores = {split: score(records, experiments.implicit_outcomes) for split, records in implicit.items()}
+    kept = "data", "fingerprint", "preset", "designer", "best_grounder", "training", "versions"
+    return {
+        **{name: report[name] for name in kept},
+        "scores": scores,
+        "refplus_source": refplus_source(stages.data),
+        "refplus": {
+            split: score(records, experiments.refplus_outcomes, lambda _: ["all"]) for split, records in refplus.items()
+        },
+        "designers": experiments.designer_scores(designers),
+        "errors": {family: {arm: _errors(implicit["test"], family, arm) for arm in ARMS} for family in FAMILIES},
+        "findings": findings(implicit, refplus["test"], scores["test"]),
+    }
+
+
+def _document(stages: Stages, results: Mapping[str, Any], test: Sequence[Row]) -> list[Block]:
+    return [
+        Heading(f"The paper's experiments on {results['data']}", 1),
+        f"Preset: {results['preset']}. Prompt designer: {results['designer']}. Seed: {stages.seed}. "
+        f"Dataset fingerprint: {results['training']['dataset']}. Scores are in percent.",
+        caveat(results["training"]),
+        *tables.finding_blocks(results),
+        *tables.main_tables(results),
+        *tables.contrast_tables(results),
+        Heading("Figure 3: by number of attributes"),
+        figure_3(results["scores"]["test"], results["preset"]),
+        *tables.control_tables(results),
+        Heading("Learning curves"),
+        "The gain from TIE depends on the budget: see whether the implicit arm is still rising.",
+        plot_curves(stages.run),
+        Heading("Figure 4: examples"),
+        f"One seeded pick from the test split for each case. {LEGEND}",
+        *figure_4(test, stages.examples("test"), results["best_grounder"]),
+    ]
+
+
+def _write(folder: Path, results: Mapping[str, Any], blocks: Sequence[Block], records: Records) -> None:
+    with staged_folder(folder, STUDY, {"preset": results["preset"]}, overwrite=True) as stage:
+        write_atomic(stage.result / "results.json", STUDY.dumps(results))
+        write_atomic(stage.result / "report.md", to_markdown(blocks))
+        write_atomic(stage.result / "report.html", to_html(blocks))
+        for picture in (block for block in blocks if isinstance(block, Picture)):
+            write_atomic(stage.result / picture.name, picture.png)
+        for name, lines in records.items():
+            stamped = [{**line, **STUDY_RECORD.stamp({})} for line in lines]
+            write_atomic(stage.result / f"{name}.jsonl", json_lines(stamped))
+
+
+def reproduce(
+    data: str | Path = DEFAULT_DATA,
+    out: str | Path = "runs/tie",
+    *,
+    preset: str | Preset = "cpu",
+    seed: int = 0,
+    budget: float = 1.0,
+    workers: int | None = None,
+) -> Path | None:
+    """Train whatever the run at `out` lacks, and write the paper's tables and figures to `out/reproduce`.
+
+    The arguments are those of `train`, and it resumes in the same way.
+
+    Returns:
+        The HTML report on the main process. Otherwise None.
+    """
+    out, preset = Path(out), get_preset(preset).scaled(budget)
+    wanted = [*wanted_jobs(None, preset), *EXTRA_STAGES]
+    with trained(data, out, preset, wanted, config="default", seed=seed, workers=workers) as stages:
+        baselines = Baselines(stages.examples("train").rows)
+        implicit = {split: experiments.implicit_records(stages, split, baselines) for split in tables.SPLITS}
+        refplus = {split: experiments.refplus_records(stages, split) for split in tables.SPLITS}
+        designers = experiments.designer_records(stages)
+        if not stages.accelerator.is_main_process:
+            return None
+        results = _results(stages, implicit, refplus, designers)
+        records = {**implicit, **{f"refplus-{split}": lines for split, lines in refplus.items()}, "prompts": designers}
+        _write(out / "reproduce", results, _document(stages, results, implicit["test"]), records)
+        write_cards(stages.run)
+    return out / "reproduce" / "report.html"

@@ -1,0 +1,157 @@
+"""The study's tables, from its results.json."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tie_models.documents import Block, Heading, Table
+from tie_models.paper import TABLE_5, TABLE_6, TABLE_7
+from tie_models.report import ARM_NAMES, KIND_GROUPS, NOT_COMPARABLE, cell_table, cloze_table, grounding_table, shown
+from tie_models.reproduction.experiments import CONTROL_STRATEGIES
+from tie_models.reproduction.findings import RULE
+from tie_models.runs import FAMILIES
+from tie_models.scoring import ERROR_KINDS, OUTERMOST
+
+SPLITS = ("test", "validation")
+Results = Mapping[str, Any]
+
+
+def _beside_the_paper(title: str, remark: str, *tables: Block) -> list[Block]:
+    return [Heading(title), f"{remark} {NOT_COMPARABLE}", *tables]
+
+
+def _columns(*names: str) -> list[str]:
+    return [f"{name}, {whose}" for name in names for whose in ("ours", "paper")]
+
+
+def finding_blocks(results: Results) -> list[Block]:
+    rows = [
+        [
+            one["claim"],
+            "{mean:+.2f} [{low:+.1f}, {high:+.1f}]".format(**one["gap"]) if one["gap"] else "–",
+            one["verdict"],
+        ]
+        for one in results["findings"]
+    ]
+    return [Heading("The paper's findings"), RULE, Table(["Finding", "Gap", "Here"], rows)]
+
+
+def main_tables(results: Results) -> list[Block]:
+    def by_split(make: Any) -> list[Block]:
+        return [
+            block for name in SPLITS for block in (Heading(name.capitalize(), 3), make(results["scores"][name], name))
+        ]
+
+    return [
+        *_beside_the_paper(
+            "Table 3: cloze accuracy",
+            "The paper trains a model for each column. Here one serves all; train_tie.py --config picks a subset.",
+            *by_split(cloze_table),
+        ),
+        *_beside_the_paper(
+            "Table 4: grounding accuracy at IoU 0.5",
+            "Every arm starts from the same weights and takes the same steps.",
+            *by_split(grounding_table),
+        ),
+    ]
+
+
+def contrast_tables(results: Results) -> list[Block]:
+    scores, refplus = results["scores"], results["refplus"]
+    table_5 = [
+        [family.upper()]
+        + [
+            cell
+            for split in SPLITS
+            for cell in (
+                shown(scores[split], f"grounding/{family}/refplus-on-implicit"),
+                f"{TABLE_5[split][family]:.2f}",
+            )
+        ]
+        for family in FAMILIES
+    ]
+    table_5.append(["Outermost object", *(cell for split in SPLITS for cell in (shown(scores[split], OUTERMOST), "–"))])
+    table_6 = [
+        [name]
+        + [
+            cell
+            for split in SPLITS
+            for cell in (shown(refplus[split], arm), f"{TABLE_6[split][arm]:.2f}" if arm in TABLE_6[split] else "–")
+        ]
+        for name, arm in (
+            ("Before TIE", "refplus"),
+            ("After TIE", "refplus-tie"),
+            ("Texts that TIE changed", "changed"),
+        )
+    ]
+    table_7 = [
+        [
+            family.upper(),
+            *(text.replace("tie", "TIE's") for text in transfer.split("-on-")),
+            shown(scores["validation"], f"grounding/{family}/{transfer}"),
+            f"{theirs:.2f}",
+        ]
+        for family in FAMILIES
+        for transfer, theirs in TABLE_7[family].items()
+    ]
+    header, source = (
+        _columns("Test", "Validation"),
+        f"The single-referent expressions come from {results['refplus_source']}.",
+    )
+    return [
+        *_beside_the_paper(
+            "Table 5: trained on single-referent expressions, given implicit ones",
+            source,
+            Table(["Model", *header], table_5),
+        ),
+        *_beside_the_paper(
+            "Table 6: TIE on single-referent expressions",
+            f"{source} Each VLTVG trains on the kind of text that it is given.",
+            Table(["VLTVG", *header], table_6),
+        ),
+        *_beside_the_paper(
+            "Table 7: trained on one text, given another",
+            "On the validation split, as in the paper.",
+            Table(["Model", "Trained on", "Given", "Ours", "Paper"], table_7),
+        ),
+    ]
+
+
+def control_tables(results: Results) -> list[Block]:
+    scores = results["scores"]["test"]
+    control = [
+        [strategy.capitalize(), order, *(shown(scores, f"cloze/{prefix}{strategy}", group) for group in KIND_GROUPS)]
+        for strategy in CONTROL_STRATEGIES
+        for order, prefix in (("either object first", ""), ("alphabetical", "alphabetical-"))
+    ]
+    designers = [
+        [group, str(found["texts"]), f"{found['t5']:.1f}", f"{found['rules']:.1f}"]
+        for group, found in results["designers"].items()
+    ]
+    baselines = [
+        [metric.removeprefix("baseline/"), *(shown(scores, metric, group) for group in KIND_GROUPS)]
+        for metric in sorted(scores, key=lambda metric: -scores[metric]["all"]["mean"])
+        if metric.startswith("baseline/")
+    ]
+    errors = [
+        [f"{family.upper()}, {ARM_NAMES[arm]}", str(sum(counts.values())), *(str(counts[kind]) for kind in ERROR_KINDS)]
+        for family, arms in results["errors"].items()
+        for arm, counts in arms.items()
+    ]
+    return [
+        Heading("Control: the order of two values"),
+        "Nothing in an image says which value of a pair comes first, so Base, which fills both masks at once, can "
+        "name one value twice. The control trains again with each pair of values in alphabetical order. Test split.",
+        Table(["Strategy", "Order in training", "Same", "Different", "All"], control),
+        Heading("T5 against the rules"),
+        "Exact prompts on generated texts, whose wordings and nouns are held out from training and validation.",
+        Table(["Texts", "Count", results["designer"], "Rules"], designers),
+        Heading("Baselines that compare nothing"),
+        "They get the true boxes and the text. Those that learn are fitted on the training split. Test split.",
+        Table(["Baseline", "Same", "Different", "All"], baselines),
+        Heading("Errors"),
+        "Test rows. Perception: the detector misread the scene, and the exact solver misses too. "
+        "Wrong side: the box is the referent's partner. Wrong pair: any other miss.",
+        Table(["Model and text", "Misses", *map(str.capitalize, ERROR_KINDS)], errors),
+        Heading("By cell of Table 2"),
+        cell_table(scores),
+    ]
