@@ -5,7 +5,6 @@ import pytest
 import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 from masking_bench import Grid, HubCaptioner
 from masking_bench.cpu_kernels import InPlaceGelu, speed_up
@@ -14,50 +13,7 @@ from vl_common.chat import ChatModel
 from vl_common.errors import UserError
 from vl_common.images import load_image
 
-VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "<image>", *(f"w{number}" for number in range(59))]
-IDS = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
-SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-TEXT = {**SMALL, **IDS, "vocab_size": len(VOCABULARY)}
-VISION = {**SMALL, "image_size": 32, "patch_size": 16}
-TEMPLATE = "{% for part in messages[0].content %}{{ part.text or '<image>' }} {% endfor %}w0"
-
-
-def tokenizer():
-    core = Tokenizer(models.WordLevel({word: number for number, word in enumerate(VOCABULARY)}, "[UNK]"))
-    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    special = {"pad_token": "[PAD]", "bos_token": "[CLS]", "eos_token": "[SEP]"}
-    return hf.PreTrainedTokenizerFast(tokenizer_object=core, extra_special_tokens={"image_token": "<image>"}, **special)
-
-
-def clip_images():
-    return hf.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size=32)
-
-
-def blip():
-    config = hf.BlipConfig(text_config={**TEXT, "sep_token_id": 3}, vision_config=VISION)
-    return hf.BlipForConditionalGeneration(config), [hf.BlipProcessor(hf.BlipImageProcessorPil(size=32), tokenizer())]
-
-
-def git():
-    return hf.GitForCausalLM(hf.GitConfig(vision_config=VISION, **TEXT)), [hf.GitProcessor(clip_images(), tokenizer())]
-
-
-def vit_gpt2():
-    decoder = hf.GPT2Config(n_embd=32, n_layer=1, n_head=2, vocab_size=len(VOCABULARY), **IDS)
-    config = hf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(hf.ViTConfig(**VISION), decoder)
-    model = hf.VisionEncoderDecoderModel(config)
-    model.generation_config.update(decoder_start_token_id=2, **IDS)
-    return model, [hf.ViTImageProcessorPil(size=32), tokenizer()]
-
-
-def llava():
-    config = hf.LlavaConfig(
-        vision_config=hf.CLIPVisionConfig(**VISION), text_config=hf.LlamaConfig(**TEXT), image_token_index=4
-    )
-    patches = {"patch_size": 16, "num_additional_image_tokens": 1, "vision_feature_select_strategy": "default"}
-    processor = hf.LlavaProcessor(clip_images(), tokenizer(), chat_template=TEMPLATE, **patches)
-    return hf.LlavaForConditionalGeneration(config), [processor]
-
+from tiny_models import TEXT, VISION, blip, git, llava, tokenizer, vit_gpt2
 
 FAMILIES = {"blip": blip, "git": git, "vit_gpt2": vit_gpt2, "llava": llava}
 

@@ -1,19 +1,18 @@
+import math
+
 import pytest
 import torch
 from PIL import Image
-from tie_models.training.token_tasks import renamed
 
-from clevr_implicit_builder.dataset import load_split
 from tie_models.box_ops import from_pixels, overlaps, to_pixels
-from tie_models.cloze.strategies import base, multi_step
-from tie_models.grounding.mdetr import Mdetr, MdetrConfig
+from tie_models.grounding.grounder import GROUNDERS
+from tie_models.grounding.vltvg import Verification, VltvgConfig
 from tie_models.metrics import scene_matches, values_match
 from tie_models.perception.tokens import BOX, FEATURES, SCORE
 from tie_models.perception.views import close_ups
 from tie_models.presets import Schedule
-from tie_models.prompt.designer import T5Designer
-from tie_models.prompt.rules import RuleDesigner
 from tie_models.text import normalise
+from tie_models.training.augment import mirrored, mirrored_text, renamed
 from tie_models.training.loop import batch_numbers
 from tie_models.training.optimizer import make_optimizer
 from tie_models.words import VALUE_WORDS, build_tokenizer, encode
@@ -53,18 +52,6 @@ def test_a_close_up_is_centred_on_its_box():
     assert crop[:, :, :3].max() == crop[:, :, -3:].max() == 0
 
 
-def test_only_multi_step_sees_its_earlier_answers():
-    def avoids_repeats(ids, rows):
-        scores = torch.tensor([-9.0, -9.0, -0.5, -1.0]).repeat(*ids.shape, 1)
-        scores[(ids == 2).any(1), :, 2] = -9.0
-        return scores
-
-    ids = torch.tensor([[1, 1, 0], [0, 1, 0], [0, 0, 0]])
-    assert base(avoids_repeats, ids, mask_id=1)[0].tolist() == [[2, 2, 0], [0, 2, 0], [0, 0, 0]]
-    filled, totals = multi_step(avoids_repeats, ids, mask_id=1)
-    assert (filled.tolist(), totals.tolist()) == ([[2, 3, 0], [0, 2, 0], [0, 0, 0]], [-1.5, -0.5, 0])
-
-
 def test_each_epoch_holds_every_example_once():
     numbers = torch.cat([batch_numbers(0, step, 4, 10) for step in range(5)]).tolist()
     assert sorted(numbers[:10]) == sorted(numbers[10:]) == list(range(10))
@@ -78,11 +65,27 @@ def test_sorting_batches_by_length_loses_no_example():
 
 def test_renaming_keeps_words_and_objects_in_step():
     torch.manual_seed(0)
-    tokenizer = build_tokenizer()
-    original = encode(tokenizer, [" ".join(VALUE_WORDS)])[:, 1:]
-    ids, objects = renamed(original, torch.eye(FEATURES)[None, : len(VALUE_WORDS)], tokenizer)
-    assert not torch.equal(ids, original)
-    assert tokenizer.convert_ids_to_tokens(ids[0].tolist()) == [VALUE_WORDS[k] for k in objects[0].argmax(1)]
+    objects, names = renamed(torch.eye(FEATURES)[None, : len(VALUE_WORDS)])
+    assert names.tolist() == objects[0].argmax(1).tolist() != list(range(len(VALUE_WORDS)))
+
+
+def test_a_flip_moves_the_boxes_and_swaps_the_words():
+    objects = torch.zeros(2, 2, FEATURES)  # each scene's second token is padding
+    objects[:, 0, BOX], objects[:, 0, SCORE] = torch.tensor([0.25, 0.5, 0.1, 0.1]), 1
+    scenes, boxes = mirrored(objects, objects[:, 0, BOX], torch.tensor([True, False]))
+    assert (scenes[..., BOX.start].tolist(), boxes[:, 0].tolist()) == ([[0.75, 0], [0.25, 0]], [0.75, 0.25])
+    assert mirrored_text("The left one, right of the bright cube") == "The right one, left of the bright cube"
+
+
+def test_verification_follows_its_formula():
+    torch.manual_seed(0)
+    module, image = Verification(VltvgConfig(width=4, heads=1)), torch.zeros(1, 1, 4)
+    with torch.no_grad():
+        module.said.weight.zero_()
+        module.seen.bias.copy_(torch.eye(4)[0])
+        for said, expected in ((0, 1.0), (1, math.exp(-2))):
+            module.said.bias.copy_(torch.eye(4)[said])
+            assert module(image, image, torch.ones(1, 1, dtype=torch.bool)).item() == pytest.approx(expected)
 
 
 def test_a_long_prompt_is_refused_and_never_cut():
@@ -90,9 +93,10 @@ def test_a_long_prompt_is_refused_and_never_cut():
         encode(build_tokenizer(), ["red " * 70 + "[MASK]"])
 
 
-def test_mdetr_learns_to_follow_the_text():
+@pytest.mark.parametrize("family", GROUNDERS.values())
+def test_a_grounder_learns_to_follow_the_text(family):
     torch.manual_seed(0)
-    model = Mdetr(MdetrConfig(vocab_size=20, width=16, layers=1, heads=2, feed_forward=32))
+    model = family(family.config_class(vocab_size=20, width=16, layers=1, heads=2, feed_forward=32))
     objects = torch.zeros(2, 2, FEATURES)
     objects[..., :2], objects[..., SCORE] = torch.eye(2), 1
     objects[..., BOX] = target = torch.tensor([[0.2, 0.5, 0.1, 0.1], [0.8, 0.4, 0.1, 0.2]])
@@ -102,18 +106,6 @@ def test_mdetr_learns_to_follow_the_text():
         optimizer.step()
         optimizer.zero_grad()
     assert overlaps(model(ids, objects)["box"], target)[0].min() > 0.7
-
-
-def test_the_rules_give_the_datasets_prompts(tiny_dataset):
-    rows = load_split(tiny_dataset, "all")
-    assert RuleDesigner()([*rows["expression"], "The red cube"]) == [*rows["prompt"], "The red cube"]
-
-
-@pytest.mark.network
-def test_t5s_targets_decode_to_the_exact_prompt(tiny_dataset):
-    rows, designer = load_split(tiny_dataset, "all"), T5Designer.from_pretrained("google-t5/t5-small")
-    labels = designer.training_batch(rows["expression"], rows["prompt"])["labels"].clamp(min=0)
-    assert [designer._decode(ids) for ids in labels.tolist()] == list(rows["prompt"])
 
 
 def test_case_spelling_spaces_and_a_full_stop_change_nothing():

@@ -56,7 +56,7 @@ def test_an_empty_image_gets_a_box_inside_it(pipeline, rows, size):
 
 
 def test_unknown_words_get_a_warning(pipeline, rows):
-    with pytest.warns(UnfamiliarText, match="words: persons, posture$"):
+    with pytest.warns(UnfamiliarText, match=r"words: persons, posture$"):
         pipeline(rows[0]["image"], "The left one of two persons with the same posture")
 
 

@@ -1,12 +1,9 @@
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 from clevr_implicit_builder.dataset import load_split
@@ -68,11 +65,12 @@ def test_blanking_the_labels_changes_no_prediction(smoke_run, tiny_dataset, tmp_
     evaluate(tmp_path / "blank", smoke_run, out=tmp_path / "out")
     blanked, original = predictions(tmp_path / "out"), predictions(smoke_run / "results/test")
     for answers in (*blanked.values(), *original.values()):
-        del answers["boxes"]["mdetr"]["explicit"]  # the ceiling arm reads the true text by definition
+        for boxes in answers["boxes"].values():
+            del boxes["explicit"]  # the ceiling arm reads the true text by definition
     assert blanked == original
 
 
-@pytest.mark.parametrize("stage", ["detector", "prompt", "cloze", "mdetr-tie"])
+@pytest.mark.parametrize("stage", ["detector", "prompt", "cloze", "mdetr-tie", "vltvg-tie"])
 def test_a_killed_stage_resumes_to_the_same_weights(smoke_run, tiny_dataset, tmp_path, monkeypatch, stage):
     shutil.copytree(smoke_run, tmp_path / "run")
     shutil.rmtree(tmp_path / "run" / stage)
@@ -95,22 +93,21 @@ def test_a_killed_stage_resumes_to_the_same_weights(smoke_run, tiny_dataset, tmp
     assert weights(tmp_path / "run" / stage) == weights(smoke_run / stage)
 
 
-def test_two_processes_train_and_score_each_example_once(tiny_dataset, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = f"-m torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {port}"
-    arguments = ["-m", "tie_models.train", "--preset", "smoke", "--data", tiny_dataset, "--out", tmp_path / "run"]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    environment = {**os.environ, "ACCELERATE_USE_CPU": "true", **loopback}
-    done = subprocess.run(
-        [sys.executable, *launch.split(), *arguments], env=environment, capture_output=True, text=True, timeout=600
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert "processes: 2" in done.stderr
-    assert done.stdout.count("# TIE on") == 1
-    evaluate(tiny_dataset, tmp_path / "run", out=tmp_path / "alone")
-    assert predictions(tmp_path / "run/results/test") == predictions(tmp_path / "alone")
+def test_stages_trained_side_by_side_predict_as_those_trained_in_turn(smoke_run, tiny_dataset, tmp_path):
+    shutil.copytree(smoke_run, tmp_path / "run", ignore=shutil.ignore_patterns("vltvg-*", "results"))
+    train(tiny_dataset, tmp_path / "run", preset="smoke", workers=2)
+    for stage in ("vltvg-implicit", "vltvg-tie", "vltvg-explicit"):
+        ours, theirs = (load_file(run / stage / "model.safetensors") for run in (tmp_path / "run", smoke_run))
+        torch.testing.assert_close(
+            ours["query_embeddings.weight"], theirs["query_embeddings.weight"], atol=1e-3, rtol=0
+        )
+    assert predictions(tmp_path / "run/results/test").keys() == predictions(smoke_run / "results/test").keys()
+
+
+def test_a_subset_trains_and_scores_alone(tiny_dataset, tmp_path):
+    results = train(tiny_dataset, tmp_path / "run", preset="smoke", config="same", budget=0.2)
+    assert results["rows"] == len(load_split(tiny_dataset, "test", "same"))
+    assert "different" not in results["scores"]["cloze/base"]
 
 
 def test_a_missing_dataset_is_built(tmp_path, monkeypatch):

@@ -92,8 +92,8 @@ PHRASES = {
         _split(
             """The {target} | The {target} left of the {other} | The {target} behind the {other}
             | The {side} {thing} | The {target} in front of the {other} | The {target} right of the {other}
-            | What {noun} is the {thing}?
-            | The {thing} with a strange {noun} | The {side} one of the two {things} | Describe the {noun} of the {target}
+            | What {noun} is the {thing}? | The {thing} with a strange {noun}
+            | The {side} one of the two {things} | Describe the {noun} of the {target}
             | Two {things} have a nice {noun}; take the {side} one
             | The {thing} that changed in {noun}"""
         ),

@@ -1,0 +1,55 @@
+import math
+
+import pytest
+import torch
+
+from tie_models.cloze.filler import ANSWERS
+from tie_models.cloze.strategies import ABSENT, MASKED, base, multi_step, path_select
+from tie_models.training.cloze_task import reordered
+
+DEAD_END = [0.1, 0.1, 0.1, 0.7]
+
+
+def scripted(table, otherwise=DEAD_END):
+    """A model with three words and [NONE]. `table` maps the filled words to their probabilities at every mask."""
+
+    def score(slots, rows):
+        lines = [table.get(tuple(word for word in line if word >= 0), otherwise) for line in slots.tolist()]
+        return torch.tensor(lines, dtype=torch.float64).log()[:, None].expand(-1, slots.shape[1], -1)
+
+    return score
+
+
+def test_only_multi_step_sees_its_earlier_answers():
+    model = scripted({(): [0.6, 0.3, 0.1, 0.0], (0,): [0.1, 0.8, 0.1, 0.0]})
+    slots = torch.tensor([[MASKED, MASKED], [MASKED, ABSENT], [ABSENT, ABSENT]])
+    assert base(model, slots)[0].tolist() == [[0, 0], [0, ABSENT], [ABSENT, ABSENT]]
+    filled, totals = multi_step(model, slots)
+    assert filled.tolist() == [[0, 1], [0, ABSENT], [ABSENT, ABSENT]]
+    assert totals.exp().tolist() == pytest.approx([0.48, 0.6, 1])
+
+
+def test_path_select_backs_out_of_a_dead_end():
+    model = scripted({(): [0.6, 0.3, 0.1, 0.0], (1,): [0.0, 0.0, 0.9, 0.1]})
+    slots = torch.tensor([[MASKED, MASKED], [MASKED, ABSENT]])
+    assert multi_step(model, slots)[0][0, 0] == 0
+    filled, totals = path_select(model, slots)
+    assert filled.tolist() == [[1, 2], [0, ABSENT]]
+    assert totals[0].item() == pytest.approx(math.log(0.3 * 0.9))
+
+
+def test_path_select_goes_back_more_than_one_slot():
+    likely_first, likely_last = [0.6, 0.3, 0.1, 0.0], [0.0, 0.0, 1.0, 0.0]
+    model = scripted({(): likely_first, (0,): likely_first, (1,): likely_last, (1, 2): likely_last})
+    assert path_select(model, torch.full((1, 3), MASKED))[0].tolist() == [[1, 2, 2]]
+
+
+def test_with_only_dead_ends_path_select_answers_as_multi_step():
+    model, slots = scripted({(): [0.1, 0.6, 0.3, 0.0]}, [0.1, 0.1, 0.2, 0.6]), torch.full((1, 2), MASKED)
+    assert path_select(model, slots)[0].tolist() == multi_step(model, slots)[0].tolist() == [[1, 2]]
+
+
+def test_the_control_sorts_only_the_values_of_a_different_pair():
+    words = ["red", "blue", "cube", "sphere"]
+    answers = reordered(torch.tensor([list(map(ANSWERS.index, words))] * 2), torch.tensor([True, False]), True)
+    assert [[ANSWERS[word] for word in line] for line in answers] == [["blue", "red", "cube", "sphere"], words]
