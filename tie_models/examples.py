@@ -113,7 +113,7 @@ class Seen:
         if self.objects is None:
             return None
         return [
-            100 * len(row.get("prompt", row["expression"]).split()) + len(self.objects[row["image_id"]])
+            100 * len((row.get("prompt") or row["expression"]).split()) + len(self.objects[row["image_id"]])
             for row in self.rows
         ]
 

@@ -99,10 +99,10 @@ CPU = Preset(
     prompt_model=_T5,
     prompt=_PROMPT,
     cloze=Schedule(steps=4000, batch_size=96, learning_rate=5e-3),
-    grounder=Schedule(steps=2200, batch_size=64, learning_rate=5e-3),
+    grounder=Schedule(steps=3200, batch_size=64, learning_rate=3e-3),
     small=Small(
         detector_width=16,
-        detector=Schedule(steps=2800, batch_size=8, learning_rate=4e-3),
+        detector=Schedule(steps=3400, batch_size=8, learning_rate=4e-3),
         cloze=Transformer(width=64, layers=4, heads=4, feed_forward=128),
         grounder=Transformer(width=64, layers=2, heads=4, feed_forward=128),
     ),

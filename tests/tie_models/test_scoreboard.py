@@ -85,7 +85,7 @@ def test_a_spreadsheets_csv_scores_as_a_clean_one(tiny_dataset, rows, tmp_path, 
     lines += [[row["id"], *(f"{value:.1f}".replace(".", point) for value in row["bbox"])] for row in rows]
     (tmp_path / "p.csv").write_bytes("\r\n".join(map(mark.join, lines)).encode(encoding))
     status, output, _ = command(main, "evaluate", tiny_dataset, "--model", tmp_path / "p.csv", "--box-format", "xywh")
-    assert (status, f"| all | {len(rows)} | 100.0" in output) == (0, True)
+    assert (status, f"| all | {len(rows)} | 100.0" in " ".join(output.split())) == (0, True)
 
 
 @pytest.mark.parametrize(

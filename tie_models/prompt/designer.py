@@ -73,7 +73,7 @@ class T5Designer:
         return self.tokenizer(words, is_split_into_words=True, **options)
 
     def _target(self, prompt: str) -> torch.Tensor:
-        ids = []
+        ids: list[int] = []
         for word in prompt.split():
             ids += [self._mask_id] if word == MASK else self.tokenizer.encode(word, add_special_tokens=False)
         return torch.tensor([*ids, self.tokenizer.eos_token_id])
@@ -111,7 +111,8 @@ class T5Designer:
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> list[str]:
         """Greedy prompts. Each distinct text is decoded once."""
-        distinct, prompts = sorted(set(texts), key=lambda text: (len(text), text)), {}
+        distinct = sorted(set(texts), key=lambda text: (len(text), text))
+        prompts: dict[str, str] = {}
         for start in range(0, len(distinct), BATCH_SIZE):
             batch = distinct[start : start + BATCH_SIZE]
             prompts.update(zip(batch, self._decode(batch), strict=True))

@@ -46,9 +46,8 @@ def _implicit_claims() -> Iterator[Claim]:
                 "validation",
             ),
         ):
-            yield Claim(
-                f"{family.upper()}: {text}", *(f"grounding/{family}/{arm}" for arm in (first, second)), split=split
-            )
+            model = f"grounding/{family}"
+            yield Claim(f"{family.upper()}: {text}", f"{model}/{first}", f"{model}/{second}", split=split)
 
 
 def verdict(gap: Interval, expects: str) -> str:
