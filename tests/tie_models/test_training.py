@@ -50,7 +50,8 @@ def test_a_finished_run_only_reports(smoke_run, tiny_dataset, tmp_path, command)
     assert all(text in output for text in ("Preset: smoke", "a tiny random T5", "91.50", "92.19", "Outermost object"))
 
 
-def test_blanking_the_labels_changes_no_prediction(smoke_run, tiny_dataset, tmp_path):
+@pytest.mark.parametrize("bundled", [False, True])
+def test_blanking_the_labels_changes_no_prediction(smoke_run, tiny_dataset, tmp_path, bundled):
     nothing = {
         "color": "red",
         "shape": "cube",
@@ -62,11 +63,12 @@ def test_blanking_the_labels_changes_no_prediction(smoke_run, tiny_dataset, tmp_
     blank = {"prompt": "", "explicit": "", "kind": "same", "attributes": [""], "values": [""], "side": "left"}
     blank |= {"bbox": [0, 0, 0, 0], "target": 0, "partner": 0, "objects": [nothing]}
     load_split(tiny_dataset, "test").map(lambda row: blank).to_parquet(tmp_path / "blank/test.parquet")
-    evaluate(tmp_path / "blank", smoke_run, out=tmp_path / "out")
-    blanked, original = predictions(tmp_path / "out"), predictions(smoke_run / "results/test")
+    for name, data in (("blanked", tmp_path / "blank"), ("original", tiny_dataset)):
+        evaluate(data, None if bundled else smoke_run, out=tmp_path / name)
+    blanked, original = predictions(tmp_path / "blanked"), predictions(tmp_path / "original")
     for answers in (*blanked.values(), *original.values()):
         for boxes in answers["boxes"].values():
-            del boxes["explicit"]  # the ceiling arm reads the true text by definition
+            boxes.pop("explicit", None)  # the ceiling arm reads the true text by definition
     assert blanked == original
 
 
