@@ -19,7 +19,9 @@ def main() -> None:
     stages = {stage: run.stage(stage) for stage in ("detector", "cloze", grounder_stage("tie", run.best_grounder()))}
     shutil.rmtree(BUNDLED, ignore_errors=True)
     for stage, folder in stages.items():
-        shutil.copytree(folder, BUNDLED / stage, copy_function=shutil.copyfile)
+        shutil.copytree(
+            folder, BUNDLED / stage, ignore=shutil.ignore_patterns("README.md*"), copy_function=shutil.copyfile
+        )
     command = f"accelerate launch train_tie.py --preset {run.preset} --seed {run.manifest['settings']['seed']}"
     # T5-small is 240 MB, so the bundle uses the rules.
     write_atomic(BUNDLED / MANIFEST, RUN.dumps({**run.manifest, "command": command, "designer": RuleDesigner.name}))
