@@ -32,10 +32,10 @@ def _split(text: str) -> list[str]:
     return [part.strip() for part in text.split("|")]
 
 
-def _wordings(frames: str, **cues: str) -> list[str]:
+def _wordings(frames: str, field: str = "attributes", **cues: str) -> list[str]:
     """Each frame with each cue of the grammatical kind that it has a place for."""
     return [
-        frame.replace(f"<{name}>", cue + " {attributes}")
+        frame.replace(f"<{name}>", f"{cue} {{{field}}}")
         for frame, (name, options) in product(_split(frames), cues.items())
         for cue in _split(options)
         if f"<{name}>" in frame
@@ -53,7 +53,26 @@ _TRAIN_FRAMES = """
     | The {side} one of a couple that is <be> | Two {things} are <be>, so point to the {side} one
     | There are two {things} <be>: return the {side} {thing}
     | The {side} {thing} of those which are <be> in this picture
+    | Locate the {things} with <have> and box the {side} one | See which {things} <verb> and name the one at the {side}
 """
+# The same frames with words that compare nothing. Without them, T5 masks any attribute that follows an adjective.
+_DESCRIPTIONS = _wordings(
+    _TRAIN_FRAMES,
+    "noun",
+    have="""a lovely | an ugly | a bright | a typical | an impressive | a modest | a striking | an ordinary | a rare
+        | the wrong | the best | a new | no | a faded | an awkward | hidden | their natural | a bold | great""",
+    verb="""grew in | changed in | excel in | hide their | display their | lost their | improved in | need more
+        | have an interesting | are known for their""",
+    be="rich in | poor in | average in | perfect in | strange in | famous for their | labelled by | sorted by",
+)
+_PLAIN = _split(
+    """The {target} | The {target} left of the {other} | The {target} behind the {other}
+    | The {side} {thing} | The {target} in front of the {other} | The {target} right of the {other}
+    | What {noun} is the {thing}? | The {thing} with a strange {noun}
+    | The {side} one of the two {things} | Describe the {noun} of the {target}
+    | Two {things} have a nice {noun}; take the {side} one
+    | The {thing} that changed in {noun}"""
+)
 _VALIDATION_FRAMES = """
     Spot the couple of {things} with <have> and circle whichever is {side} | Some {things} <verb>. I want the {side} one
     | Given two {things} that look <be>, highlight the {side} {thing}
@@ -89,14 +108,7 @@ PHRASES = {
             | Any {thing} of the same {attributes} as the {other}
             | Find the {target} having the same {attributes} as a {other}"""
         ),
-        _split(
-            """The {target} | The {target} left of the {other} | The {target} behind the {other}
-            | The {side} {thing} | The {target} in front of the {other} | The {target} right of the {other}
-            | What {noun} is the {thing}? | The {thing} with a strange {noun}
-            | The {side} one of the two {things} | Describe the {noun} of the {target}
-            | Two {things} have a nice {noun}; take the {side} one
-            | The {thing} that changed in {noun}"""
-        ),
+        [*_DESCRIPTIONS, *_PLAIN * 15],  # so that either kind is drawn about as often
     ),
     "validation": Phrases(
         {
@@ -106,7 +118,12 @@ PHRASES = {
         _split("diameter | haircut | altitude | cuisine | genre | density | nationality | sleeve length"),
         _split("horse | lamp | student"),
         ["Select a {target} of the same {attributes} as that {other}"],
-        ["Circle a {target} beside that {other}", "A {thing} whose {noun} is unusual"],
+        _split(
+            """Circle a {target} beside that {other} | A {thing} whose {noun} is unusual
+            | Spot the {thing} of remarkable {noun} | Some {things} show a pleasant {noun}. I want the {side} one
+            | Given {things} with unknown {noun}, highlight the {side} {thing}
+            | Highlight whichever {thing} lacks {noun}"""
+        ),
     ),
     "test": Phrases(
         dict(PARAPHRASES),

@@ -11,7 +11,7 @@ from tie_models.training.loop import Task
 from vl_common.seeds import Stream
 
 VALIDATION_TEXTS = 60
-CORPUS_TEXTS = dict(zip(GROUPS, (600, 150, 800, 200, 350), strict=True))
+CORPUS_TEXTS = dict(zip(GROUPS, (600, 150, 800, 200, 750), strict=True))
 
 
 def prompt_task(preset: Preset, train: Examples, validation: Examples) -> Task:
