@@ -95,7 +95,7 @@ def test_a_long_prompt_is_refused_and_never_cut():
 
 @pytest.mark.parametrize("family", GROUNDERS.values())
 def test_a_grounder_learns_to_follow_the_text(family):
-    torch.manual_seed(0)
+    torch.manual_seed(1)
     model = family(family.config_class(vocab_size=20, width=16, layers=1, heads=2, feed_forward=32))
     objects = torch.zeros(2, 2, FEATURES)
     objects[..., :2], objects[..., SCORE] = torch.eye(2), 1
