@@ -94,7 +94,7 @@ def test_an_unfinished_run_claims_no_score(tie_run, tmp_path):
     from tie_models.runs import Run
 
     run = shutil.copytree(tie_run, tmp_path / "run")
-    for name in ("results", "mdetr-tie"):
+    for name in ("results", "mdetr-tie", "vltvg-tie"):
         shutil.rmtree(run / name)
     write_cards(Run.open(run))
     card = card_of(run)
