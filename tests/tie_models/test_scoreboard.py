@@ -12,6 +12,7 @@ from tie_models.scoreboard import evaluate_model
 from tie_models.scoreboard.box_formats import BoxFormat, four_numbers
 from tie_models.scoreboard.detectors import ZeroShotDetector
 from tie_models.scoreboard.evaluation import ANSWER, outcomes
+from tie_models.scoreboard.files import read_answers
 from tie_models.scoring import read_predictions, score
 from vl_common.errors import UserError
 
@@ -86,6 +87,11 @@ def test_a_spreadsheets_csv_scores_as_a_clean_one(tiny_dataset, rows, tmp_path, 
     (tmp_path / "p.csv").write_bytes("\r\n".join(map(mark.join, lines)).encode(encoding))
     status, output, _ = command(main, "evaluate", tiny_dataset, "--model", tmp_path / "p.csv", "--box-format", "xywh")
     assert (status, f"| all | {len(rows)} | 100.0" in " ".join(output.split())) == (0, True)
+
+
+def test_grouped_thousands_are_read(tmp_path):
+    (tmp_path / "p.csv").write_text("id;x;y;w;h\na;1,200.5;1.200,5;1 200,5;0,125\n")
+    assert four_numbers(read_answers(tmp_path / "p.csv", ["a"], "xywh")["a"]) == [1200.5, 1200.5, 1200.5, 0.125]
 
 
 @pytest.mark.parametrize(

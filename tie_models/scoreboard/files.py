@@ -21,8 +21,9 @@ _FOUR_COLUMNS = {
 
 
 def _coordinate(cell: Any) -> Any:
-    """Spreadsheets in many languages save a decimal comma."""
-    return cell.replace(",", ".") if isinstance(cell, str) and re.fullmatch(r"-?\d+,\d+", cell) else cell
+    """Spreadsheets may save a decimal comma, and group thousands. The last mark is the decimal one."""
+    found = isinstance(cell, str) and re.fullmatch(r"(-?\d+(?:[\s.,]\d{3})?)[.,](\d+)", cell)
+    return re.sub(r"[\s.,]", "", found[1]) + "." + found[2] if found else cell
 
 
 def _answer(cells: Mapping[str, Any], layout: str) -> Any:
