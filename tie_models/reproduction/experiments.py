@@ -41,7 +41,7 @@ def implicit_records(stages: Stages, split: str, baselines: Baselines) -> list[R
 
 
 def implicit_outcomes(record: Row) -> Iterator[tuple[str, float]]:
-    yield from ((metric, value) for metric, value in run_outcomes(record) if not metric.startswith("iou"))
+    yield from run_outcomes(record)
     yield from ((f"baseline/{name}", hit) for name, hit in record["baselines"].items())
 
 
