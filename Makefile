@@ -17,10 +17,10 @@ $(INSTALLED): setup.cfg constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	test -e demo/clevr-implicit || $(BIN)/clevr-implicit build --images 300 --out demo/clevr-implicit
+	test -e demo/clevr-implicit || $(BIN)/clevr-implicit build --images 300 --seed 1 --out demo/clevr-implicit
 	$(BIN)/python -c 'from datasets import load_dataset; print(load_dataset("demo/clevr-implicit"))'
 	$(BIN)/tie evaluate demo/clevr-implicit --examples demo/predictions.html
-	$(BIN)/accelerate launch train_tie.py --data demo/clevr-implicit --out demo/tie --budget 0.04
+	$(BIN)/accelerate launch train_tie.py --data demo/clevr-implicit --out demo/tie --budget 0.08
 	$(BIN)/masking-bench run --out demo/masking --sample 2 --ratios 0.5
 	$(BIN)/clevr-implicit show demo/clevr-implicit --out demo/gallery.html
 

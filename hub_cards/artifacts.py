@@ -33,7 +33,7 @@ KINDS = {
 }
 
 # A training run grows in place, so its manifest lists no files. Anything that these miss stays at home.
-_RUN_FILES = (CARD, "curves.png", ".eval_results/*.yaml")
+_RUN_FILES = (CARD, "curves.png", "training_scenes.json", ".eval_results/*.yaml")
 _RESULT_FILES = (MANIFEST, "predictions.jsonl", "results.json", "results.md")
 _REPORT_SUFFIXES = {".md", ".html", ".png", ".json", ".jsonl"}
 _STAGE_FILES = (

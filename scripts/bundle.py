@@ -6,6 +6,7 @@ python scripts/bundle.py runs/tie
 import argparse
 import shutil
 
+from tie_models.leakage import SCENES_FILE
 from tie_models.prompt.rules import RuleDesigner
 from tie_models.runs import BUNDLED, RUN, Run, grounder_stage
 from vl_common.folders import write_atomic
@@ -22,6 +23,7 @@ def main() -> None:
         shutil.copytree(
             folder, BUNDLED / stage, ignore=shutil.ignore_patterns("README.md*"), copy_function=shutil.copyfile
         )
+    shutil.copyfile(run.folder / SCENES_FILE, BUNDLED / SCENES_FILE)
     command = f"accelerate launch train_tie.py --preset {run.preset} --seed {run.manifest['settings']['seed']}"
     # T5-small is 240 MB, so the bundle uses the rules.
     write_atomic(BUNDLED / MANIFEST, RUN.dumps({**run.manifest, "command": command, "designer": RuleDesigner.name}))

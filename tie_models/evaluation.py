@@ -13,6 +13,7 @@ from clevr_implicit_builder.annotation import Row
 from clevr_implicit_builder.dataset import load_split, read_manifest
 from hub_cards.provenance import versions
 from tie_models.examples import Examples, Seen
+from tie_models.leakage import rows_trained_on
 from tie_models.pipeline import TiePipeline, load_grounder
 from tie_models.predictions import predict, with_labels
 from tie_models.report import results_markdown
@@ -116,6 +117,7 @@ def evaluate(
             "best_grounder": run.best_grounder(),
             "training": run.manifest["settings"],
             "rows": len(records),
+            "rows_trained_on": rows_trained_on(run, examples.rows),
             "versions": versions("torch", "transformers", "accelerate", "datasets"),
             "scores": score(records),
         }

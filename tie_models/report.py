@@ -34,6 +34,14 @@ def caveat(training: Mapping[str, Any]) -> str:
     return f"{NOT_COMPARABLE} {models} One cloze model serves all strategies and {columns}. {INTERVALS}"
 
 
+def leak_warning(count: int | None) -> list[Block]:
+    text = (
+        f"Warning: {count or 0:,} of these rows are on scenes that TIE's models trained on, which flatters the scores. "
+        "For fresh scenes, use the run's own test split, or build with another --seed."
+    )
+    return [text] if count else []
+
+
 def cloze_table(scores: Mapping[str, Any], paper_split: str) -> Table:
     rows = []
     for strategy, theirs in TABLE_3[paper_split].items():
@@ -89,6 +97,7 @@ def results_markdown(results: Mapping[str, Any]) -> str:
         Heading(f"TIE on {results['data']} ({results['config']}, {split}): {results['rows']:,} expressions", 1),
         f"Preset: {results['preset']}. Prompt designer: {results['designer']}. Scores are in percent; "
         f"the paper's are from its {paper_split} split.",
+        *leak_warning(results.get("rows_trained_on")),
         f"Exact prompts: {shown(scores, 'prompt')}.{detected if 'detector' in scores else ''}",
         Heading("Cloze accuracy (the paper's Table 3)"),
         cloze_table(scores, paper_split),

@@ -7,8 +7,9 @@ from PIL import Image
 from clevr_implicit_builder.selection import select_scenes
 from tie_models import TiePipeline
 from tie_models.cli import main
+from tie_models.leakage import rows_trained_on
 from tie_models.pipeline import UnfamiliarText
-from tie_models.runs import BUNDLED
+from tie_models.runs import BUNDLED, Run
 from vl_common.boxes import iou
 from vl_common.errors import UserError
 
@@ -31,6 +32,11 @@ def test_the_bundled_models_find_most_referents(pipeline, rows):
     assert sum(iou(result.bbox, row["bbox"]) >= 0.5 for result, row in zip(results, rows, strict=True)) >= 0.75 * len(
         rows
     )
+
+
+def test_the_bundle_knows_its_training_scenes(rows):
+    first, _ = next(select_scenes(0, range(50)))
+    assert rows_trained_on(Run.open(None), [*rows, *first.rows()]) == len(first.expressions)
 
 
 def test_the_bundle_stays_small():

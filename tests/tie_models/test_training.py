@@ -41,6 +41,12 @@ def test_scores_follow_from_the_saved_predictions(smoke_run, tiny_dataset):
     assert score(records)["grounding/mdetr/tie"]["all"]["mean"] == pytest.approx(300 / len(records))
 
 
+def test_scoring_on_training_scenes_gets_a_warning(smoke_run, tiny_dataset, command):
+    assert RESULTS.read(smoke_run / "results/test/results.json")["rows_trained_on"] == 0
+    _, output, _ = command(main, "evaluate", tiny_dataset, "--model", smoke_run, "--split", "train", "--limit", 3)
+    assert "Warning: 3 of these rows" in output
+
+
 def test_a_finished_run_only_reports(smoke_run, tiny_dataset, tmp_path, command):
     shutil.copytree(smoke_run, tmp_path / "run")
     status, output, errors = command(

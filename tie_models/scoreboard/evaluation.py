@@ -13,6 +13,7 @@ from hub_cards.provenance import versions
 from tie_models.checkpoints import quiet_transformers
 from tie_models.evaluation import describe_data, load_examples, sampled, write_results
 from tie_models.examples import Examples, Seen
+from tie_models.leakage import rows_trained_on
 from tie_models.metrics import box_hits
 from tie_models.pipeline import TiePipeline
 from tie_models.predictions import design, fill_prompts, label_of
@@ -41,13 +42,14 @@ def outcomes(record: Row) -> Iterator[tuple[str, float]]:
 
 def _rewritten(
     examples: Examples, tie: str | Path | None, designer: str | Path | None
-) -> tuple[list[str], dict[str, str]]:
+) -> tuple[list[str], dict[str, Any]]:
     """TIE's explicit texts, and the names of the models that wrote them."""
     run = Run.open(tie)
     pipeline = TiePipeline.from_pretrained(run.folder, designer=designer, device=PartialState().device)
     seen = Seen(examples, examples.detect(pipeline.detector) if pipeline.detector else None)
     fillings = fill_prompts(pipeline.filler, design(pipeline.designer, examples.column("expression")), seen)
-    return [filling.explicit for filling in fillings], {"preset": run.preset, "designer": pipeline.designer.name}
+    names = {"preset": run.preset, "designer": pipeline.designer.name}
+    return [filling.explicit for filling in fillings], {**names, "rows_trained_on": rows_trained_on(run, examples.rows)}
 
 
 def _records(contestant: Contestant, examples: Examples, texts: Sequence[str]) -> list[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tie_models.documents import Block, Heading, Table, to_markdown
-from tie_models.report import CELLS, INTERVALS, shown
+from tie_models.report import CELLS, INTERVALS, leak_warning, shown
 from tie_models.scoring import OUTERMOST
 
 
@@ -28,6 +28,7 @@ def scoreboard_markdown(results: Mapping[str, Any]) -> str:
     blocks: list[Block] = [
         Heading(f"{results['model']} on {results['data']} ({results['config']}, {results['split']})", 1),
         f"A {results['kind']}. Text: {text}. Box format: {results['box_format']}.",
+        *leak_warning((results["tie"] or {}).get("rows_trained_on")),
         Table(["Expressions", "Rows", "Accuracy at IoU 0.5", "Mean IoU", "Outermost object (true boxes)"], rows),
         counts,
         f"Scores are in percent. A missing prediction or a parse failure is a miss. {INTERVALS}",

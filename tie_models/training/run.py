@@ -16,6 +16,7 @@ from hub_cards.provenance import versions
 from tie_models.cards import write_cards
 from tie_models.checkpoints import quiet_transformers
 from tie_models.evaluation import RESULTS
+from tie_models.leakage import SCENES_FILE, record_scenes
 from tie_models.presets import Preset, get_preset
 from tie_models.prompt.designer import T5Designer
 from tie_models.runs import EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, RUN, STAGES, Run
@@ -143,6 +144,8 @@ def trained(
         for name in filter(run.has, wanted if main else ()):
             note(f"{name} is already trained; delete {out / name} to train it again")
         stages, plan = Stages(run, preset, data, accelerator), _plan(run, preset, wanted)
+        if main and not (out / SCENES_FILE).exists():
+            record_scenes(run, stages.examples("train").rows)
         accelerator.wait_for_everyone()
         _carry_out(stages, plan, workers)
         if main:
