@@ -68,6 +68,8 @@ class Run:
         return (self.folder / stage).is_dir()
 
     def stage(self, stage: str) -> Path:
+        if not self.has(stage) and self.folder == BUNDLED:
+            raise UserError(f"the bundled models include no {stage}: train a run with train_tie.py, and name it")
         if not self.has(stage):
             raise UserError(f"{self.folder} has no trained {stage}: run `train_tie.py --stage {stage}` first")
         return self.folder / stage

@@ -39,6 +39,11 @@ def test_the_bundle_knows_its_training_scenes(rows):
     assert rows_trained_on(Run.open(None), [*rows, *first.rows()]) == len(first.expressions)
 
 
+def test_a_model_that_is_not_bundled_is_refused():
+    with pytest.raises(UserError, match="bundled models include no vltvg-tie"):
+        TiePipeline.from_pretrained(grounder="vltvg")
+
+
 def test_the_bundle_stays_small():
     assert 0 < sum(path.stat().st_size for path in BUNDLED.rglob("*.safetensors")) <= 10e6
 
