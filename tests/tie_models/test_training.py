@@ -10,10 +10,10 @@ from clevr_implicit_builder.dataset import load_split
 from tie_models.cli import main
 from tie_models.evaluation import RESULTS, evaluate
 from tie_models.presets import SMOKE
-from tie_models.runs import STAGES
+from tie_models.runs import STAGES, Run
 from tie_models.scoring import read_predictions, score
 from tie_models.training import loop
-from tie_models.training.run import train
+from tie_models.training.run import REPORTS, _plan, train, wanted_jobs
 from vl_common.errors import UserError
 
 
@@ -172,3 +172,17 @@ def test_a_newer_or_damaged_run_exits_2(smoke_run, tiny_dataset, tmp_path, comma
     damage(tmp_path / "run" / name)
     status, _, errors = command(main, "evaluate", tiny_dataset, "--model", tmp_path / "run")
     assert (status, message in errors) == (2, True)
+
+
+@pytest.mark.parametrize("stage", ["prompt", "cloze"])
+def test_a_report_waits_for_a_stage_that_trains_again(smoke_run, tmp_path, stage):
+    run = Run.open(shutil.copytree(smoke_run, tmp_path / "run", ignore=shutil.ignore_patterns(stage)))
+    plan = _plan(run, SMOKE, wanted_jobs(None, SMOKE))
+    assert all(stage in plan[report] for report in REPORTS)
+
+
+def test_training_can_push_its_run(hub, smoke_run, tiny_dataset, tmp_path, command):
+    run = shutil.copytree(smoke_run, tmp_path / "run")
+    options = "--preset", "smoke", "--stage", "cloze", "--data", tiny_dataset, "--out", run
+    assert command(main, "train", *options, "--push-to-hub", "owner/name")[0] == 0
+    assert hub.repos["model", "owner/name"].files["cloze/model.safetensors"] == weights(run / "cloze")

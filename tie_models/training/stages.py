@@ -58,7 +58,12 @@ def job_needs(preset: Preset) -> dict[str, list[str]]:
         source = "refplus-" if "refplus" in stage else ""
         needs[stage] = [f"{source}texts:"] if stage.endswith("tie") else ["refplus-objects:"] if source else scenes
     for split in ("validation", "test"):
-        needs[f"report:{split}"] = [*GROUNDER_STAGES, *([f"objects:{split}"] if preset.small else [])]
+        needs[f"report:{split}"] = [
+            "prompt",
+            "cloze",
+            *GROUNDER_STAGES,
+            *([f"objects:{split}"] if preset.small else []),
+        ]
     return needs
 
 
