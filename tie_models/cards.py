@@ -13,14 +13,14 @@ from hub_cards.cards import local_name, render_card, write_card
 from hub_cards.evaluations import Score, eval_results, model_index
 from tie_models.paper import TABLE_3, TABLE_4
 from tie_models.report import results_markdown
-from tie_models.runs import Run
+from tie_models.runs import FAMILIES, Run, grounder_stage
 from vl_common.errors import writing_to
 from vl_common.folders import write_atomic
 from vl_common.textfiles import read_json
 
 EVAL_RESULTS = ".eval_results/clevr-implicit.yaml"
 
-_FAMILIES = ("detector", "prompt", "cloze", "mdetr", "vltvg")
+_FAMILIES = ("detector", "prompt", "cloze", *FAMILIES)
 _MODULES = {
     "Detector": "tie_models.perception.detector",
     "ObjectVilt": "tie_models.cloze.model",
@@ -101,7 +101,7 @@ def render_cards(run: Run) -> dict[str, str]:
         "tie_run.md.j2",
         {**_METADATA, "pipeline_tag": _GROUNDING, **model_index("TIE", _pipeline_scores(results))},
         stages=stages,
-        is_whole=all(map(run.has, ("prompt", "cloze", f"{run.best_grounder()}-tie"))),
+        is_whole=all(map(run.has, ("prompt", "cloze", grounder_stage("tie", run.best_grounder())))),
         tables=re.sub(r"(?m)^#", "###", results_markdown(headline)) if headline else "",
         settings={key: _plain(value) for key, value in run.manifest["settings"]["preset"].items() if value is not None},
         **shared,

@@ -27,6 +27,13 @@ def save_model(model: PreTrainedModel, folder: Path, tokenizer: Any = None) -> N
         tokenizer.save_pretrained(folder)
 
 
+def refuse_unusable(name: str | Path, tensors: Sequence[str]) -> None:
+    if tensors:
+        raise UserError(
+            f"cannot load the model {name}: {len(tensors)} tensors are missing or misshapen, such as {tensors[0]}"
+        )
+
+
 def load_model(model_class: Any, name: str | Path, **options: Any) -> Any:
     """Load safetensors for inference. A missing tensor is an error, never a random stand-in."""
     if (config := Path(name) / "config.json").is_file() and isinstance(fields := read_json(config), dict):
@@ -35,10 +42,7 @@ def load_model(model_class: Any, name: str | Path, **options: Any) -> Any:
         model, report = model_class.from_pretrained(
             name, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
-    if unusable := sorted([*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]):
-        raise UserError(
-            f"cannot load the model {name}: {len(unusable)} tensors are missing or misshapen, such as {unusable[0]}"
-        )
+    refuse_unusable(name, sorted([*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])]))
     return model.eval()
 
 

@@ -60,7 +60,7 @@ def write_results(
 ) -> None:
     with staged_folder(out, kind, {name: results[name] for name in ("data", "config", "split")}, overwrite) as stage:
         write_atomic(stage.result / "predictions.jsonl", json_lines(records))
-        write_atomic(stage.result / "results.json", json.dumps(results, indent=2) + "\n")
+        write_atomic(stage.result / "results.json", kind.dumps(results))
         write_atomic(stage.result / "results.md", markdown)
 
 
@@ -104,7 +104,7 @@ def evaluate(
         for arm in ARMS
         if run.has(grounder_stage(arm, family)) and text in (None, arm)
     }
-    seen = Seen(examples, objects or (examples.detect(pipeline.detector) if pipeline.detector else None))
+    seen = Seen(examples, objects) if objects else Seen.by(pipeline.detector, examples)
     predicted = predict(pipeline.designer, pipeline.filler, grounders, seen)
     records = [
         PREDICTION.stamp(with_labels(row, answers)) for row, answers in zip(examples.rows, predicted, strict=True)

@@ -13,7 +13,7 @@ from clevr_implicit_builder.annotation import Row
 from clevr_implicit_builder.dataset import StoredImages, annotations
 from clevr_implicit_builder.vocabulary import KINDS, SIDES, VALUES
 from tie_models.perception.detector import Detector
-from tie_models.perception.pixels import pixel_scene
+from tie_models.perception.views import pixel_scene
 from tie_models.sharing import shared_batches
 from vl_common.errors import UserError
 from vl_common.images import image_size
@@ -89,6 +89,10 @@ class Seen:
     examples: Examples
     objects: Mapping[str, torch.Tensor] | None
     """The frozen detector's tokens by `image_id`, or None for models that read pixels."""
+
+    @classmethod
+    def by(cls, detector: Detector | None, examples: Examples) -> "Seen":
+        return cls(examples, examples.detect(detector) if detector else None)
 
     @property
     def rows(self) -> list[Row]:

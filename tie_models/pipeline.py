@@ -13,7 +13,7 @@ from tie_models.checkpoints import load_model, quiet_transformers
 from tie_models.cloze.filler import Filler
 from tie_models.grounding.grounder import Grounder
 from tie_models.perception.detector import Detector
-from tie_models.perception.pixels import pixel_scene
+from tie_models.perception.views import pixel_scene
 from tie_models.prompt.designer import T5Designer
 from tie_models.prompt.rules import RuleDesigner
 from tie_models.runs import FAMILIES, Run, grounder_stage

@@ -35,11 +35,12 @@ def caveat(training: Mapping[str, Any]) -> str:
 
 
 def leak_warning(count: int | None) -> list[Block]:
-    text = (
-        f"Warning: {count or 0:,} of these rows are on scenes that TIE's models trained on, which flatters the scores. "
+    if not count:
+        return []
+    return [
+        f"Warning: {count:,} of these rows are on scenes that TIE's models trained on, which flatters the scores. "
         "For fresh scenes, use the run's own test split, or build with another --seed."
-    )
-    return [text] if count else []
+    ]
 
 
 def cloze_table(scores: Mapping[str, Any], paper_split: str) -> Table:

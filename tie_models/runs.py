@@ -24,7 +24,7 @@ def checked_arm(text: str) -> str:
     return text
 
 
-def grounder_stage(arm: str, family: str = "mdetr") -> str:
+def grounder_stage(arm: str, family: str) -> str:
     return f"{family}-{arm}"
 
 
@@ -68,11 +68,11 @@ class Run:
         return (self.folder / stage).is_dir()
 
     def stage(self, stage: str) -> Path:
-        if not self.has(stage) and self.folder == BUNDLED:
+        if self.has(stage):
+            return self.folder / stage
+        if self.folder == BUNDLED:
             raise UserError(f"the bundled models include no {stage}: train a run with train_tie.py, and name it")
-        if not self.has(stage):
-            raise UserError(f"{self.folder} has no trained {stage}: run `train_tie.py --stage {stage}` first")
-        return self.folder / stage
+        raise UserError(f"{self.folder} has no trained {stage}: run `train_tie.py --stage {stage}` first")
 
     def curve(self, stage: str) -> list[dict[str, Any]]:
         """Points with a `step`, a `loss` and `validation` scores."""

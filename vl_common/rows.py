@@ -34,7 +34,7 @@ def unquoted(value: Any) -> Any:
 
 
 def read_rows(path: Path, keys: Sequence[str]) -> _Rows:
-    """Each row with its line number. A CSV file's header is the first line that names one of `keys`."""
+    """Each row, by `column_key`, with its line number. A CSV's header is the first line that names one of `keys`."""
     text = re.sub(r"\r+\n?", "\n", read_text(path))
     return _csv_rows(text, path, keys) if path.suffix.lower() in (".csv", ".tsv") else _json_rows(text, path)
 
@@ -51,7 +51,7 @@ def _json_rows(text: str, path: Path) -> _Rows:
         for row in value if isinstance(value, list) else [value]:
             if not isinstance(row, dict):
                 raise UserError(f"{path}, line {line} is not a JSON object")
-            yield line, row
+            yield line, {column_key(name): cell for name, cell in row.items()}
         line += text.count("\n", gap.end(), position)
 
 

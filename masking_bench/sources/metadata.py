@@ -10,7 +10,7 @@ from pathlib import Path
 from masking_bench.records import Annotations
 from masking_bench.sources.columns import read_annotations
 from vl_common.errors import UserError
-from vl_common.rows import column_key, read_rows
+from vl_common.rows import read_rows
 
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
 _FILE_COLUMNS = ("file_name", "filename", "file", "image", "path")
@@ -24,13 +24,12 @@ def file_key(name: str) -> str:
 def read_metadata(path: Path, box_format: str = "xywh") -> dict[str, Annotations]:
     """Annotations by `file_key`, relative to the file's folder. Several rows about one image add up."""
     found: dict[str, Annotations] = {}
-    for line, row in read_rows(path, _FILE_COLUMNS):
+    for line, cells in read_rows(path, _FILE_COLUMNS):
         place = f"{path}, line {line}"
-        cells = {column_key(name): value for name, value in row.items()}
         name = next((cells[column] for column in _FILE_COLUMNS if cells.get(column)), None)
         if not isinstance(name, str):
             raise UserError(f"{place} has no file_name")
-        new, old = read_annotations(row, place, box_format), found.get(file_key(name), Annotations())
+        new, old = read_annotations(cells, place, box_format), found.get(file_key(name), Annotations())
         found[file_key(name)] = replace(
             new,
             references=[*old.references, *(caption for caption in new.references if caption not in old.references)],

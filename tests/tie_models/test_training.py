@@ -101,7 +101,7 @@ def test_a_killed_stage_resumes_to_the_same_weights(smoke_run, tiny_dataset, tmp
     assert weights(tmp_path / "run" / stage) == weights(smoke_run / stage)
 
 
-def test_stages_trained_side_by_side_predict_as_those_trained_in_turn(smoke_run, tiny_dataset, tmp_path):
+def test_stages_trained_side_by_side_learn_as_those_trained_in_turn(smoke_run, tiny_dataset, tmp_path):
     shutil.copytree(smoke_run, tmp_path / "run", ignore=shutil.ignore_patterns("vltvg-*", "results"))
     train(tiny_dataset, tmp_path / "run", preset="smoke", workers=2)
     for stage in ("vltvg-implicit", "vltvg-tie", "vltvg-explicit"):

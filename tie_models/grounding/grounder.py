@@ -27,7 +27,7 @@ class Grounder:
 
     @classmethod
     def from_pretrained(cls, folder: Path) -> "Grounder":
-        return cls(load_saved([Mdetr, Vltvg], folder), load_tokenizer(folder))
+        return cls(load_saved(list(GROUNDERS.values()), folder), load_tokenizer(folder))
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str], scenes: Sequence[torch.Tensor]) -> list[Grounding]:

@@ -8,7 +8,7 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer, ResNetConfig
 
-from tie_models.checkpoints import load_model
+from tie_models.checkpoints import load_model, refuse_unusable
 from tie_models.grounding.grounder import Grounder
 from tie_models.grounding.mdetr import Mdetr
 from vl_common.errors import UserError
@@ -86,9 +86,6 @@ def full_size_grounder(model_class: Any, detr: str, text_encoder: str) -> Ground
         for name, tensor in model.state_dict().items()
         if name.startswith(parts) and not name.endswith("num_batches_tracked")
     }
-    if unusable := [name for name, shape in wanted.items() if name not in found or found[name].shape != shape]:
-        raise UserError(
-            f"cannot load the model {detr}: {len(unusable)} tensors are missing or misshapen, such as {unusable[0]}"
-        )
+    refuse_unusable(detr, [name for name, shape in wanted.items() if name not in found or found[name].shape != shape])
     model.load_state_dict({name: found[name] for name in wanted}, strict=False)
     return Grounder(model, tokenizer)

@@ -5,7 +5,7 @@ import re
 import torch
 
 from clevr_implicit_builder.vocabulary import VALUES
-from tie_models.perception.tokens import BOX, PROBABILITIES, SCORE
+from tie_models.perception.tokens import BOX, CLASSES, PROBABILITIES, SCORE
 
 _AXES = {"left": (0, -1), "right": (0, 1), "front": (1, 1), "rear": (1, -1)}
 _DIFFERENT = {"different", "differ", "unlike", "dissimilar"}
@@ -15,7 +15,7 @@ def solve(expression: str, objects: torch.Tensor) -> torch.Tensor:
     """The box on the named side of the likeliest pair. It reads the wordings of the dataset's configs."""
     words, objects = set(re.findall(r"\w+", expression.lower())), objects.double()
     likelihood = objects[:, None, SCORE] * objects[:, SCORE]
-    parts = objects[:, PROBABILITIES].split([len(values) for values in VALUES.values()], 1)
+    parts = objects[:, PROBABILITIES].split(CLASSES, 1)
     for name, probabilities in zip(VALUES, parts, strict=True):
         if name in words:
             agree = probabilities @ probabilities.T

@@ -9,13 +9,12 @@ from torch import nn
 from torch.nn import functional
 from transformers import PretrainedConfig, PreTrainedModel
 
-from clevr_implicit_builder.vocabulary import VALUES
 from tie_models.box_ops import overlaps
 from tie_models.perception import views
+from tie_models.perception.tokens import CLASSES
 
 GRID = (views.OVERVIEW[0] // 4, views.OVERVIEW[1] // 4)
 TYPICAL_SIDE = 0.12
-CLASSES = [len(values) for values in VALUES.values()]
 
 
 class DetectorConfig(PretrainedConfig):

@@ -11,6 +11,8 @@ from tie_models.box_ops import to_pixels
 from tie_models.words import VALUE_IDS, VALUE_WORDS
 
 PROBABILITIES = slice(0, len(VALUE_WORDS))
+CLASSES = [len(values) for values in VALUES.values()]
+"""How the probabilities split into attributes."""
 BOX = slice(len(VALUE_WORDS), len(VALUE_WORDS) + 4)
 """Centre x, centre y, width and height, as shares of the image."""
 SCORE = len(VALUE_WORDS) + 4
@@ -48,7 +50,7 @@ def describe(objects: torch.Tensor, size: tuple[int, int]) -> list[dict[str, Any
     """One image's tokens as words and pixel boxes, like the dataset's `objects` column."""
     described = []
     for token in objects:
-        parts = token[PROBABILITIES].split([len(values) for values in VALUES.values()])
+        parts = token[PROBABILITIES].split(CLASSES)
         words = {name: VALUES[name][int(part.argmax())] for name, part in zip(VALUES, parts, strict=True)}
         described.append({**words, "bbox": to_pixels(token[BOX], size)})
     return described

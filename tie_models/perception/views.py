@@ -1,4 +1,4 @@
-"""What the detector looks at: a small view of the whole image, and a close-up of each object.
+"""What the models look at. The detector gets a small view of the whole image, and a close-up of each object.
 
 Boxes here are (centre x, centre y, width, height), as shares of the image.
 """
@@ -24,6 +24,11 @@ def standard(image: Image.Image) -> Image.Image:
 
 def _tensor(pixels: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(pixels).permute(0, 3, 1, 2).float() / 255  # (images, 3, height, width)
+
+
+def pixel_scene(image: Image.Image) -> torch.Tensor:
+    """What the full-size models see in place of object tokens: (3, height, width) at CLEVR's size."""
+    return _tensor(np.array(standard(image))[None])[0]
 
 
 def overview(image: Image.Image) -> torch.Tensor:

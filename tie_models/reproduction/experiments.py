@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from clevr_implicit_builder.annotation import Row
 from clevr_implicit_builder.baselines import Baselines
-from tie_models.metrics import box_hits
+from tie_models.metrics import box_hits, percent
 from tie_models.pipeline import load_filler, load_grounder
 from tie_models.predictions import design, fill_prompts, ground
 from tie_models.prompt.corpus import GROUPS, prompt_pairs
@@ -82,6 +82,6 @@ def designer_scores(records: Sequence[Row]) -> dict[str, dict[str, float]]:
     scores = {}
     for group in GROUPS:
         some = [record for record in records if record["group"] == group]
-        exact = {name: sum(row["predicted"][name] == row["prompt"] for row in some) for name in ("t5", "rules")}
-        scores[group] = {"texts": len(some), **{name: 100 * count / len(some) for name, count in exact.items()}}
+        exact = {name: percent([row["predicted"][name] == row["prompt"] for row in some]) for name in ("t5", "rules")}
+        scores[group] = {"texts": len(some), **exact}
     return scores

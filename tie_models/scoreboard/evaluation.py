@@ -46,7 +46,7 @@ def _rewritten(
     """TIE's explicit texts, and the names of the models that wrote them."""
     run = Run.open(tie)
     pipeline = TiePipeline.from_pretrained(run.folder, designer=designer, device=PartialState().device)
-    seen = Seen(examples, examples.detect(pipeline.detector) if pipeline.detector else None)
+    seen = Seen.by(pipeline.detector, examples)
     fillings = fill_prompts(pipeline.filler, design(pipeline.designer, examples.column("expression")), seen)
     names = {"preset": run.preset, "designer": pipeline.designer.name}
     return [filling.explicit for filling in fillings], {**names, "rows_trained_on": rows_trained_on(run, examples.rows)}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vl_common.errors import UserError
-from vl_common.rows import column_key, read_rows
+from vl_common.rows import read_rows
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _BOX_COLUMNS = ("bbox", "box", "bbox_2d", "prediction")
@@ -42,8 +42,8 @@ def read_answers(path: Path, ids: Collection[str], layout: str) -> dict[str, Any
     """Each row's answer by its id, which must be one of `ids` and appear once."""
     answers: dict[str, Any] = {}
     lines: dict[str, int] = {}
-    for line, row in read_rows(path, ["id"]):
-        cells, place = {column_key(name): value for name, value in row.items()}, f"{path}, line {line}"
+    for line, cells in read_rows(path, ["id"]):
+        place = f"{path}, line {line}"
         if cells.get("id") in (None, ""):
             raise UserError(f"{place} has no id")
         if (name := str(cells["id"]).strip()) in lines:
