@@ -51,6 +51,8 @@ class FromScratch:
     """Whether the detector's images are shifted and mirrored, and crowded images and rare values come up more."""
     dealt_rows: int = 0
     """If above 0, the cloze model and the grounders train on this many rows of made-up scenes, not on the dataset's."""
+    sorts_scenes: bool = False
+    """Whether a batch's scenes have about as many objects, which saves padding."""
 
 
 @dataclass(frozen=True)
@@ -128,14 +130,15 @@ _PROMPT = Schedule(steps=300, batch_size=8, learning_rate=7e-4, weight_decay=0.0
 CPU = Preset(
     name="cpu",
     prompt_model=_T5,
-    prompt=_PROMPT,
+    prompt=replace(_PROMPT, steps=200),
     cloze=Schedule(steps=4000, batch_size=96, learning_rate=5e-3),
-    grounder=Schedule(steps=1600, batch_size=128, learning_rate=2.5e-3, cpu_bfloat16=True),
+    grounder=Schedule(steps=1400, batch_size=128, learning_rate=2.5e-3, cpu_bfloat16=True),
     small=FromScratch(
         detector_width=16,
         detector=Schedule(steps=3400, batch_size=8, learning_rate=4e-3, cpu_bfloat16=True),
         cloze=Transformer(width=64, layers=4, heads=4, feed_forward=128),
         grounder=Transformer(width=64, layers=2, heads=4, feed_forward=128),
+        sorts_scenes=True,
     ),
 )
 
@@ -177,7 +180,7 @@ _BRIEF = Schedule(steps=6, batch_size=4, learning_rate=4e-3)
 SMOKE = Preset("smoke", None, replace(_BRIEF, muon=False), _BRIEF, _BRIEF, FromScratch(4, _BRIEF, _TINY, _TINY))
 
 PRESETS = {preset.name: preset for preset in (CPU, PAPER, PHOTOGRAPHS, SMOKE)}
-_FORMER_CPU = replace(CPU, grounder=Schedule(steps=3200, batch_size=64, learning_rate=3e-3))
+_FORMER_CPU = replace(CPU, prompt=_PROMPT, grounder=Schedule(steps=3200, batch_size=64, learning_rate=3e-3))
 
 
 def former_presets(preset: Preset) -> list[Preset]:

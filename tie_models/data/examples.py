@@ -150,6 +150,10 @@ class SplitWithDetections:
         scenes = (self.objects[row["image_id"]] for row in self.rows)
         return [per_word * len(text.split()) + len(scene) for text, scene in zip(texts, scenes, strict=True)]
 
+    def scene_sizes(self) -> list[int]:
+        """How many tokens each row's scene has. It needs `objects`."""
+        return [len(scene) for scene in self.scenes(range(len(self.rows)))]
+
     def sample(self) -> range:
         """Row numbers from all over the split, for the learning curve."""
         return range(0, len(self.rows), math.ceil(len(self.rows) / VALIDATION_ROWS))

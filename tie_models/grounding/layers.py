@@ -8,19 +8,23 @@ from torch.nn import functional
 
 from tie_models.grounding.config import GrounderConfig
 
-FEW_KEYS = 32
+FEW_KEYS, FEW_QUERIES = 32, 2
 
 
 def placed(tokens: Tensor, positions: Tensor | None) -> Tensor:
     return tokens if positions is None else tokens + positions
 
 
+def _additive(mask: Tensor | None, scores: Tensor) -> Tensor | float:
+    if mask is None:
+        return 0.0
+    return torch.where(mask, 0.0, -1e4).to(scores.dtype) if mask.dtype == torch.bool else mask
+
+
 def _attention_over_few_keys(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     """`scaled_dot_product_attention`. With the keys as the first axis, a CPU's softmax fills its vector registers."""
-    scores = queries @ keys.mT * queries.shape[-1] ** -0.5
-    if mask is not None:
-        scores = scores + (torch.where(mask, 0.0, -1e4).to(scores.dtype) if mask.dtype == torch.bool else mask)
-    weights = scores.movedim(-1, 0).contiguous().softmax(0).movedim(0, -1)
+    scores = queries @ keys.contiguous().mT * queries.shape[-1] ** -0.5
+    weights = (scores + _additive(mask, scores)).movedim(-1, 0).contiguous().softmax(0).movedim(0, -1)
     return weights.contiguous() @ values
 
 
@@ -33,12 +37,23 @@ class Attention(nn.Module):
     def split(self, tokens: Tensor) -> Tensor:
         return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (batch, heads, tokens, width / heads)
 
+    def _attend_with_few_queries(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+        """The same sums in another order: the queries and their answers are projected, not every key and value."""
+        key_weights, value_weights = (part.weight.unflatten(0, (self.heads, -1)) for part in (self.key, self.value))
+        asked = torch.einsum("bhqd,hdw->bhqw", queries * queries.shape[-1] ** -0.5, key_weights)
+        scores = (asked.flatten(1, 2) @ keys.mT).unflatten(1, (self.heads, -1))  # softmax ignores the keys' bias
+        weights = (scores + _additive(mask, scores)).softmax(-1)
+        gathered = (weights.flatten(1, 2) @ values).unflatten(1, (self.heads, -1))
+        return torch.einsum("bhqw,hdw->bhqd", gathered, value_weights) + self.value.bias.view(self.heads, 1, -1)
+
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
         """`queries` are already projected and split."""
-        keys, values = self.split(self.key(keys)), self.split(self.value(values))
-        few = keys.is_cpu and len(keys) > 1 and keys.shape[2] <= FEW_KEYS
-        attention = _attention_over_few_keys if few else functional.scaled_dot_product_attention
-        mixed = attention(queries, keys, values, mask)
+        small = keys.is_cpu and len(keys) > 1 and keys.shape[1] <= FEW_KEYS
+        if small and queries.shape[2] <= FEW_QUERIES:
+            mixed = self._attend_with_few_queries(queries, keys, values, mask)
+        else:
+            attention = _attention_over_few_keys if small else functional.scaled_dot_product_attention
+            mixed = attention(queries, self.split(self.key(keys)), self.split(self.value(values)), mask)
         return self.output(mixed.transpose(1, 2).flatten(2))
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, present: Tensor | None = None) -> Tensor:

@@ -33,6 +33,7 @@ from vl_common.threads import cores_per_process, usable_cores
 SECONDS_BETWEEN_SAVES = 45.0
 """For each second that the last save took, and at least once. Saving thus takes at most 1/45 of the time."""
 BATCHES_SORTED_TOGETHER = 4
+ROUNDS_SORTED_TOGETHER = 4
 MAX_DATA_WORKERS = 8
 STEPS_BETWEEN_LOGS = 10
 
@@ -92,6 +93,8 @@ class Task:
     """Learning rates of the modules that do not take the schedule's."""
     decodes_images: bool = False
     """Whether its batches cost so much, beside its model, that even a CPU should prepare them in a second process."""
+    scene_sizes: Sequence[int] | None = None
+    """If given, batches hold scenes with about as many objects."""
 
 
 def labelled_tokens(batch: Batch) -> int:
@@ -105,19 +108,33 @@ def _epoch_order(seed: int, epoch: int, examples: int) -> np.ndarray:
 
 
 def batch_numbers(
-    seed: int, step: int, batch_size: int, examples: int, lengths: Sequence[int] | None = None
+    seed: int,
+    step: int,
+    batch_size: int,
+    examples: int,
+    lengths: Sequence[int] | None = None,
+    scene_sizes: Sequence[int] | None = None,
 ) -> torch.Tensor:
-    """A step's examples. They follow from the step alone, so a resumed run keeps its data order."""
+    """A step's examples. They follow from the step alone, so a resumed run keeps its data order.
+
+    With `lengths`, a few batches' examples are sorted and then cut into batches. With `scene_sizes` too, several such
+    rounds are sorted together, and each range of lengths is dealt to the rounds by those sizes.
+    """
     group = BATCHES_SORTED_TOGETHER if lengths else 1
-    window, turn = divmod(step, group)
-    numbers = []
-    for place in range(window * group * batch_size, (window + 1) * group * batch_size):
-        epoch, offset = divmod(place, examples)
-        numbers.append(int(_epoch_order(seed, epoch, examples)[offset]))
+    rounds = ROUNDS_SORTED_TOGETHER if scene_sizes else 1
+    this_round, turn = divmod(step, group)
+    window, size = this_round // rounds, rounds * group * batch_size
+    epochs, offsets = np.divmod(np.arange(window * size, (window + 1) * size), examples)
+    order = [_epoch_order(seed, int(epoch), examples)[offsets[epochs == epoch]] for epoch in np.unique(epochs)]
+    numbers = np.concatenate(order).tolist()
     if lengths:
         numbers.sort(key=lengths.__getitem__)
-    turns = Stream("turns", seed, window).shuffled(range(group))
-    return torch.tensor(numbers).view(group, batch_size)[turns[turn]]
+    chosen = Stream("turns", seed, this_round).shuffled(range(group))[turn]
+    numbers = numbers[chosen * rounds * batch_size :][: rounds * batch_size]
+    if scene_sizes:
+        numbers.sort(key=scene_sizes.__getitem__)
+    # Each round thus has small scenes and large ones.
+    return torch.tensor(numbers).view(rounds, batch_size)[(this_round + chosen) % rounds]
 
 
 @dataclass
@@ -136,7 +153,9 @@ class _StepBatches(Dataset):
         """The batch, and the generator's state after it, from which the model's dropout goes on."""
         torch.manual_seed(self.seed_for(step))
         task = self.task
-        numbers = batch_numbers(self.seed, step, task.schedule.batch_size, task.examples, task.lengths)
+        numbers = batch_numbers(
+            self.seed, step, task.schedule.batch_size, task.examples, task.lengths, task.scene_sizes
+        )
         return task.batch(numbers[self.process :: self.processes]), torch.get_rng_state()
 
 

@@ -11,6 +11,8 @@ from tie_models.presets import Schedule
 from vl_common.models.local.cpu_kernels import has_bfloat16_instructions
 
 MOMENTUM = 0.95
+STACKED_WEIGHTS = 2**16
+"""Matrices of one shape are worked on together, but on a CPU no more than fit its cache."""
 
 
 def _orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
@@ -55,10 +57,12 @@ class MuonAdamW(torch.optim.AdamW):
         for weight, direction in zip(weights, gradients, strict=True):
             by_shape[weight.shape].append((weight, direction))
         for shape, pairs in by_shape.items():
-            alike, directions = map(list, zip(*pairs, strict=True))
-            matrices = torch.stack(directions).flatten(2)
-            updates = _orthogonalised(matrices.to(self.muon_dtype)).to(matrices.dtype).reshape(-1, *shape)
-            torch._foreach_add_(alike, updates.unbind(), alpha=-rate * 0.2 * max(matrices.shape[1:]) ** 0.5)
+            count = max(1, STACKED_WEIGHTS // shape.numel()) if weights[0].is_cpu else len(pairs)
+            for start in range(0, len(pairs), count):
+                alike, directions = map(list, zip(*pairs[start : start + count], strict=True))
+                matrices = torch.stack(directions).flatten(2)
+                updates = _orthogonalised(matrices.to(self.muon_dtype)).to(matrices.dtype).reshape(-1, *shape)
+                torch._foreach_add_(alike, updates.unbind(), alpha=-rate * 0.2 * max(matrices.shape[1:]) ** 0.5)
 
 
 def uses_cpu_bfloat16(schedule: Schedule, device: torch.device) -> bool:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tie_models.grounding.grounder import GROUNDERS
+from tie_models.grounding.layers import Attention
 from tie_models.grounding.vltvg import Verification, VltvgConfig
 from tie_models.modeling.box_ops import overlaps
 from tie_models.perception.tokens import BOX, FEATURES, SCORE
@@ -20,6 +21,19 @@ def test_verification_follows_its_formula():
         for said, expected in ((0, 1.0), (1, math.exp(-2))):
             module.said.bias.copy_(torch.eye(4)[said])
             assert module(image, image, torch.ones(1, 1, dtype=torch.bool)).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("queries", [1, 2, 5])
+def test_attention_over_a_few_tokens_is_torchs_own(queries):
+    torch.manual_seed(0)
+    ours, peer = Attention(VltvgConfig(width=8, heads=2)), torch.nn.MultiheadAttention(8, 2, batch_first=True)
+    with torch.no_grad():
+        peer.in_proj_weight.copy_(torch.cat([ours.query.weight, ours.key.weight, ours.value.weight]))
+        peer.in_proj_bias.copy_(torch.cat([ours.query.bias, ours.key.bias, ours.value.bias]))
+    peer.out_proj = ours.output
+    inputs = [torch.randn(3, count, 8) for count in (queries, 6, 6)]
+    present = torch.arange(6) < torch.tensor([[6], [4], [1]])
+    torch.testing.assert_close(ours(*inputs, present), peer(*inputs, key_padding_mask=~present)[0])
 
 
 @pytest.mark.slow

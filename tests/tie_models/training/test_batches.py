@@ -17,6 +17,20 @@ def test_sorting_batches_by_length_loses_no_example():
     assert sorted(batches) == torch.arange(16).view(4, 4).tolist()
 
 
+def test_sorting_by_scene_size_too_loses_no_example_and_every_round_has_each_length_and_size():
+    lengths, sizes = [number // 8 for number in range(32)], [number % 4 for number in range(32)]
+    batches = [batch_numbers(0, step, 2, 32, lengths, sizes).tolist() for step in range(16)]
+    assert sorted(number for batch in batches for number in batch) == list(range(32))
+    for key in (lengths, sizes):
+        assert all(key[first] == key[second] for first, second in batches)
+        assert all({key[batch[0]] for batch in batches[start:][:4]} == {0, 1, 2, 3} for start in range(0, 16, 4))
+
+
+def test_without_scene_sizes_the_order_is_the_first_releases():
+    batches = [batch_numbers(3, step, 3, 10, lengths=[5, 1, 4, 1, 3, 9, 2, 6, 5, 3]).tolist() for step in (0, 5, 11)]
+    assert batches == [[4, 9, 9], [8, 0, 8], [6, 6, 4]]
+
+
 def test_renaming_keeps_words_and_objects_in_step():
     torch.manual_seed(0)
     objects, names = renamed(torch.eye(FEATURES)[None, : len(VALUE_WORDS)])

@@ -77,4 +77,5 @@ def test_a_run_of_the_first_releases_cpu_preset_resumes_under_its_own_values(bud
             schedule["steps"] = round(schedule["steps"] * budget)
     (former,) = former_presets(CPU.scaled(budget))
     assert as_recorded(former, record).grounder == Schedule(round(3200 * budget), 64, 3e-3)
+    assert not as_recorded(former, record).small.sorts_scenes
     assert former_presets(with_settings(CPU, {"steps": 5})) == []

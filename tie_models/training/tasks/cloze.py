@@ -143,5 +143,6 @@ def cloze_task(
         validate,
         filler.tokenizer,
         lengths=train.lengths(),
+        scene_sizes=train.scene_sizes() if preset.small and preset.small.sorts_scenes else None,
         loss_terms=terms,
     )

@@ -98,6 +98,7 @@ def grounder_task(
         tokenizer,
         validations=8,
         lengths=train.lengths(),
+        scene_sizes=train.scene_sizes() if preset.small and preset.small.sorts_scenes else None,
         loss_terms=lambda batch: len(batch["target"]),
         part_rates=_part_rates(preset, family),
     )
