@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from vl_common.models.local import cpu_attention
+
 MOST_PARAMETERS = 1_500_000_000
 """Packed weights are a second copy, so larger models are left as they are."""
 
@@ -60,7 +62,8 @@ class OneImageAtATime(nn.Module):
 
     def forward(self, inputs_embeds: torch.Tensor, attention_mask: torch.Tensor | None = None) -> Any:
         masks = [None] * len(inputs_embeds) if attention_mask is None else attention_mask.split(1)
-        outputs = [self.encoder(image, mask) for image, mask in zip(inputs_embeds.split(1), masks, strict=True)]
+        images = inputs_embeds.contiguous().split(1)  # they come transposed, and every layer's sums would stay so
+        outputs = [self.encoder(image, mask) for image, mask in zip(images, masks, strict=True)]
         return type(outputs[0])(last_hidden_state=torch.cat([output.last_hidden_state for output in outputs]))
 
 
@@ -78,6 +81,8 @@ def speed_up(model: nn.Module) -> None:
     stored = weights[0].dtype
     multiplied = stored if has_bfloat16_instructions() else torch.float32
     pack = sum(weight.numel() for weight in weights) <= MOST_PARAMETERS and _packing_works(stored, multiplied)
+    if stored == torch.bfloat16 and cpu_attention.is_faster_here():
+        cpu_attention.use_in(model)
     for module in list(model.modules()):
         if type(module).__name__ in _VISION_MLPS and type(module.activation_fn).__name__ == "GELUTanh":
             if stored == torch.float32:  # in bfloat16, each step of `InPlaceGelu` would be rounded

@@ -6,6 +6,7 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from vl_common.models.local import cpu_attention
 from vl_common.models.local.cpu_kernels import InPlaceGelu, speed_up
 from vl_common.models.local.model import GREEDY, LocalModel
 from vl_common.models.local.smolvlm import can_resize_ahead, greedy_tokens, is_plainly_greedy, resized_ahead
@@ -44,6 +45,18 @@ def test_the_cpu_kernels_keep_bfloat16_as_near_to_float32_as_it_was():
         type(each) is torch.nn.Linear for each in tower.modules()
     )
     assert (ours - exact).abs().mean() < 1.1 * (plain - exact).abs().mean()
+
+
+@pytest.mark.parametrize("prompts", [["w1 w2"] * 3, ["w1", "w2 w3 w4", "w5 w6"]], ids=["even", "padded"])
+def test_our_attention_gives_the_fused_attentions_logits_at_every_step(tmp_path, prompts):
+    local = LocalModel(save(smolvlm, tmp_path, spread=0.5))
+    inputs, model = local._encode([noise(20 + number, 30) for number in range(3)], prompts), local._loaded.model
+    options = {"max_new_tokens": 4, "min_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
+    expected = model.generate(**inputs, **options).logits
+    cpu_attention.use_in(model)
+    parts = model.config.vision_config, model.config.text_config
+    assert [part._attn_implementation for part in parts] == [cpu_attention.NAME] * 2
+    torch.testing.assert_close(model.generate(**inputs, **options).logits, expected, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (40, 3), (3, 40), (32, 32), (33, 21), (64, 48), (150, 201)])
