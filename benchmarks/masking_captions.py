@@ -8,9 +8,10 @@ import argparse
 import socket
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import islice
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -76,16 +77,6 @@ def plain_loop(captioner: HubCaptioner) -> Captioning:
     return lambda images: [caption(image) for image in images]
 
 
-def ours(precision: str) -> Captioning:
-    captioner = HubCaptioner("smolvlm", device="cpu", precision=precision)
-
-    def caption(images: Sequence[Image.Image]) -> list[str]:
-        starts = range(0, len(images), DEFAULT_BATCH_SIZE)
-        return [text for start in starts for text in captioner.caption(images[start : start + DEFAULT_BATCH_SIZE])]
-
-    return caption
-
-
 @contextmanager
 def llama_server(program: str, weights: str, projector: str) -> Iterator[str]:
     """Its address, once it is ready. It has as many threads as torch."""
@@ -129,15 +120,23 @@ def llama_cpp(url: str, captioner: HubCaptioner) -> Captioning:
     return caption
 
 
-def timed(name: str, caption: Captioning, images: Sequence[Image.Image]) -> tuple[float, list[str]]:
-    caption([WARM_UP])  # loads weights and warms kernels
-    with profile() as parts:
-        start = time.perf_counter()
-        captions = caption(images)
-        total = time.perf_counter() - start
-    shares = {"total": total, **({**parts, "other": total - sum(parts.values())} if any(parts.values()) else {})}
-    print(f"{name:12}" + "".join(f"  {part} {each / len(images):.2f}" for part, each in shares.items()), flush=True)
-    return total, captions
+def timed(peers: dict[str, Captioning], images: Sequence[Image.Image]) -> tuple[dict[str, float], dict[str, list[str]]]:
+    """Each one's seconds and captions. They take turns, a batch each, so that a machine's drift touches them alike."""
+    seconds: dict[str, dict[str, float]] = {name: defaultdict(float) for name in peers}
+    captions: dict[str, list[str]] = {name: [] for name in peers}
+    for caption in peers.values():
+        caption([WARM_UP])  # loads weights and warms kernels
+    for first, (name, caption) in product(range(0, len(images), DEFAULT_BATCH_SIZE), peers.items()):
+        with profile() as parts:
+            start = time.perf_counter()
+            captions[name] += caption(images[first : first + DEFAULT_BATCH_SIZE])
+            total = time.perf_counter() - start
+        shares = {**parts, "other": total - sum(parts.values())} if any(parts.values()) else {}
+        for part, each in {"total": total, **shares}.items():
+            seconds[name][part] += each
+    for name, shares in seconds.items():
+        print(f"{name:12}" + "".join(f"  {part} {each / len(images):.2f}" for part, each in shares.items()))
+    return {name: shares["total"] for name, shares in seconds.items()}, captions
 
 
 def compare_captions(captions: dict[str, list[str]], originals: Sequence[int]) -> None:
@@ -174,13 +173,12 @@ def main() -> None:
     instructions = "with" if has_bfloat16_instructions() else "without"
     print(f"{captioner.name}, {len(images)} images, {torch.get_num_threads()} threads {instructions} bfloat16", end=" ")
     print("instructions; seconds a caption")
-    seconds, captions = {}, {}
-    seconds["plain loop"], captions["plain loop"] = timed("plain loop", plain_loop(captioner), images)
-    for precision in ("float32", "bfloat16"):
-        seconds[precision], captions[precision] = timed(precision, ours(precision), images)
-    if given.llama:
-        with llama_server(*given.llama) as url:
-            seconds["llama.cpp"], captions["llama.cpp"] = timed("llama.cpp", llama_cpp(url, captioner), images)
+    peers = {"plain loop": plain_loop(captioner)}
+    peers |= {name: HubCaptioner("smolvlm", device="cpu", precision=name).caption for name in ("float32", "bfloat16")}
+    with ExitStack() as stack:
+        if given.llama:
+            peers["llama.cpp"] = llama_cpp(stack.enter_context(llama_server(*given.llama)), captioner)
+        seconds, captions = timed(peers, images)
     for peer, target in (("plain loop", 3), ("llama.cpp", 1.3)):
         if peer in seconds:
             ratios = ", ".join(f"{name} {seconds[peer] / seconds[name]:.2f}" for name in ("float32", "bfloat16"))
