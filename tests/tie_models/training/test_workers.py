@@ -22,7 +22,7 @@ def worker_that_prints(monkeypatch):
 @pytest.mark.parametrize("before", ["", "a line\n", "\x1b[?25h"])
 def test_a_jobs_end_is_seen_whatever_was_printed_before_it(worker_that_prints, before):
     worker_that_prints(before + workers._DONE).do("cloze")
-    with pytest.raises(UserError, match="^no rows$"):
+    with pytest.raises(UserError, match=r"^no rows$"):
         worker_that_prints(before + workers._REFUSED + "no rows").do("cloze")
     with pytest.raises(RuntimeError, match="the process that ran cloze ended"):
         worker_that_prints(before).do("cloze")
