@@ -1,6 +1,7 @@
 """The study's tables, from its results.json."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tie_models.measures.paper import TABLE_5, TABLE_6, TABLE_7
@@ -19,7 +20,7 @@ from tie_models.outputs.report import (
 from tie_models.reproduction.controls import model_title
 from tie_models.reproduction.experiments import CONTROL_STRATEGIES
 from tie_models.reproduction.findings import RULE
-from tie_models.runs import FAMILIES
+from tie_models.runs import FAMILIES, shown_size
 
 SPLITS = ("test", "validation")
 Results = Mapping[str, Any]
@@ -47,6 +48,9 @@ def finding_blocks(results: Results) -> list[Block]:
 
 
 def main_tables(results: Results) -> list[Block]:
+    parameters = results.get("parameters", {})
+    size = f", with {shown_size(parameters['cloze'])} parameters," if "cloze" in parameters else ""
+
     def by_split(make: Any) -> list[Block]:
         return [
             block for name in SPLITS for block in (Heading(name.capitalize(), 3), make(results["scores"][name], name))
@@ -55,13 +59,14 @@ def main_tables(results: Results) -> list[Block]:
     return [
         *_beside_the_paper(
             "Table 3: cloze accuracy",
-            "The paper trains a model for each column. Here one serves all; train_tie.py --config picks a subset.",
+            f"The paper trains a model for each column. Here one{size} serves all; "
+            "train_tie.py --config picks a subset.",
             *by_split(cloze_table),
         ),
         *_beside_the_paper(
             "Table 4: grounding accuracy at IoU 0.5",
             "Every arm starts from the same weights and takes the same steps, but TIE's also has the cloze model.",
-            *by_split(grounding_table),
+            *by_split(partial(grounding_table, parameters=parameters)),
         ),
     ]
 
@@ -168,5 +173,5 @@ def control_tables(results: Results) -> list[Block]:
         "Wrong side: the box is the referent's partner. Wrong pair: any other miss.",
         Table(["Model and text", "Misses", *map(str.capitalize, ERROR_KINDS)], errors),
         Heading("By cell of Table 2"),
-        cell_table(scores),
+        cell_table(scores, results.get("parameters")),
     ]
