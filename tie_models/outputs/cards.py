@@ -10,6 +10,8 @@ from clevr_implicit_builder.scenes.schema import Schema
 from hub_cards.outputs.cards import local_name, render_card, write_card
 from hub_cards.outputs.evaluations import Score, eval_results, model_index
 from tie_models.measures.paper import TABLE_3, TABLE_4
+from tie_models.outputs.documents import to_markdown, under_a_title
+from tie_models.outputs.headline import headline_blocks
 from tie_models.outputs.report import INTERVALS, results_markdown, with_interval
 from tie_models.runs import CURVE, FAMILIES, TrainingRun, grounder_stage, shown_size
 from vl_common.errors import writing_to
@@ -103,6 +105,7 @@ def render_cards(run: TrainingRun) -> dict[str, str]:
         example=_example(run.schema),
         is_whole=all(map(run.has, needed)),
         tables=_tables(run, headline) if headline else "",
+        controls=_controls(run),
         settings={key: _plain(value) for key, value in preset.items() if value and key not in unused},
         **shared,
     )
@@ -153,6 +156,13 @@ def _stage_card(run: TrainingRun, stage: _Stage, results: Results, shared: Mappi
 def _read_results(run: TrainingRun) -> Results:
     paths = {split: run.folder / kinds.RESULTS_FOLDER / split / kinds.SCORES_FILE for split in ("test", "validation")}
     return {split: kinds.RUN_EVALUATION.read(path) for split, path in paths.items() if path.is_file()}
+
+
+def _controls(run: TrainingRun) -> str:
+    """The study's headline, where the run has a study with controls."""
+    path = run.folder / kinds.STUDY_FOLDER / kinds.SCORES_FILE
+    study = kinds.STUDY.read(path) if path.is_file() else {}
+    return under_a_title(to_markdown(headline_blocks(study))) if "headline" in study else ""
 
 
 def _read_stage(run: TrainingRun, name: str) -> _Stage:

@@ -18,7 +18,7 @@ INTERVALS = f"Brackets are {METHOD}."
 PAPERS_SIZES = "The paper's MDETR and VLTVG have over 150M parameters, and its ViLT over 100M."
 UNEQUAL_ARMS = (
     "The after-TIE arm also has the cloze model's training samples and its loss on the pair, so the gap between "
-    "before and after overstates TIE's gain. `tie reproduce` has the controls."
+    "before and after overstates TIE's gain. For fair controls, run: tie reproduce"
 )
 
 Parameters = Mapping[str, int] | None

@@ -1,6 +1,5 @@
 """TIE against implicit arms that get what it gets, over several seeds."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ from matplotlib.figure import Figure
 from clevr_implicit_builder.expressions.annotation import Row
 from tie_models.measures.metrics import box_hits, percent
 from tie_models.measures.scoring import read_predictions
-from tie_models.outputs.documents import Block, Heading, Illustration, Table
+from tie_models.outputs.documents import Illustration
+from tie_models.outputs.headline import ARM_TITLES
 from tie_models.pipeline import load_grounder
 from tie_models.predictions import ground
 from tie_models.runs import CONTROL_ARMS, CURVE, FAMILIES, TrainingRun, grounder_stage, shown_size
@@ -18,13 +18,6 @@ from vl_common.errors import UserError
 from vl_common.files.kinds import CURVE_FILE, PREDICTIONS_FILE, RESULTS_FOLDER
 
 MAX_SEEDS = 20
-ARM_TITLES = {
-    "implicit": "implicit text",
-    "matched": "implicit text, matched samples",
-    "paired": "implicit text, matched samples, pair loss",
-    "tie": "after TIE",
-    "explicit": "true explicit text",
-}
 
 
 def chosen_seeds(seed: int, seeds: int | Sequence[int]) -> list[int]:
@@ -79,38 +72,6 @@ def headline(run: TrainingRun, records: Mapping[int, Sequence[Row]]) -> dict[str
                 "accuracies": [accuracy(lines, family, arm) for lines in records.values()],
             }
     return {"seeds": list(records), "families": families}
-
-
-def model_title(results: Mapping[str, Any], family: str) -> str:
-    """As in "MDETR 0.2M"."""
-    parameters = results.get("parameters", {}).get(grounder_stage("tie", family))
-    return f"{family.upper()} {shown_size(parameters)}" if parameters else family.upper()
-
-
-def _over_seeds(values: Sequence[float], sign: str = "") -> list[str]:
-    spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return [f"{statistics.mean(values):{sign}.1f}{spread}", ", ".join(f"{value:{sign}.1f}" for value in values)]
-
-
-def headline_blocks(results: Mapping[str, Any]) -> list[Block]:
-    seeds, rows, gains = results["headline"]["seeds"], [], []
-    for family, arms in results["headline"]["families"].items():
-        model = model_title(results, family)
-        for arm, found in arms.items():
-            rows.append([f"{model}, {ARM_TITLES[arm]}", f"{found['samples']:,}", *_over_seeds(found["accuracies"])])
-            if arm != "tie":
-                gaps = [tie - other for tie, other in zip(arms["tie"]["accuracies"], found["accuracies"], strict=True)]
-                gains.append([f"{model}, {ARM_TITLES[arm]}", *_over_seeds(gaps, "+")])
-    spread = "± is the standard deviation between seeds, which share the first one's T5 and any detector."
-    spread = spread if len(seeds) > 1 else "One seed shows no spread: see --seeds."
-    each = f"By seed ({', '.join(map(str, seeds))})"
-    return [
-        Heading("TIE against its controls"),
-        "TIE's arm builds on the cloze model, so its samples count that model's too. The matched arms read the "
-        f"implicit text on as many samples. Test accuracy at IoU 0.5. {spread}",
-        Table(["Model and text", "Training samples", "Mean", each], rows),
-        Table(["TIE's gain over", "Mean", each], gains),
-    ]
 
 
 def samples_figure(runs: Sequence[TrainingRun]) -> Illustration:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from clevr_implicit_builder.expressions.annotation import Row
 from tie_models.measures.scoring import Outcomes, Scores
-from tie_models.reproduction.controls import ARM_TITLES
+from tie_models.outputs.headline import ARM_TITLES
 from tie_models.reproduction.experiments import implicit_outcomes, refplus_outcomes
 from tie_models.runs import CONTROL_ARMS, FAMILIES
 from vl_common.bootstrap import Interval, clustered_interval

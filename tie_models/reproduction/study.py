@@ -15,6 +15,7 @@ from tie_models.measures.scoring import ERROR_KINDS, error_kind, score
 from tie_models.outputs.cards import write_cards
 from tie_models.outputs.documents import Block, Heading, Illustration, to_html, to_markdown
 from tie_models.outputs.example_pages import LEGEND
+from tie_models.outputs.headline import headline_blocks
 from tie_models.outputs.report import caveat
 from tie_models.presets import Preset
 from tie_models.reproduction import controls, experiments, tables
@@ -68,7 +69,7 @@ def _document(
         f"Preset: {results['preset']}. Prompt designer: {results['designer']}. Seed: {stages.seed}. "
         f"Dataset fingerprint: {results['training']['dataset']}. Scores are in percent.",
         caveat(results["training"]),
-        *controls.headline_blocks(results),
+        *headline_blocks(results),
         controls.samples_figure(runs),
         *tables.finding_blocks(results),
         *tables.main_tables(results),

@@ -7,6 +7,7 @@ from typing import Any
 from tie_models.measures.paper import TABLE_5, TABLE_6, TABLE_7
 from tie_models.measures.scoring import ERROR_KINDS, OUTERMOST
 from tie_models.outputs.documents import Block, Heading, Table
+from tie_models.outputs.headline import model_title
 from tie_models.outputs.report import (
     ARM_NAMES,
     KIND_GROUPS,
@@ -17,7 +18,6 @@ from tie_models.outputs.report import (
     shown,
     with_interval,
 )
-from tie_models.reproduction.controls import model_title
 from tie_models.reproduction.experiments import CONTROL_STRATEGIES
 from tie_models.reproduction.findings import RULE
 from tie_models.runs import FAMILIES, shown_size

@@ -6,7 +6,8 @@ from safetensors.torch import load_file
 
 from tie_models.measures.scoring import error_kind, read_predictions, score
 from tie_models.outputs.documents import to_markdown
-from tie_models.reproduction.controls import chosen_seeds, headline_blocks
+from tie_models.outputs.headline import headline_blocks
+from tie_models.reproduction.controls import chosen_seeds
 from tie_models.reproduction.experiments import implicit_outcomes
 from tie_models.reproduction.findings import verdict
 from tie_models.reproduction.study import STUDY, STUDY_RECORD, reproduce
@@ -60,6 +61,12 @@ def test_the_headline_gives_the_mean_and_spread_of_scores_and_of_gains():
     results = {"headline": {"seeds": [0, 1, 2], "families": {"mdetr": arms}}, "parameters": {"mdetr-tie": 210_000}}
     text = to_markdown(headline_blocks(results))
     assert all(part in text for part in ("MDETR 0.2M", "70.0 ± 10.0", "91.0 ± 1.0", "+21.0 ± 9.0"))
+
+
+def test_the_runs_card_has_the_headline_and_every_grounders_row_names_its_size(study):
+    card, report = ((study.parent / "README.md").read_text("utf-8"), (study / "report.md").read_text("utf-8"))
+    assert to_markdown(headline_blocks(STUDY.read(study / "results.json"))) in card
+    assert [name for name in ("| MDETR,", "| VLTVG,") if name in card + report] == []
 
 
 def test_seeds_are_counted_or_named():
