@@ -10,7 +10,7 @@ from clevr_implicit_builder.scenes.schema import Schema
 from hub_cards.outputs.cards import local_name, render_card, write_card
 from hub_cards.outputs.evaluations import Score, eval_results, model_index
 from tie_models.measures.paper import TABLE_3, TABLE_4
-from tie_models.outputs.documents import to_markdown, under_a_title
+from tie_models.outputs.documents import to_markdown
 from tie_models.outputs.headline import headline_blocks
 from tie_models.outputs.report import INTERVALS, results_markdown, with_interval
 from tie_models.runs import CURVE, FAMILIES, TrainingRun, grounder_stage, shown_size
@@ -162,7 +162,7 @@ def _controls(run: TrainingRun) -> str:
     """The study's headline, where the run has a study with controls."""
     path = run.folder / kinds.STUDY_FOLDER / kinds.SCORES_FILE
     study = kinds.STUDY.read(path) if path.is_file() else {}
-    return under_a_title(to_markdown(headline_blocks(study))) if "headline" in study else ""
+    return to_markdown(headline_blocks(study)) if "headline" in study else ""
 
 
 def _read_stage(run: TrainingRun, name: str) -> _Stage:

@@ -9,11 +9,11 @@ from tie_models.measures.scoring import ERROR_KINDS, OUTERMOST
 from tie_models.outputs.documents import Block, Heading, Table
 from tie_models.outputs.headline import model_title
 from tie_models.outputs.report import (
-    ARM_NAMES,
     KIND_GROUPS,
     NOT_COMPARABLE,
     cell_table,
     cloze_table,
+    grounder_name,
     grounding_table,
     shown,
     with_interval,
@@ -48,8 +48,7 @@ def finding_blocks(results: Results) -> list[Block]:
 
 
 def main_tables(results: Results) -> list[Block]:
-    parameters = results.get("parameters", {})
-    size = f", with {shown_size(parameters['cloze'])} parameters," if "cloze" in parameters else ""
+    parameters = results["parameters"]
 
     def by_split(make: Any) -> list[Block]:
         return [
@@ -59,8 +58,8 @@ def main_tables(results: Results) -> list[Block]:
     return [
         *_beside_the_paper(
             "Table 3: cloze accuracy",
-            f"The paper trains a model for each column. Here one{size} serves all; "
-            "train_tie.py --config picks a subset.",
+            f"The paper trains a model for each column. Here one, with {shown_size(parameters['cloze'])} parameters, "
+            "serves all; train_tie.py --config picks a subset.",
             *by_split(cloze_table),
         ),
         *_beside_the_paper(
@@ -150,7 +149,7 @@ def control_tables(results: Results) -> list[Block]:
     ]
     errors = [
         [
-            f"{model_title(results, family)}, {ARM_NAMES[arm]}",
+            grounder_name(family, arm, results["parameters"]),
             str(sum(counts.values())),
             *(str(counts[kind]) for kind in ERROR_KINDS),
         ]
@@ -173,5 +172,5 @@ def control_tables(results: Results) -> list[Block]:
         "Wrong side: the box is the referent's partner. Wrong pair: any other miss.",
         Table(["Model and text", "Misses", *map(str.capitalize, ERROR_KINDS)], errors),
         Heading("By cell of Table 2"),
-        cell_table(scores, results.get("parameters")),
+        cell_table(scores, results["parameters"]),
     ]

@@ -12,8 +12,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from vl_common.models.local import cpu_attention
-
 MOST_PARAMETERS = 1_500_000_000
 """Packed weights are a second copy, so larger models are left as they are."""
 
@@ -74,6 +72,8 @@ def has_bfloat16_instructions() -> bool:
 
 def speed_up(model: nn.Module) -> None:
     """Swap `model`'s layers in place. A model on a GPU, or in another precision, is left alone."""
+    from vl_common.models.local import cpu_attention  # not at the top: it imports transformers
+
     weights = list(model.parameters())
     kinds = {(weight.device.type, weight.dtype) for weight in weights}
     if kinds not in ({("cpu", torch.float32)}, {("cpu", torch.bfloat16)}):
