@@ -42,6 +42,7 @@ def evaluate(
     overwrite: bool = False,
     page: str | Path | None = None,
     objects: Mapping[str, torch.Tensor] | None = None,
+    prompts: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Score every stage of a run, and return the results. Under `accelerate launch` the processes share the work.
 
@@ -54,6 +55,7 @@ def evaluate(
         out: A folder for predictions.jsonl, results.json, results.md and a card.
         page: An HTML file that shows some of the predictions on their images.
         objects: The run's detections for this split by `image_id`, if they are at hand.
+        prompts: Its designer's prompts by expression, as far as they are at hand.
     """
     if config == UNANSWERABLE:
         raise UserError(f"TIE itself never declines: `evaluate_model` scores a run's predictor on the {config} config")
@@ -78,7 +80,7 @@ def evaluate(
     detected = (
         SplitWithDetections(examples, objects) if objects else SplitWithDetections.by(pipeline.detector, examples)
     )
-    predicted = predict(pipeline.designer, pipeline.filler, grounders, detected, run.schema)
+    predicted = predict(pipeline.designer, pipeline.filler, grounders, detected, run.schema, prompts)
     records = [
         PREDICTION.stamp(with_labels(row, answers)) for row, answers in zip(examples.rows, predicted, strict=True)
     ]

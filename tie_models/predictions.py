@@ -25,12 +25,18 @@ def _over_scenes(
     def run(numbers: Sequence[int]) -> list[Any]:
         return model([texts[number] for number in numbers], split.scenes(numbers), **options)
 
-    return shared_batches(run, range(len(texts)), description, split.batch_size)
+    # Like rows share a batch, which saves padding.
+    sizes = [0] * len(texts) if split.objects is None else split.scene_sizes()
+    order = sorted(range(len(texts)), key=lambda number: (len(texts[number].split()), sizes[number]))
+    answers = dict(zip(order, shared_batches(run, order, description, split.batch_size), strict=True))
+    return [answers[number] for number in range(len(texts))]
 
 
-def design(designer: Designer, texts: Sequence[str]) -> list[str]:
-    distinct = sorted(set(texts), key=lambda text: (len(text), text))
-    prompts = dict(zip(distinct, shared_batches(designer, distinct, "Designing prompts", 64), strict=True))
+def design(designer: Designer, texts: Sequence[str], known: Mapping[str, str] | None = None) -> list[str]:
+    """`known` holds prompts that this designer has already given, by text."""
+    prompts = dict(known or {})
+    distinct = sorted(set(texts) - set(prompts), key=lambda text: (len(text), text))
+    prompts.update(zip(distinct, shared_batches(designer, distinct, "Designing prompts", 64), strict=True))
     return [prompts[text] for text in texts]
 
 
@@ -51,6 +57,7 @@ def predict(
     grounders: Mapping[tuple[str, str], Callable[[], Grounder]],
     seen: SplitWithDetections,
     schema: Schema = CLEVR,
+    known_prompts: Mapping[str, str] | None = None,
 ) -> list[Row]:
     """Every model's answer for each row, from the image and the expression.
 
@@ -60,9 +67,10 @@ def predict(
         grounders: By family and arm, a function that loads the model.
         seen: The rows, with what the models see of each image.
         schema: The one that the models were trained on.
+        known_prompts: What the designer has already said, by expression.
     """
     expressions = seen.examples.column("expression")
-    prompts = design(designer, expressions)
+    prompts = design(designer, expressions, known_prompts)
     fillings = {strategy: fill_prompts(filler, prompts, seen, strategy) for strategy in STRATEGIES}
     texts = {"implicit": expressions, "tie": [filling.explicit for filling in fillings["multi-step"]]}
     answers: list[Row] = [

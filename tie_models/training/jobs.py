@@ -103,8 +103,9 @@ def prerequisites(preset: Preset) -> Plan:
     for stage in (*GROUNDER_STAGES, *control_stages(preset), *EXTRA_STAGES):
         arm = stage.partition("-")[2]
         needs[Train(stage)] = inputs.get(arm, scenes)
+    prompts: list[Job] = [] if preset.rule_prompts else [*designer, DesignPrompts()]
     for split in SCORED:
-        needs[Report(split)] = [*designer, Train("cloze"), *map(Train, GROUNDER_STAGES), *detections[split]]
+        needs[Report(split)] = [*prompts, Train("cloze"), *map(Train, GROUNDER_STAGES), *detections[split]]
     return needs
 
 

@@ -183,8 +183,16 @@ class Stages:
         return make()
 
     def _report(self, split: str) -> None:
-        out, objects = self.run.folder / RESULTS_FOLDER / split, self.with_detections(split).objects
-        evaluate(self.data, self.run.folder, split=split, config=self.config, out=out, overwrite=True, objects=objects)
+        evaluate(
+            self.data,
+            self.run.folder,
+            split=split,
+            config=self.config,
+            out=self.run.folder / RESULTS_FOLDER / split,
+            overwrite=True,
+            objects=self.with_detections(split).objects,
+            prompts=None if self.preset.rule_prompts else self.prompts(),
+        )
 
     def do(self, job: Job | str) -> None:
         """Run a job, or the one with that name."""

@@ -45,6 +45,11 @@ def test_scores_follow_from_the_saved_predictions(smoke_run, tiny_dataset):
     assert score(records)["grounding/mdetr/tie"]["all"]["mean"] == pytest.approx(300 / len(records))
 
 
+def test_a_report_from_the_caches_equals_a_fresh_evaluation(smoke_run, tiny_dataset, tmp_path):
+    evaluate(tiny_dataset, smoke_run, out=tmp_path / "fresh")
+    assert predictions(tmp_path / "fresh") == predictions(smoke_run / "results/test")
+
+
 def test_scoring_on_training_scenes_gets_a_warning(smoke_run, tiny_dataset, command):
     assert RESULTS.read(smoke_run / "results/test/results.json")["rows_trained_on"] == 0
     _, output, _ = command(main, "evaluate", tiny_dataset, "--model", smoke_run, "--split", "train", "--limit", 3)
