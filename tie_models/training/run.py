@@ -181,9 +181,9 @@ def _stages_at_a_time(stages: Stages, plan: Plan, asked: int | None, cores: int)
     return min(cores, MAX_WORKERS) if worthwhile else 1
 
 
-def _carry_out(stages: Stages, plan: Plan, workers: int | None) -> None:
+def _carry_out(stages: Stages, plan: Plan, asked: int | None) -> None:
     accelerator, cores = stages.accelerator, use_all_cores()
-    workers = _stages_at_a_time(stages, plan, workers, cores)
+    workers = _stages_at_a_time(stages, plan, asked, cores)
     threads = max(1, cores // workers)
     if accelerator.is_main_process:
         precision = accelerator.mixed_precision
@@ -198,7 +198,8 @@ def _carry_out(stages: Stages, plan: Plan, workers: int | None) -> None:
         if stages.options != LoopOptions() and not any(isinstance(job, Train) for job in plan):
             warn("--gradient-accumulation, --data-workers and --report-to have no effect, as nothing is left to train")
     if workers > 1:
-        side_by_side(plan, (stages.run, stages.preset, stages.data, stages.options), workers, threads)
+        setup = stages.run, stages.preset, stages.data, stages.options
+        side_by_side(plan, setup, workers, threads, may_add_one=asked is None)
     else:
         for job in TopologicalSorter(plan).static_order():
             stages.do(job)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 from tie_models.presets import Preset
 from tie_models.runs import TrainingRun
-from tie_models.training.jobs import Job
+from tie_models.training.jobs import DesignPrompts, Job, Train
 from tie_models.training.loop import LoopOptions
 from vl_common.console import note
 from vl_common.errors import UserError
@@ -29,6 +29,9 @@ Setup = tuple[TrainingRun, Preset, str | Path] | tuple[TrainingRun, Preset, str 
 """The arguments of `Stages`, less the accelerator."""
 
 _DONE, _REFUSED = "\0done", "\0refused "
+UNHURRIED = (Train("prompt"), DesignPrompts())
+"""Only the `tie` arms wait for these, so they take the time that the detector and its data worker leave."""
+NICENESS = 10
 
 
 class _Worker:
@@ -58,16 +61,26 @@ class _Worker:
         raise RuntimeError(f"the process that ran {job} ended with status {self.process.wait()}")
 
 
-def side_by_side(needs: Mapping[J, Sequence[J]], setup: Setup, workers: int, threads: int) -> None:
-    """Run every job of `needs`, each once those that it waits for are done. Earlier jobs go first."""
+def side_by_side(
+    needs: Mapping[J, Sequence[J]], setup: Setup, workers: int, threads: int, may_add_one: bool = False
+) -> None:
+    """Run every job of `needs`, each once those that it waits for are done. Earlier jobs go first.
+
+    With `may_add_one`, a job that would be left to run alone gets a further worker at once, and shares the cores.
+    """
     everyone = [_Worker(setup, threads) for _ in range(workers)]
     idle, waiting = list(everyone), list(needs)
     running: dict[Future[None], tuple[J, _Worker]] = {}
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(workers + 1) as pool:
         try:
             while waiting or running:
                 unfinished = {*waiting, *(job for job, _ in running.values())}
                 ready = [job for job in waiting if unfinished.isdisjoint(needs[job])]
+                if may_add_one and len(ready) == len(idle) + 1 and len(everyone) == workers:
+                    later = [job for job in waiting if job not in ready]
+                    if all(ready[-1] in needs[job] for job in later):
+                        everyone.append(_Worker(setup, threads))
+                        idle.insert(0, everyone[-1])
                 for job in ready[: len(idle)]:
                     waiting.remove(job)
                     worker = idle.pop()
@@ -79,6 +92,15 @@ def side_by_side(needs: Mapping[J, Sequence[J]], setup: Setup, workers: int, thr
             for worker in everyone:
                 worker.process.kill()
                 worker.process.wait()
+
+
+def _do_at_its_priority(do: Callable[[Job | str], None], job: Job | str) -> None:
+    """A priority cannot be raised again, but on Linux each thread has its own."""
+    if job in UNHURRIED and sys.platform == "linux":
+        with ThreadPoolExecutor(1, initializer=os.nice, initargs=(NICENESS,)) as thread:
+            thread.submit(do, job).result()
+    else:
+        do(job)
 
 
 def _serve() -> None:
@@ -102,7 +124,7 @@ def _serve() -> None:
     stages = Stages(run, preset, data, make_accelerator(preset), *options)
     while True:
         try:
-            stages.do(messages.get())
+            _do_at_its_priority(stages.do, messages.get())
             print(_DONE)
         except UserError as error:
             print(_REFUSED + " ".join(str(error).split()))
