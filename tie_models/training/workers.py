@@ -30,7 +30,7 @@ Setup = tuple[TrainingRun, Preset, str | Path] | tuple[TrainingRun, Preset, str 
 
 _DONE, _REFUSED = "\0done", "\0refused "
 UNHURRIED = (Train("prompt"), DesignPrompts())
-"""Only the `tie` arms wait for these, so they take the time that the detector and its data worker leave."""
+"""Their results are needed late, so they take the time that the detector and its data worker leave."""
 NICENESS = 10
 
 
