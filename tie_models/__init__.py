@@ -6,7 +6,7 @@ from tie_models.auto_classes import register_when_imported
 from vl_common import public_names
 
 if TYPE_CHECKING:
-    from tie_models.pipeline import TiePipeline as TiePipeline
+    from tie_models.predictor.pipeline import TiePipeline as TiePipeline
     from tie_models.predictor.result import TieResult as TieResult
 
 __getattr__, __dir__, __all__ = public_names(
@@ -16,14 +16,15 @@ __getattr__, __dir__, __all__ = public_names(
         "measures.reward": ["box_reward"],
         "outputs.drawing": ["draw_box"],
         "outputs.report": ["results_markdown"],
-        "photographs": ["PhotographPipeline"],
-        "pipeline": ["TiePipeline"],
+        "predictor.photographs": ["PhotographPipeline"],
+        "predictor.pipeline": ["TiePipeline"],
         "predictor.requests": ["predict_requests", "read_requests"],
         "predictor.result": ["TieResult"],
         "reproduction.study": ["reproduce"],
         "scoreboard": ["compare_models", "comparison_markdown", "evaluate_model", "scoreboard_markdown"],
         "training.run": ["train_tie"],
     },
+    modules=["evaluate_modules"],
 )
 
 register_when_imported()

@@ -13,11 +13,15 @@ from types import ModuleType
 from typing import Any
 
 _MODELS = {
-    "tie-detector": "tie_models.perception.detector:Detector",
-    "tie-mdetr": "tie_models.grounding.mdetr:Mdetr",
-    "tie-vltvg": "tie_models.grounding.vltvg:Vltvg",
+    "tie-detector": "tie_models.modeling.perception.detector:Detector",
+    "tie-mdetr": "tie_models.modeling.grounding.mdetr:Mdetr",
+    "tie-vltvg": "tie_models.modeling.grounding.vltvg:Vltvg",
 }
-_VILTS = ("transformers:ViltForMaskedLM", "tie_models.cloze.model:ObjectVilt", "tie_models.cloze.model:PatchVilt")
+_VILTS = (
+    "transformers:ViltForMaskedLM",
+    "tie_models.modeling.cloze.model:ObjectVilt",
+    "tie_models.modeling.cloze.model:PatchVilt",
+)
 
 
 def _register_model(model_type: str) -> Any:

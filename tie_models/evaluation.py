@@ -17,8 +17,8 @@ from tie_models.modeling.batches import use_all_cores
 from tie_models.outputs.example_pages import examples_page
 from tie_models.outputs.report import results_markdown
 from tie_models.outputs.results_folder import note_dataset, write_results
-from tie_models.pipeline import TiePipeline, load_grounder
 from tie_models.predictions import predict, with_labels
+from tie_models.predictor.pipeline import TiePipeline, load_grounder
 from tie_models.runs import ARMS, FAMILIES, checked_arm, grounder_stage
 from vl_common.errors import UserError
 from vl_common.files import kinds

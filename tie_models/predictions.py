@@ -5,16 +5,16 @@ from typing import Any
 
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
-from tie_models.cloze.filler import Filler, Filling
-from tie_models.cloze.strategies import STRATEGIES
 from tie_models.data.examples import SplitWithDetections
-from tie_models.grounding.grounder import Grounder
-from tie_models.grounding.reference import solve
 from tie_models.measures.labels import label_of
 from tie_models.measures.metrics import scene_matches
 from tie_models.modeling.batches import shared_batches
 from tie_models.modeling.box_ops import to_pixels
-from tie_models.perception.tokens import describe
+from tie_models.modeling.cloze.filler import Filler, Filling
+from tie_models.modeling.cloze.strategies import STRATEGIES
+from tie_models.modeling.grounding.grounder import Grounder
+from tie_models.modeling.grounding.reference import solve
+from tie_models.modeling.perception.tokens import describe
 
 Designer = Callable[[Sequence[str]], list[str]]
 

@@ -6,8 +6,8 @@ from functools import cached_property
 import gradio as gr
 from PIL import Image
 
-from tie_models.photographs import PhotographPipeline, PhotographResult
-from tie_models.pipeline import TiePipeline
+from tie_models.predictor.photographs import PhotographPipeline, PhotographResult
+from tie_models.predictor.pipeline import TiePipeline
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, NOT_UNDERSTOOD, OK, TieResult
 from vl_common.errors import UserError
 from vl_common.outputs.drawing import with_boxes

@@ -19,7 +19,7 @@ from PIL import Image
 
 from tie_models import TiePipeline
 from tie_models.modeling.batches import use_all_cores
-from tie_models.pipeline import UnfamiliarText
+from tie_models.predictor.pipeline import UnfamiliarText
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH
 from vl_common.bootstrap import clustered_interval
 from vl_common.files.textfiles import read_text

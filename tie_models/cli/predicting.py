@@ -21,13 +21,13 @@ Record = dict[str, Any]
 def _load(model: str | None, designer: str | None, device: str | None, **untrained: Any) -> tuple[Any, Record]:
     """The pipeline, and the fields that name its models."""
     if not (untrained["detector"] or untrained["reader"]):
-        from tie_models.pipeline import TiePipeline
+        from tie_models.predictor.pipeline import TiePipeline
 
         unused = {f"--{name.replace('_', '-')}": value for name, value in untrained.items()}
         warn_of_unused(unused, "without --detector or --reader")
         trained = TiePipeline.from_pretrained(model, designer=designer, device=device or "cpu")
         return trained, {"model": model or "bundled", "designer": trained.designer.name}
-    from tie_models.photographs import PhotographPipeline
+    from tie_models.predictor.photographs import PhotographPipeline
 
     if model or designer:
         raise UserError("--detector and --reader take the place of --model and --designer: give one or the other")
@@ -88,9 +88,9 @@ def predict(
     trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
 ) -> None:
     """Find the object that TEXT refers to."""
+    from tie_models.modeling.prompt.text import checked_text
     from tie_models.outputs.drawing import draw_box
     from tie_models.predictor.requests import holds_requests, predict_requests, read_requests
-    from tie_models.prompt.text import checked_text
     from vl_common.files.folders import write_atomic
     from vl_common.images import load_image
 

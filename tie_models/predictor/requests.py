@@ -8,8 +8,8 @@ from typing import Any
 
 from PIL import Image
 
+from tie_models.modeling.prompt.text import checked_text
 from tie_models.predictor.result import TieResult
-from tie_models.prompt.text import checked_text
 from vl_common.console import track, warn
 from vl_common.errors import UserError
 from vl_common.files.rows import read_rows

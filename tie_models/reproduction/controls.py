@@ -10,8 +10,8 @@ from tie_models.measures.metrics import box_hits, percent
 from tie_models.measures.scoring import read_predictions
 from tie_models.outputs.documents import Illustration
 from tie_models.outputs.headline import ARM_TITLES
-from tie_models.pipeline import load_grounder
 from tie_models.predictions import ground
+from tie_models.predictor.pipeline import load_grounder
 from tie_models.runs import CONTROL_ARMS, CURVE, FAMILIES, TrainingRun, grounder_stage, shown_size
 from tie_models.training.stages import Stages
 from vl_common.errors import UserError

@@ -6,10 +6,10 @@ from clevr_implicit_builder.checks.baselines import Baselines
 from clevr_implicit_builder.expressions.annotation import Row
 from tie_models.measures.metrics import box_hits, percent
 from tie_models.measures.scoring import run_outcomes
-from tie_models.pipeline import load_filler, load_grounder
+from tie_models.modeling.prompt.corpus import GROUPS, prompt_pairs
+from tie_models.modeling.prompt.rules import RuleDesigner
 from tie_models.predictions import design, fill_prompts, ground
-from tie_models.prompt.corpus import GROUPS, prompt_pairs
-from tie_models.prompt.rules import RuleDesigner
+from tie_models.predictor.pipeline import load_filler, load_grounder
 from tie_models.reproduction.controls import records_with_controls
 from tie_models.runs import FAMILIES, grounder_stage
 from tie_models.training.stages import Stages

@@ -52,8 +52,8 @@ def _rewritten(
 ) -> tuple[list[list[str]], dict[str, Any]]:
     """TIE's explicit texts for each part, and the names of the models that wrote them."""
     from tie_models.data.examples import SplitWithDetections
-    from tie_models.pipeline import TiePipeline
     from tie_models.predictions import design, fill_prompts
+    from tie_models.predictor.pipeline import TiePipeline
 
     use_all_cores()
     texts = []

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import TiePipeline
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.grounding.mdetr import Mdetr
-from tie_models.grounding.pretrained import full_size_grounder
+from tie_models.modeling.grounding.mdetr import Mdetr
+from tie_models.modeling.grounding.pretrained import full_size_grounder
 from tie_models.presets import PAPER, SMOKE, Pretrained
 from tie_models.training.optimizer import make_optimizer
 from tie_models.training.run import train_tie

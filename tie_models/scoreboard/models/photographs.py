@@ -22,7 +22,7 @@ def _without_local_path(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def open_photograph_pipeline(entry: Entry) -> ScoredModel:
-    from tie_models.photographs import PhotographPipeline
+    from tie_models.predictor.photographs import PhotographPipeline
 
     options = entry.options
     if entry.model is not None:

@@ -24,7 +24,7 @@ def in_batches(pipeline: Callable[..., Any], queries: Sequence[Query], batch_siz
 
 
 def open_predictor(entry: Entry) -> ScoredModel:
-    from tie_models.pipeline import TiePipeline
+    from tie_models.predictor.pipeline import TiePipeline
 
     run = TrainingRun.open(entry.model)
     pipeline = TiePipeline.from_pretrained(

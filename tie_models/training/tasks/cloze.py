@@ -10,16 +10,16 @@ from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.negatives import dead_ends
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema, candidates_of
 from clevr_implicit_builder.scenes.vocabulary import NONE
-from tie_models.cloze.filler import ANSWERS, Filler
-from tie_models.cloze.model import ObjectVilt, PatchVilt
-from tie_models.cloze.strategies import ABSENT, MASKED, STRATEGIES
 from tie_models.data.examples import SplitWithDetections
 from tie_models.measures.metrics import percent, values_match
 from tie_models.modeling.batches import in_batches
 from tie_models.modeling.box_ops import from_pixels, overlaps
 from tie_models.modeling.checkpoints import load_model
+from tie_models.modeling.cloze.filler import ANSWERS, Filler
+from tie_models.modeling.cloze.model import ObjectVilt, PatchVilt
+from tie_models.modeling.cloze.strategies import ABSENT, MASKED, STRATEGIES
+from tie_models.modeling.perception.tokens import BOX, pad_objects
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, trimmed, value_words
-from tie_models.perception.tokens import BOX, pad_objects
 from tie_models.presets import Preset
 from tie_models.training.loop import Task, labelled_tokens
 from tie_models.training.tasks.augment import renamed, renamed_ids

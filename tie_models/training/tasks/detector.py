@@ -14,9 +14,9 @@ from clevr_implicit_builder.scenes.schema import Schema
 from tie_models.data.examples import LabelledImages
 from tie_models.measures.metrics import percent, scene_matches
 from tie_models.modeling.box_ops import corners, from_pixels
-from tie_models.perception import views
-from tie_models.perception.detector import UNKNOWN, Detector, DetectorConfig
-from tie_models.perception.tokens import describe
+from tie_models.modeling.perception import views
+from tie_models.modeling.perception.detector import UNKNOWN, Detector, DetectorConfig
+from tie_models.modeling.perception.tokens import describe
 from tie_models.presets import Preset
 from tie_models.training.loop import Task
 from tie_models.training.tasks.augment import moved

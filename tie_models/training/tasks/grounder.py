@@ -8,13 +8,13 @@ import torch
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from tie_models.data.examples import SplitWithDetections
-from tie_models.grounding.grounder import GROUNDERS, Grounder
-from tie_models.grounding.pretrained import full_size_grounder
 from tie_models.measures.metrics import box_hits, percent
 from tie_models.modeling.batches import in_batches
 from tie_models.modeling.box_ops import from_pixels, to_pixels
+from tie_models.modeling.grounding.grounder import GROUNDERS, Grounder
+from tie_models.modeling.grounding.pretrained import full_size_grounder
+from tie_models.modeling.perception.tokens import pad_objects
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, encode, trimmed
-from tie_models.perception.tokens import pad_objects
 from tie_models.presets import Preset, Schedule
 from tie_models.training.loop import Task
 from tie_models.training.tasks.augment import mirrored, mirrored_text, renamed, renamed_ids

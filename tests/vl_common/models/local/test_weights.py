@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 
 from masking_bench import HubCaptioner
 from masking_bench.models.projection import image_features
-from tie_models.cloze.model import PatchVilt
-from tie_models.grounding.mdetr import Mdetr
-from tie_models.grounding.pretrained import full_size_grounder
 from tie_models.modeling.checkpoints import load_model, save_model
+from tie_models.modeling.cloze.model import PatchVilt
+from tie_models.modeling.grounding.mdetr import Mdetr
+from tie_models.modeling.grounding.pretrained import full_size_grounder
 from vl_common.errors import UserError
 from vl_common.models.local.weights import load_checkpoint, read_tensors
 from vl_common.models.revisions import find_model

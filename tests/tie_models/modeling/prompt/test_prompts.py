@@ -1,0 +1,46 @@
+from itertools import combinations
+
+import pytest
+import torch
+
+from clevr_implicit_builder.scenes.vocabulary import KINDS, MASK
+from clevr_implicit_builder.storage.dataset import load_split
+from tie_models.modeling.prompt.corpus import GROUPS, PHRASES, prompt_pairs
+from tie_models.modeling.prompt.designer import SENTINEL, T5Designer
+from tie_models.modeling.prompt.rules import RuleDesigner
+
+
+def test_the_rules_give_the_datasets_prompts(tiny_dataset):
+    rows = load_split(tiny_dataset, "all")
+    assert RuleDesigner()([*rows["expression"], "The red cube"]) == [*rows["prompt"], "The red cube"]
+
+
+@pytest.mark.parametrize(("first", "second"), list(combinations(PHRASES.values(), 2)))
+def test_the_splits_share_no_wording_and_no_noun(first, second):
+    for name in ("nouns", "things", "landmark", "plain"):
+        assert set(getattr(first, name)).isdisjoint(getattr(second, name))
+    for kind in KINDS:
+        assert set(first.wordings[kind]).isdisjoint(second.wordings[kind])
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_a_prompt_is_its_text_with_masks_where_it_compares(group):
+    for text, prompt in prompt_pairs("test", group, 50):
+        assert prompt.replace(f"{MASK} ", "") == text
+        assert (MASK in prompt) == (group != "no comparison")
+
+
+def test_even_an_untrained_t5_only_adds_masks():
+    torch.manual_seed(0)
+    texts = [text for text, _ in prompt_pairs("test", "both new", 8)]
+    prompts = T5Designer.tiny(texts[:2])(texts)
+    assert [prompt.replace(f"{MASK} ", "") for prompt in prompts] == texts
+
+
+@pytest.mark.network
+def test_t5s_targets_are_its_inputs_with_a_sentinel_for_each_mask(tiny_dataset):
+    rows, designer = load_split(tiny_dataset, "all"), T5Designer.from_pretrained("google-t5/t5-small")
+    batch, mask = designer.training_batch(rows["expression"], rows["prompt"]), designer.tokenizer.vocab[SENTINEL]
+    for ids, labels, prompt in zip(batch["input_ids"], batch["labels"], rows["prompt"], strict=True):
+        assert labels[(labels > 0) & (labels != mask)].tolist() == ids[ids > 0].tolist()
+        assert (labels == mask).sum() == prompt.count(MASK)

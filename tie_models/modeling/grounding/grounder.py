@@ -1,0 +1,37 @@
+"""Finds boxes with a trained grounder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from tie_models.modeling.checkpoints import load_saved
+from tie_models.modeling.grounding.mdetr import Mdetr
+from tie_models.modeling.grounding.vltvg import Vltvg
+from tie_models.modeling.perception.tokens import pad_objects
+from tie_models.modeling.words import encode, load_tokenizer
+
+GROUNDERS: dict[str, Any] = {"mdetr": Mdetr, "vltvg": Vltvg}
+
+
+class Grounding(NamedTuple):
+    box: torch.Tensor
+    """Centre x, centre y, width and height, as shares of the image."""
+    confidence: float
+
+
+class Grounder:
+    def __init__(self, model: Mdetr | Vltvg, tokenizer: Any) -> None:
+        self.model, self.tokenizer = model, tokenizer
+
+    @classmethod
+    def from_pretrained(cls, folder: Path) -> "Grounder":
+        return cls(load_saved(list(GROUNDERS.values()), folder), load_tokenizer(folder))
+
+    @torch.inference_mode()
+    def __call__(self, texts: Sequence[str], scenes: Sequence[torch.Tensor]) -> list[Grounding]:
+        """Ground one batch. `scenes` holds each text's object tokens, or its pixels."""
+        batch = pad_objects(scenes).to(self.model.device, self.model.dtype)
+        output = self.model(encode(self.tokenizer, texts).to(self.model.device), batch)
+        return [Grounding(*pair) for pair in zip(output["box"].cpu(), output["confidence"].tolist(), strict=True)]

@@ -1,0 +1,190 @@
+"""A small detector in two steps: find centres in an overview, then read each object from a close-up."""
+
+import math
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import nn
+from torch.nn import functional
+from transformers import PretrainedConfig, PreTrainedModel
+
+from clevr_implicit_builder.scenes.schema import CLEVR
+from tie_models.modeling.box_ops import overlaps
+from tie_models.modeling.perception import views
+from tie_models.modeling.perception.tokens import CLASSES
+
+GRID = (views.OVERVIEW[0] // 4, views.OVERVIEW[1] // 4)
+TYPICAL_SIDE = 0.12
+UNKNOWN = -100
+"""The label that cross-entropy passes over."""
+
+
+class DetectorConfig(PretrainedConfig):
+    model_type = "tie-detector"
+
+    def __init__(
+        self,
+        width: int = 16,
+        threshold: float = 0.3,
+        duplicate_iou: float = 0.6,
+        max_objects: int = 16,
+        attribute_values: list[list[str]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """`attribute_values` holds each attribute's values, in the schema's order. By default they are CLEVR's."""
+        self.width, self.threshold, self.duplicate_iou, self.max_objects = width, threshold, duplicate_iou, max_objects
+        self.attribute_values = attribute_values or [list(values) for values in CLEVR.values.values()]
+        super().__init__(**kwargs)
+
+    @property
+    def classes(self) -> list[int]:
+        return [len(values) for values in self.attribute_values]
+
+
+def _conv(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class Locator(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.fine = _conv(3, 2 * width, stride=4, kernel=6)
+        self.middle = nn.Sequential(_conv(2 * width, 3 * width, 2), _conv(3 * width, 3 * width))
+        self.coarse = nn.Sequential(
+            _conv(3 * width, 4 * width, 2), _conv(4 * width, 4 * width), _conv(4 * width, 3 * width, kernel=1)
+        )
+        self.merged = _conv(3 * width, 3 * width)
+        # Each cell of the merged map answers for 2×2 cells of the grid, which is cheaper than a finer convolution.
+        self.head = nn.Conv2d(3 * width, 5 * 4, 1)
+
+    def forward(self, overviews: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Centre logits (images, rows, columns), and each cell's box (images, rows, columns, 4)."""
+        middle = self.middle(self.fine(overviews.contiguous(memory_format=torch.channels_last)))
+        merged = self.merged(middle + functional.interpolate(self.coarse(middle), scale_factor=2))
+        raw = functional.pixel_shuffle(self.head(merged), 2).permute(0, 2, 3, 1).float()
+        centres = cell_centres(raw.device) + 2 * raw[..., 1:3] / raw.new_tensor(GRID)
+        return raw[..., 0] - 4, torch.cat([centres, TYPICAL_SIDE * raw[..., 3:].clamp(-3, 2).exp()], -1)
+
+
+def cell_centres(device: torch.device) -> torch.Tensor:
+    """(rows, columns, 2)"""
+    xs, ys = ((torch.arange(count, device=device) + 0.5) / count for count in GRID)
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
+
+
+class Reader(nn.Module):
+    def __init__(self, width: int, values: int = sum(CLASSES)) -> None:
+        super().__init__()
+        self.convolutions = nn.Sequential(
+            _conv(4, 2 * width, 2, kernel=4),
+            _conv(2 * width, 2 * width),
+            _conv(2 * width, 4 * width, 2),
+            _conv(4 * width, 4 * width),
+            _conv(4 * width, 4 * width, 2),
+            nn.Flatten(),
+        )
+        self.appearance = nn.Linear(4 * width * (views.CLOSE_UP // 8) ** 2, 8 * width)
+        self.place = nn.Linear(4, 8 * width)
+        self.mix = nn.Sequential(nn.LayerNorm(8 * width), nn.GELU(), nn.Linear(8 * width, 8 * width), nn.GELU())
+        self.head = nn.Linear(8 * width, values + 4)
+
+    def forward(self, close_ups: torch.Tensor, boxes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Attribute logits and a corrected box for each close-up."""
+        windows = views.window_sizes(boxes)
+        # A fourth channel outlines the box, which says which of two overlapping objects is meant.
+        offsets = (torch.arange(views.CLOSE_UP, device=boxes.device) + 0.5 - views.CLOSE_UP / 2).abs()
+        inside = ((boxes[:, 2:] / windows * views.CLOSE_UP / 2)[..., None] - offsets + 0.5).clamp(0, 1)
+        outline = inside[:, 1, None, :, None] * inside[:, 0, None, None, :]
+        pixels = torch.cat([close_ups, outline - 0.5], 1).contiguous(memory_format=torch.channels_last)
+        place = torch.cat([5 * (boxes[:, :2] - 0.5), 2 * (boxes[:, 2:] / TYPICAL_SIDE).log()], 1)
+        raw = self.head(self.mix(self.appearance(self.convolutions(pixels)) + self.place(place))).float()
+        shift, stretch = 0.1 * raw[:, -4:-2] * windows, (0.2 * raw[:, -2:]).clamp(-2, 2).exp()
+        return raw[:, :-4], torch.cat([boxes[:, :2] + shift, boxes[:, 2:] * stretch], 1)
+
+
+def _normalised(pixels: torch.Tensor) -> torch.Tensor:
+    return (pixels - 0.45).mul_(5)
+
+
+class Detector(PreTrainedModel):
+    config_class = DetectorConfig
+    main_input_name = "overviews"
+
+    def __init__(self, config: DetectorConfig) -> None:
+        super().__init__(config)
+        self.locator, self.reader = Locator(config.width), Reader(config.width, sum(config.classes))
+        self.post_init()
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """PyTorch's own defaults stay."""
+
+    def forward(
+        self,
+        overviews: torch.Tensor,
+        truth: torch.Tensor,
+        close_ups: torch.Tensor,
+        wanted: torch.Tensor,
+        guesses: torch.Tensor,
+        labels: torch.Tensor,
+    ) -> dict[str, torch.Tensor]:
+        """The training loss.
+
+        Args:
+            truth: (images, objects, 4) boxes, padded with zeros.
+            close_ups, wanted, guesses, labels: For some of the objects: a close-up around a disturbed box,
+                the true box, the disturbed one, and the index of each attribute's value, or UNKNOWN.
+        """
+        real = truth[..., 2] > 0
+        centres, cell_boxes = self.locator(_normalised(overviews))
+        centre_loss, box_loss = self._locator_losses(centres, cell_boxes, truth, real)
+        logits, boxes = self.reader(_normalised(close_ups), guesses)
+        pairs = zip(logits.split(self.config.classes, 1), labels.T, strict=True)
+        attribute_loss = sum(functional.cross_entropy(part, label) for part, label in pairs if label.max() != UNKNOWN)
+        correction_loss = ((boxes - wanted) / views.window_sizes(guesses).repeat(1, 2)).abs().sum(1).mean()
+        return {"loss": centre_loss + box_loss + attribute_loss + 4 * correction_loss}
+
+    @staticmethod
+    def _locator_losses(
+        logits: torch.Tensor, boxes: torch.Tensor, truth: torch.Tensor, real: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        grid = truth.new_tensor(GRID)
+        spread = (truth[..., 2:] * grid / 8).clamp(min=0.7)  # in cells
+        # Each object's Gaussian bump is a product of one along each axis. The floor keeps out slow, denormal numbers.
+        centres, curves = cell_centres(truth.device), []
+        for axis, places in enumerate((centres[0, :, 0], centres[:, 0, 1])):
+            offsets = (places - truth[..., axis, None]) * grid[axis] / spread[..., axis, None]
+            curves.append((-0.5 * offsets.square()).clamp(min=-30).exp() * real[..., None])
+        across, down = curves
+        bumps = down[..., :, None] * across[..., None, :]  # (images, objects, rows, columns)
+        bumps = bumps / bumps.amax((2, 3), keepdim=True).clamp(min=1e-6)
+        wanted, owner = bumps.max(1)
+        # The quality focal loss: cells that are already right, which is nearly all of the ground, count for little.
+        entropy = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        centre_loss = (entropy * (logits.sigmoid() - wanted).square()).sum() / real.sum()
+        near = wanted > 0.3
+        image = near.nonzero()[:, 0]
+        target = truth[image, owner[near]]
+        weight = wanted[near] / (bumps * (bumps > 0.3)).sum((2, 3))[image, owner[near]]
+        errors = ((boxes[near] - target) / views.window_sizes(target).repeat(1, 2)).abs().sum(1)
+        return centre_loss, 2 * (weight * errors).sum() / real.sum()
+
+    @torch.inference_mode()
+    def detect(self, image: Image.Image) -> torch.Tensor:
+        """Object tokens, as (objects, FEATURES), best first. There is always at least one.
+
+        One image at a time, so that the result cannot depend on a batch.
+        """
+        image = views.standard(image)
+        logits, boxes = self.locator(_normalised(views.overview(image).to(self.device)))
+        peaks = logits == functional.max_pool2d(logits, 3, 1, 1)
+        scores, cells = logits.masked_fill(~peaks, -math.inf).flatten().sigmoid().topk(self.config.max_objects)
+        count = max(1, int((scores >= self.config.threshold).sum()))
+        scores, boxes = scores[:count].clamp(min=1e-6), boxes.flatten(0, 2)[cells[:count]]
+        for _ in range(2):  # the second look is centred on the corrected box
+            boxes = torch.cat([boxes[:, :2].clamp(0, 1), boxes[:, 2:].clamp(0.004, 1)], 1)
+            logits, boxes = self.reader(_normalised(views.close_ups(image, boxes.cpu()).to(self.device)), boxes)
+        duplicate = (overlaps(boxes[:, None], boxes[None])[0] > self.config.duplicate_iou).tril(-1).any(1)
+        probabilities = [part.softmax(1) for part in logits.split(self.config.classes, 1)]
+        return torch.cat([*probabilities, boxes, scores[:, None]], 1)[~duplicate].cpu()
