@@ -2,9 +2,10 @@
 
 import typer
 
+from tie_models.cli.comparing import compare
 from tie_models.cli.demo import demo
 from tie_models.cli.predicting import predict
-from tie_models.cli.scoring import compare, evaluate
+from tie_models.cli.scoring import evaluate
 from tie_models.cli.training import reproduce, train
 from vl_common.console import run_app
 

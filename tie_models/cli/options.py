@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from vl_common.console import warn
+from vl_common.errors import UserError
+
 Model = Annotated[
     str | None, typer.Option(metavar="DIR_OR_REPO", help="A training run. The default is the bundled one.")
 ]
@@ -36,3 +39,10 @@ Reader = Annotated[
         metavar="ID", help="A chat model that reads each; SmolVLM-500M by default.", rich_help_panel=_UNTRAINED
     ),
 ]
+
+
+def check_out(out: Path | None, overwrite: bool, push_to_hub: str | None) -> None:
+    if push_to_hub and not out:
+        raise UserError("--push-to-hub needs --out, the folder to publish")
+    if overwrite and not out:
+        warn("--overwrite has no effect without --out")

@@ -1,4 +1,4 @@
-"""`tie evaluate` and `tie compare`."""
+"""`tie evaluate`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,21 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from hub_cards.options import Public, PushToHub, publisher
-from tie_models.cli.options import Designer, Detector, Reader
-from vl_common.console import note, warn
+from tie_models.cli.options import Designer, Detector, Reader, check_out
+from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.models.processes import join_team
 
 
 def _chat(text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, rich_help_panel="Chat models")
-
-
-def _check_out(out: Path | None, overwrite: bool, push_to_hub: str | None) -> None:
-    if push_to_hub and not out:
-        raise UserError("--push-to-hub needs --out, the folder to publish")
-    if overwrite and not out:
-        warn("--overwrite has no effect without --out")
 
 
 def evaluate(
@@ -79,7 +72,7 @@ def evaluate(
     from tie_models.scoreboard.models.interface import ModelOptions
     from tie_models.scoreboard.scored_models import is_run, warn_of_unused_options
 
-    _check_out(out, overwrite, push_to_hub)
+    check_out(out, overwrite, push_to_hub)
     publish = publisher(push_to_hub, "dataset", public)
     shared: dict[str, Any] = {"split": split, "config": config, "designer": designer, "limit": limit, "name": name}
     shared |= {"out": out, "overwrite": overwrite}
@@ -115,29 +108,4 @@ def evaluate(
             f"the scores are incomplete, since {results['failed_requests']:,} request(s) failed{unpublished}"
         )
     if out:
-        publish(out)
-
-
-def compare(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="DIR DIR...", help="Folders that `tie evaluate --out` wrote, or runs.")
-    ],
-    out: Annotated[Path | None, typer.Option(help="A folder for comparison.html, .md and .json.")] = None,
-    data: Annotated[str | None, typer.Option(help="The dataset, if it has moved since the scoring.")] = None,
-    shared_rows: Annotated[
-        bool, typer.Option("--shared-rows", help="Where the models' rows differ, compare those that they share.")
-    ] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier comparison in --out.")] = False,
-    push_to_hub: PushToHub = None,
-    public: Public = False,
-) -> None:
-    """Compare scored models on the same rows, with paired differences, errors by cause and pictures."""
-
-    from tie_models.scoreboard import compare_models, comparison_markdown
-
-    _check_out(out, overwrite, push_to_hub)
-    publish = publisher(push_to_hub, "dataset", public)
-    print(comparison_markdown(compare_models(folders, out, data=data, shared_rows=shared_rows, overwrite=overwrite)))
-    if out:
-        note(f"Open {out / 'comparison.html'}")
         publish(out)
