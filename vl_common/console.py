@@ -1,14 +1,21 @@
-"""What commands say to the user. Messages go to stderr, so that stdout holds only results."""
+"""What commands say to the user. Messages go to stderr, so that stdout holds only results.
 
+A message names a Python argument in backticks, as in "`max_tokens` is too low" or "pass `overwrite=True`". While a
+command runs, the user reads its flags there instead: "--max-tokens is too low", "pass --overwrite".
+"""
+
+import io
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from vl_common.errors import UserError
+from vl_common.errors import UserError, is_disk_full
 
 if TYPE_CHECKING:
     import typer
@@ -16,11 +23,39 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SECONDS_BETWEEN_LOG_LINES = 20.0
+_ARGUMENT = re.compile(r"""`(\w+)(?:=(?:True|["']?([^`"']*)["']?))?`""")
+
+
+@dataclass(frozen=True)
+class Command:
+    """The command line that is running."""
+
+    words: list[str]
+    flags: dict[str, str]
+    """Each option's flag, by the name of the Python argument that it stands for."""
+
+
+_running: list[Command] = []
+
+
+def running_command() -> Command | None:
+    """The command that the user typed, or None when the package is called from Python."""
+    return _running[-1] if _running else None
+
+
+def with_flags(message: str) -> str:
+    """The message, with the running command's flags in place of the arguments that it names."""
+    flags = command.flags if (command := running_command()) else {}
+
+    def spelled(argument: re.Match[str]) -> str:
+        return " ".join(filter(None, (flags[argument[1]], argument[2]))) if argument[1] in flags else argument[0]
+
+    return _ARGUMENT.sub(spelled, message)
 
 
 def note(message: str) -> None:
     """Tell the user something. The text is never read as markup."""
-    print(message, file=sys.stderr, flush=True)
+    print(with_flags(message), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
@@ -72,11 +107,39 @@ def parse_list(text: str, convert: Callable[[str], T], flag: str) -> list[T]:
     return values
 
 
-def run_app(app: "typer.Typer") -> None:
-    """Run a command line. A user's mistake ends in one message and exit status 2."""
+def parse_shard(text: str) -> tuple[int, int]:
+    """Read one machine's part of a job, such as "0/4", as its number and the number of parts."""
+    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    if not found or int(found[1]) >= int(found[2]):
+        raise UserError(f"`shard` must be I/N with I from 0 to N-1, such as 0/4, not {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def _flags(app: "typer.Typer", arguments: list[str]) -> dict[str, str]:
+    from typer.main import get_command
+
+    command = get_command(app)
+    if arguments:
+        command = getattr(command, "commands", {}).get(arguments[0], command)
+    named = [(each.name or "", flag) for each in command.params for flag in each.opts if flag.startswith("--")]
+    return dict(reversed(named)) | {flag[2:].replace("-", "_"): flag for _, flag in named}
+
+
+def run_app(app: "typer.Typer", name: str) -> None:
+    """Run the command line called `name`. A user's mistake, or a full disk, ends in one message and exit status 2."""
     app.pretty_exceptions_enable = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe gets a code page, which has no "−"
+    _running.append(Command([*name.split(), *sys.argv[1:]], _flags(app, sys.argv[1:])))
     try:
         app()
     except UserError as error:
         note(f"error: {error}")
         raise SystemExit(2) from None
+    except Exception as error:
+        if not is_disk_full(error):
+            raise
+        note(f"error: the disk is full. Free some space and run the command again ({error})")
+        raise SystemExit(2) from None
+    finally:
+        _running.pop()
