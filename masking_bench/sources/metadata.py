@@ -19,8 +19,9 @@ from masking_bench.sources.gathering.checks import frame_of
 from masking_bench.sources.listing import Selection
 from masking_bench.storage.records import Annotations
 from vl_common.errors import UserError
+from vl_common.files.cells import unquoted
 from vl_common.files.image_names import file_key
-from vl_common.files.rows import column_key, read_rows, unquoted
+from vl_common.files.rows import column_key, read_rows
 from vl_common.files.textfiles import read_json
 from vl_common.images import IMAGE_SUFFIXES
 

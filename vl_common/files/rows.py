@@ -1,14 +1,11 @@
 """Reads the rows of a CSV, JSON Lines or Parquet file, as people and spreadsheets save them."""
 
-import ast
 import csv
 import io
 import json
 import re
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +15,6 @@ from vl_common.files.textfiles import DEFAULT_MAX_BYTES, read_text
 MAX_PARQUET_ROWS = 2_000_000
 _MOST_TITLE_LINES = 20
 _BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff\x1a\x00]*")
-_TOKEN = re.compile(
-    r"""\s*(?:
-        (?P<value> b?'(?:[^'\\\n]|\\.)*+' | b?"(?:[^"\\\n]|\\.)*+" | \.\.\. | [-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)? )
-        | (?P<opening> [\[({] | [A-Za-z_][\w.]*+[(=] )
-        | (?P<name> [A-Za-z_][\w.]* )
-        | (?P<closing> [\])}] )
-        | (?P<mark> [,:] )
-    )""",
-    re.VERBOSE,
-)
-_WRAPPER = re.compile(r"(np\.|numpy\.)?(array|list|tensor|str_|bool_?|u?int\d*|float\d*)")
 
 _Rows = Iterator[tuple[int, dict[str, Any]]]
 _OnBadLine = Callable[[int, str], None]
@@ -37,60 +23,6 @@ _OnBadLine = Callable[[int, str], None]
 def column_key(name: object) -> str:
     """`File Name`, `file-name` and `file_name` are one column."""
     return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
-
-
-def unquoted(value: Any) -> Any:
-    """A CSV cell holds a list as JSON or, when pandas or `datasets` wrote it, as Python or NumPy prints it."""
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{", "(", "array(")):
-        for parse in (json.loads, _read_printed):
-            with suppress(ValueError, RecursionError):
-                if isinstance(parsed := parse(value), list | dict):
-                    return parsed
-    return value
-
-
-def _read_printed(text: str) -> Any:
-    """The value of `['a' 'b']` or `{'bbox': array([1., 2.], dtype=float32)}`. No code is run.
-
-    Where NumPy shortened a long list with `...`, the list holds `Ellipsis`.
-
-    Raises:
-        ValueError: `text` is no such value.
-    """
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about unknown escapes in strings
-            return _value(ast.parse(_with_commas(text.strip()), mode="eval").body)
-    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
-        raise ValueError("not a printed value") from error
-
-
-def _with_commas(text: str) -> str:
-    """NumPy leaves them out, and Python would then join neighbouring strings into one."""
-    pieces, position, after_value = [], 0, False
-    while position < len(text):
-        if (token := _TOKEN.match(text, position)) is None:
-            raise ValueError("not a printed value")
-        if after_value and token.lastgroup in ("value", "opening", "name"):
-            pieces.append(",")
-        pieces.append(token.group().strip())
-        position, after_value = token.end(), token.lastgroup in ("value", "name", "closing")
-    return "".join(pieces)
-
-
-def _value(node: ast.expr | None) -> Any:
-    match node:
-        case ast.List(items) | ast.Tuple(items):
-            return [_value(item) for item in items]
-        case ast.Dict(keys, values):
-            return {_value(key): _value(value) for key, value in zip(keys, values, strict=True)}
-        case ast.Call(function, [argument]) if _WRAPPER.fullmatch(ast.unparse(function)):
-            return _value(argument)
-        case ast.Name("nan"):
-            return float("nan")
-        case ast.Constant() | ast.UnaryOp():
-            return ast.literal_eval(node)
-    raise ValueError("not a printed value")
 
 
 def read_rows(path: Path, keys: Sequence[str], on_bad_line: _OnBadLine | None = None) -> _Rows:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from vl_common.errors import UserError
-from vl_common.files.rows import unquoted
+from vl_common.files.cells import unquoted
 
 # How pandas, R, databases and spreadsheets write an empty cell.
 _EMPTY = frozenset({"", "nan", "NaN", "None", "NA", "<NA>", "N/A", "#N/A", "null", "NULL"})

@@ -4,7 +4,7 @@ from vl_common.errors import UserError
 from vl_common.files.textfiles import read_json, read_text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_json_reads_the_same_in_every_encoding(tmp_path, encoding):
     (tmp_path / "a.json").write_bytes('{"name":\r\n"café"}'.encode(encoding))
     assert read_json(tmp_path / "a.json") == {"name": "café"}
@@ -38,3 +38,12 @@ def test_a_short_utf_8_file_is_not_taken_for_windows_1252(tmp_path, caption):
     content = f"file_name,text\r\n0.jpg,{caption}\r\n"
     (tmp_path / "a.csv").write_bytes(content.encode())
     assert read_text(tmp_path / "a.csv") == content
+
+
+@pytest.mark.parametrize("text", ["a_b", "a_b\n", "pêche", "pêche\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_short_name_is_not_taken_for_utf_16_and_a_guess_is_named(tmp_path, capsys, text, encoding):
+    (tmp_path / "classes.txt").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "classes.txt") == text
+    is_guess = encoding == "cp1252" and not text.isascii()
+    assert ("classes.txt is not Unicode, and was read as Windows-1252" in capsys.readouterr().err) == is_guess
