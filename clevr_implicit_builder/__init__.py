@@ -9,6 +9,7 @@ __getattr__, __dir__, __all__ = public_names(
         "checks.audit": ["audit_dataset"],
         "checks.verify": ["verify_dataset"],
         "expressions.annotation": ["rows_for"],
+        "expressions.descriptions": ["row_text"],
         "outputs.card": ["audit_markdown"],
         "outputs.exports": ["export_dataset"],
         "outputs.gallery": ["write_gallery"],

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageOps
 
 from clevr_implicit_builder.expressions.annotation import Row
-from clevr_implicit_builder.expressions.explicit import WORD_ORDER
+from clevr_implicit_builder.expressions.descriptions import WORD_ORDER
 from clevr_implicit_builder.expressions.wording import listed
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES
 from clevr_implicit_builder.storage.dataset import load_split

@@ -7,11 +7,15 @@ from clevr_implicit_builder.checks.solver import (
     WORDS,
     Reading,
     StoredSchema,
+    Unsolvable,
     is_dead_end,
     read_expression,
+    solve_described,
     solve_explicit,
     solve_implicit,
 )
+from clevr_implicit_builder.expressions.descriptions import row_text
+from clevr_implicit_builder.scenes.schema import Schema
 
 Row = Mapping[str, Any]
 
@@ -63,6 +67,17 @@ def implicit_problems(row: Row, schema: StoredSchema | None = None) -> Iterator[
     expected = {"target": solution.target, "partner": solution.partner, "values": values}
     yield from _differences(row, {**expected, "explicit": _filled(reading.prompt, values)})
     yield from _box_problems(row)
+
+
+def description_problems(row: Row, schema: Schema) -> Iterator[str]:
+    """Check that the row's plain and named texts each single out its referent."""
+    for kind in ("plain", "named"):
+        text = row_text(row, kind, schema)
+        try:
+            if (found := solve_described(text, row["objects"], schema.stored())) != row["target"]:
+                yield f"its {kind} text, {text!r}, means object {found}"
+        except Unsolvable as error:
+            yield f"its {kind} text, {text!r}, has no single referent: {error}"
 
 
 def unanswerable_problems(row: Row, schema: StoredSchema | None = None) -> Iterator[str]:

@@ -6,8 +6,11 @@ a manifest, and the default is CLEVR's.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import combinations
 from typing import Any, NamedTuple
+
+from inflection import pluralize, singularize
 
 Thing = Mapping[str, Any]
 StoredSchema = Mapping[str, Any]
@@ -24,6 +27,7 @@ _CUES = {
     "different": {"different", "differ", "unlike", "dissimilar"},
 }
 _SIDES = {"left": "left", "right": "right", "front": "front", "rear": "behind"}
+_IRREGULAR = {"cow": "cows", "leaf": "leaves", "die": "dice", "tooth": "teeth", "cactus": "cacti", "lens": "lenses"}
 
 
 class Unsolvable(Exception):
@@ -130,10 +134,67 @@ def solve_implicit(text: str, things: Sequence[Thing], schema: StoredSchema | No
     held = [name for name in group["attributes"] if _holds(kind, things[first], things[second], name)]
     if sorted(reading.attributes) != sorted(held):
         raise Unsolvable("the text does not name each attribute that the pair's comparison holds for, once")
-    for target, partner in ((first, second), (second, first)):
+    return Solution(kind, reading.attributes, side, *_ordered([first, second], things, side))
+
+
+def _ordered(pair: Sequence[int], things: Sequence[Thing], side: str) -> tuple[int, int]:
+    """Put first the one of two objects that is towards `side`."""
+    if len(set(pair)) != 2:
+        raise Unsolvable(f"expected two objects to choose a side from, found {len(set(pair))}")
+    for target, partner in (pair, pair[::-1]):
         if all(_beyond(things[target], things[partner], side)):
-            return Solution(kind, reading.attributes, side, target, partner)
+            return target, partner
     raise Unsolvable(f"the scene and the picture disagree on which object is {side}")
+
+
+@cache
+def _noun_forms(noun: str, many: bool) -> set[str]:
+    first, space, last = noun.rpartition(" ")
+    if many:
+        forms = [pluralize(last), f"{last} items", _IRREGULAR.get(last, last)]
+    else:
+        forms = [singularize(last), *(one for one, several in _IRREGULAR.items() if several == last)]
+    return {first + space + form for form in forms}
+
+
+def _fitting(phrase: str, things: Sequence[Thing], schema: StoredSchema, many: bool = False) -> list[int]:
+    """Find the objects that a phrase such as "red cubes" or "white car with 4 doors" may mean."""
+    meanings: dict[str, Mapping[str, Sequence[str]]] = {"with": {}, "and": {}}
+    for group in schema["groups"]:
+        meanings |= dict.fromkeys([group["noun"]] if many else _noun_forms(group["noun"], False), group["where"])
+    for name, value in {(name, thing[name]) for thing in things for name in schema["values"] if thing[name]}:
+        words = {f"{value} {name}"}
+        owners = [other for other, values in schema["values"].items() if value in values]
+        if owners == [name]:
+            words |= {value, *(_noun_forms(value, True) if many else ())}
+        meanings |= {word: {name: [value]} for word in words}
+        # Where a value is a group's noun, as "car" is of "cars", it means that group.
+        for group in schema["groups"]:
+            if value in group["where"].get(name, ()) and group["noun"] in _noun_forms(value, True):
+                meanings[group["noun"] if many else value] = group["where"]
+    known = _any_of(meanings)
+    if unknown := known.sub("", phrase).strip(" ,"):
+        raise Unsolvable(f"no object is {unknown!r}")
+    demands = [demand for words in known.findall(phrase) for demand in meanings[words].items()]
+    return [i for i, thing in enumerate(things) if all(thing[name] in (None, *values) for name, values in demands)]
+
+
+def solve_described(text: str, things: Sequence[Thing], schema: StoredSchema | None = None) -> int:
+    """Find the referent of a plain or a named text, among all the objects of the scene."""
+    schema, sides = schema or _CLEVR, "|".join(_SIDES)
+    if match := re.fullmatch(rf"The ({sides}) one of the two (.+)", text):
+        pair = _fitting(match[2], things, schema, many=True)
+    elif match := re.fullmatch(rf"The ({sides}) one of the (.+?) and the (.+)", text):
+        pair = [_only(_fitting(phrase, things, schema), repr(phrase)) for phrase in match.groups()[1:]]
+    else:
+        phrase = text.removeprefix("The ")
+        try:
+            return int(_only(_fitting(phrase, things, schema), repr(phrase)))
+        except Unsolvable:  # A first word such as "left" is a side only where it is no part of a description.
+            if not (match := re.fullmatch(rf"({sides}) (.+)", phrase)):
+                raise
+            pair = _fitting(match[2], things, schema)
+    return _ordered(pair, things, _SIDES[match[1]])[0]
 
 
 def _described(phrase: str, things: Sequence[Thing]) -> list[int]:

@@ -51,6 +51,7 @@ class _Checker:
     def __init__(self, schema: Schema, decode_images: bool) -> None:
         self.result = Verification()
         self._schema, self._decode_images = schema.stored(), decode_images
+        self._typed_schema = schema
         self._decoded: set[bytes] = set()
         self._ids: dict[str, set[str]] = defaultdict(set)
         self._homes: dict[str | bytes, str] = {}
@@ -97,6 +98,7 @@ class _Checker:
             yield from row_checks.unanswerable_problems(row, self._schema)
         else:
             yield from implicit_problems(row, self._schema)
+            yield from row_checks.description_problems(row, self._typed_schema)
         name = f"the image {row['image_id']}"
         if self._decode_images and (checksum := hashlib.sha256(encoded).digest()) not in self._decoded:
             load_image(encoded, name=name)

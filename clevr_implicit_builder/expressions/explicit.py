@@ -5,12 +5,12 @@ from itertools import combinations
 
 from clevr_implicit_builder.expressions.annotation import Annotated, Row, scene_objects
 from clevr_implicit_builder.expressions.comparisons import clearly_beyond
+from clevr_implicit_builder.expressions.descriptions import WORD_ORDER
 from clevr_implicit_builder.scenes.scene import SceneObject
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SIDES
 from vl_common.seeds import Stream
 
 RELATIONS = {"left": "left of", "right": "right of", "front": "in front of", "behind": "behind"}
-WORD_ORDER = ("size", "color", "material", "shape")
 PER_IMAGE = 2
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from clevr_implicit_builder.expressions.explicit import WORD_ORDER
+from clevr_implicit_builder.expressions.descriptions import WORD_ORDER
 from clevr_implicit_builder.expressions.wording import listed
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SIDE_WORDS
 
