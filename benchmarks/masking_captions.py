@@ -24,11 +24,11 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.utils import logging
 
+from masking_bench.benchmark import LiveBenchmark
+from masking_bench.grid import Grid, find_preset
 from masking_bench.models.captioning import DEFAULT_BATCH_SIZE
 from masking_bench.models.hub_captioner import HubCaptioner
 from masking_bench.models.scoring import SentenceEmbedder
-from masking_bench.occlusion.grid import Grid, find_preset
-from masking_bench.sources.benchmark import LiveBenchmark
 from masking_bench.sources.dispatch import list_source
 from masking_bench.sources.listing import Selection
 from vl_common.models.asking import Question, ask

@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 from PIL import Image
 
-from masking_bench.occlusion.masks import Placement, paint, pixels_for
+from masking_bench.masks import Placement, paint, pixels_for
 from vl_common.models.cache import image_digest
 from vl_common.seeds import derive_seed
 

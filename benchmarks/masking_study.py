@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 from masking_bench import Grid, Selection, load_run, run_benchmark, write_report
+from masking_bench.grid import PRESETS
 from masking_bench.measures.analysis import SHARE, difference_interval, mean_interval, paired_effect
 from masking_bench.measures.catalogue import Evidence, Sample
 from masking_bench.measures.coverage import coverages
@@ -18,10 +19,9 @@ from masking_bench.measures.scores import UNMASKED
 from masking_bench.measures.summary import Summary, compare, summarize
 from masking_bench.measures.words import words_of
 from masking_bench.models.scoring import SentenceEmbedder
-from masking_bench.occlusion.grid import PRESETS
-from masking_bench.outputs.wording import label_of, p_value, with_ends
-from masking_bench.storage.records import Result
-from masking_bench.storage.runs import CaptionRun
+from masking_bench.records import Result
+from masking_bench.report.wording import label_of, p_value, with_ends
+from masking_bench.runs import CaptionRun
 from vl_common.bootstrap import Interval, clustered_interval
 
 FIGURE = Path(__file__).resolve().parents[1] / "docs" / "figures" / "masking-study.png"

@@ -10,10 +10,10 @@ __getattr__, __dir__, __all__ = public_names(
         "merging": ["merge_runs"],
         "models.captioners": ["Captioner", "FunctionCaptioner"],
         "models.hub_captioner": ["HubCaptioner"],
-        "occlusion.grid": ["Grid"],
-        "outputs.report": ["write_report"],
+        "grid": ["Grid"],
+        "report.page": ["write_report"],
         "runner": ["run_benchmark"],
         "sources.listing": ["Selection"],
-        "storage.runs": ["load_run"],
+        "runs": ["load_run"],
     },
 )

@@ -18,13 +18,13 @@ from hub_cards.outputs.cards import local_name, write_card
 from hub_cards.outputs.pictures import PREVIEW
 from hub_cards.provenance import versions
 from hub_cards.storage.dataset_folder import write_shards
-from masking_bench.occlusion.grid import Grid
-from masking_bench.outputs.cards import dataset_card, dataset_picture
-from masking_bench.sources.benchmark import LiveBenchmark
+from masking_bench.benchmark import LiveBenchmark
+from masking_bench.grid import Grid
+from masking_bench.records import DATASET, ORIGINALS_FILE, Original, as_dict, write_records
+from masking_bench.report.cards import dataset_card, dataset_picture
 from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
 from masking_bench.sources.listing import Selection
-from masking_bench.sources.stored import ROWS_PER_GROUP
-from masking_bench.storage.records import DATASET, ORIGINALS_FILE, Original, as_dict, write_records
+from masking_bench.stored import ROWS_PER_GROUP
 from vl_common.console import duration, note, track
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder, write_atomic

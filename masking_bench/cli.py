@@ -10,9 +10,9 @@ import typer
 from huggingface_hub.utils import disable_progress_bars
 
 from hub_cards.options import Public, PushToHub, publisher
+from masking_bench.grid import Grid, find_preset
 from masking_bench.models.captioning import DEFAULT_BATCH_SIZE
 from masking_bench.models.projection import DEFAULT_FEATURE_MODEL
-from masking_bench.occlusion.grid import Grid, find_preset
 from masking_bench.sources.columns import BOX_FORMATS
 from masking_bench.sources.listing import DEFAULT_DATASET_SAMPLE, Selection
 from vl_common.console import parse_list, run_app
@@ -228,7 +228,7 @@ def report(
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Write a run's page, card, figures and CSV files again, from its saved captions."""
-    from masking_bench.outputs.report import write_report
+    from masking_bench.report.page import write_report
 
     features = None if feature_model.lower() == "none" else feature_model
     print(write_report(folder, feature_model=features, embedder=embedder, trust_remote_code=trust_remote_code))

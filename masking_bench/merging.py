@@ -11,10 +11,10 @@ import numpy as np
 
 from masking_bench.measures.analysis import group_by
 from masking_bench.models.scoring import Embedder, caption_vectors, unrelated_similarities
-from masking_bench.outputs.results import open_embedder, saved_captions, write_results
-from masking_bench.storage.records import ORIGINALS_FILE, RESULTS_FILE, RUN, Original, Result, write_records
-from masking_bench.storage.runs import CaptionRun, copy_preview, load_run, save_vectors
-from masking_bench.storage.shards import WHOLE, Shard, are_whole
+from masking_bench.records import ORIGINALS_FILE, RESULTS_FILE, RUN, Original, Result, write_records
+from masking_bench.report.results import open_embedder, saved_captions, write_results
+from masking_bench.runs import CaptionRun, copy_preview, load_run, save_vectors
+from masking_bench.shards import WHOLE, Shard, are_whole
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.folders import StagedFolder, check_destination, staged_folder

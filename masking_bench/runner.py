@@ -8,21 +8,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from hub_cards.provenance import versions
+from masking_bench.benchmark import Benchmark, LiveBenchmark
+from masking_bench.caption_files import read_caption_file
+from masking_bench.grid import Grid, find_preset
 from masking_bench.models.captioners import CaptionerLike
 from masking_bench.models.captioning import DEFAULT_BATCH_SIZE
 from masking_bench.models.lineup import ModelOptions, open_captioners, recorded_settings, result_names
 from masking_bench.models.passes import Captioning, Index, make_index
 from masking_bench.models.scoring import Embedder, SentenceEmbedder
-from masking_bench.occlusion.grid import Grid, find_preset
-from masking_bench.outputs.results import write_results
-from masking_bench.sources.benchmark import Benchmark, LiveBenchmark
+from masking_bench.records import RUN, Annotations, Caption
+from masking_bench.report.results import write_results
+from masking_bench.shards import WHOLE, Shard
 from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
 from masking_bench.sources.folders import format_of
 from masking_bench.sources.gathering.checks import Checker
 from masking_bench.sources.listing import Selection
-from masking_bench.storage.caption_files import read_caption_file
-from masking_bench.storage.records import RUN, Annotations, Caption
-from masking_bench.storage.shards import WHOLE, Shard
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder
@@ -147,7 +147,7 @@ def _open_benchmark(
         listing = list_source(source, selection, grid.seed, scratch)
         listing.files = shard.of(listing.files)
         return LiveBenchmark(listing, grid)
-    from masking_bench.sources.stored import StoredBenchmark
+    from masking_bench.stored import StoredBenchmark
 
     stored = StoredBenchmark(Path(source), shard)
     if grid not in (None, stored.grid) or selection != Selection():

@@ -17,8 +17,8 @@ from clevr_implicit_builder.storage.dataset import DATASET
 from hub_cards.outputs.cards import CARD, with_name
 from hub_cards.outputs.pictures import PREVIEW
 from masking_bench import build_benchmark, load_run, summarize
-from masking_bench.outputs.cards import run_card
-from masking_bench.storage.records import RUN
+from masking_bench.records import RUN
+from masking_bench.report.cards import run_card
 from tie_models.outputs.cards import render_cards
 from tie_models.runs import TrainingRun
 from vl_common.files.folders import write_atomic

@@ -8,10 +8,10 @@ import gradio as gr
 import numpy as np
 from PIL import Image
 
+from masking_bench.grid import PRESETS
+from masking_bench.masks import COLORS, Placement, paint, pixels_for
 from masking_bench.models.captioners import Captioner, as_captioner
 from masking_bench.models.scoring import Embedder, SentenceEmbedder
-from masking_bench.occlusion.grid import PRESETS
-from masking_bench.occlusion.masks import COLORS, Placement, paint, pixels_for
 from masking_bench.runner import DEFAULT_CAPTIONER
 from vl_common.errors import UserError
 from vl_common.images import load_image

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from masking_bench.occlusion.grid import ANYWHERE, BACKGROUND, OBJECTS, Grid
-from masking_bench.storage.records import Result
+from masking_bench.grid import ANYWHERE, BACKGROUND, OBJECTS, Grid
+from masking_bench.records import Result
 from vl_common.bootstrap import Bounds, Interval, clustered_interval
 
 Key = TypeVar("Key", bound=Hashable)

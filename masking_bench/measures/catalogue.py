@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 
 from masking_bench.measures import overlap
 from masking_bench.measures.objects.truth import ImageTruth, image_truths
-from masking_bench.storage.records import Result
-from masking_bench.storage.runs import CaptionRun
+from masking_bench.records import Result
+from masking_bench.runs import CaptionRun
 
 
 class Evidence:

@@ -9,9 +9,9 @@ from statistics import median_low
 
 import numpy as np
 
-from masking_bench.occlusion.grid import Grid
-from masking_bench.occlusion.masks import PLACEMENTS, pixels_for
-from masking_bench.storage.records import Original
+from masking_bench.grid import Grid
+from masking_bench.masks import PLACEMENTS, pixels_for
+from masking_bench.records import Original
 
 DRAWS = 400
 _LONG_SIDE = 160

@@ -9,10 +9,10 @@ from statistics import fmean
 import numpy as np
 from PIL import Image
 
+from masking_bench.benchmark import Masker
+from masking_bench.grid import Grid
 from masking_bench.measures.analysis import group_by, masked_anywhere
-from masking_bench.occlusion.grid import Grid
-from masking_bench.sources.benchmark import Masker
-from masking_bench.storage.records import Original, Result
+from masking_bench.records import Original, Result
 from vl_common.errors import UserError
 
 MIN_PLACEMENTS = 50

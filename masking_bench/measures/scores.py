@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from masking_bench.measures.analysis import SHARE, masked_anywhere
 from masking_bench.measures.catalogue import MEASURES, Evidence, Measure, Sample
-from masking_bench.storage.records import Result
+from masking_bench.records import Result
 from vl_common.bootstrap import Bounds, Interval, clustered_interval, clustered_p_value
 
 UNMASKED, MASKED = "unmasked", "masked"

@@ -22,8 +22,8 @@ from masking_bench.measures.scores import (
     score_measures,
 )
 from masking_bench.measures.words import Invention, invention_rates, words_of
-from masking_bench.storage.records import Original, Result
-from masking_bench.storage.runs import CaptionRun
+from masking_bench.records import Original, Result
+from masking_bench.runs import CaptionRun
 from vl_common.bootstrap import MIN_IMAGES, Interval
 
 MOST_PAIRS_ALIKE = 0.5

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from clevr_implicit_builder.scenes.vocabulary import COLORS, SHAPES, SYNONYMS
 from masking_bench.measures.analysis import SHARE, group_by, mean_interval
-from masking_bench.storage.records import Original, Result
+from masking_bench.records import Original, Result
 from vl_common.bootstrap import Interval
 
 _WORD = re.compile(r"(\w+(?:'\w+)*)")

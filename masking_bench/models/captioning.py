@@ -10,9 +10,9 @@ from typing import Any
 
 from PIL import Image
 
+from masking_bench.benchmark import Benchmark
 from masking_bench.models.captioners import Captioner
 from masking_bench.models.hub_captioner import HubCaptioner, ModelCaptioner, ServedCaptioner
-from masking_bench.sources.benchmark import Benchmark
 from vl_common.console import duration, note
 from vl_common.errors import UserError
 from vl_common.models.asking import Request, fill_cache

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from masking_bench.benchmark import Benchmark
 from masking_bench.models.captioners import Captioner
 from masking_bench.models.captioning import cached_caption, caption_positions, lasting_key, uncached_positions
-from masking_bench.sources.benchmark import Benchmark
-from masking_bench.storage.records import BenchmarkRow, Caption, Original
-from masking_bench.storage.runs import save_preview
+from masking_bench.records import BenchmarkRow, Caption, Original
+from masking_bench.runs import save_preview
 from vl_common.console import note, track
 from vl_common.errors import UserError
 from vl_common.models.cache import ReplyCache, image_digest, settings_key

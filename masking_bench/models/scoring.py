@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from masking_bench.storage.records import BenchmarkRow, Original, Result, as_dict
+from masking_bench.records import BenchmarkRow, Original, Result, as_dict
 from vl_common.models.hub import loading_model
 from vl_common.models.revisions import find_model
 

@@ -8,8 +8,8 @@ import datasets
 
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.storage.dataset import StoredImages, annotations, load_splits, read_manifest, read_schema
+from masking_bench.records import Annotations
 from masking_bench.sources.listing import DEFAULT_DATASET_SAMPLE, Listing, Selection, chosen_split, seeded_sample
-from masking_bench.storage.records import Annotations
 from vl_common.console import note
 from vl_common.errors import UserError
 

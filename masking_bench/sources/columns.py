@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from masking_bench.records import Annotations, storable
 from masking_bench.sources.formats.boxes import RowObjects, find_objects, read_box
 from masking_bench.sources.formats.cells import is_empty, parsed
-from masking_bench.storage.records import Annotations, storable
 from vl_common.files.rows import column_key
 
 BOX_FORMATS = ("xywh", "xyxy", "xywh-1", "xyxy-1", "cxcywh-1")

@@ -7,11 +7,11 @@ from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
 
+from masking_bench.records import DATASET, RUN
 from masking_bench.sources.folders import format_of, list_folder, list_image, list_shipped_photos, visible_files
 from masking_bench.sources.formats.entries import first_lines
 from masking_bench.sources.formats.known import shared_format
 from masking_bench.sources.listing import MAX_IMAGES, Listing, Selection, loading_dataset
-from masking_bench.storage.records import DATASET, RUN
 from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.files.formats import MANIFEST

@@ -9,11 +9,11 @@ from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 
+from masking_bench.records import DATASET, RUN, Annotations, storable
 from masking_bench.sources.gathering.files import Gathering
 from masking_bench.sources.gathering.splits import in_split
 from masking_bench.sources.gathering.unread import ANNOTATION_SUFFIXES, is_named_like_annotations
 from masking_bench.sources.listing import MAX_IMAGES, READING_OPTIONS, ImageFile, Listing, Selection, seeded_sample
-from masking_bench.storage.records import DATASET, RUN, Annotations, storable
 from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.files.formats import MANIFEST

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from masking_bench.records import Annotations
 from masking_bench.sources.columns import BOX_FORMATS
-from masking_bench.storage.records import Annotations
 from vl_common.console import warn
 from vl_common.errors import UserError, writing_to
 from vl_common.seeds import derive_seed

@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from masking_bench.records import Annotations
 from masking_bench.sources.columns import read_row
 from masking_bench.sources.formats.boxes import PointCheck
 from masking_bench.sources.formats.cells import is_empty
 from masking_bench.sources.formats.entries import AnnotationFormat, Contents, Entry, combined, first_lines
 from masking_bench.sources.gathering.checks import frame_of
 from masking_bench.sources.listing import Selection
-from masking_bench.storage.records import Annotations
 from vl_common.errors import UserError
 from vl_common.files.cells import unquoted
 from vl_common.files.image_names import file_key

@@ -11,9 +11,8 @@ from hub_cards import cli
 from hub_cards.hub import retries
 from hub_cards.hub.artifacts import KINDS
 from hub_cards.publish import check_access, push
-from masking_bench import Grid, build_benchmark, runner
+from masking_bench import Grid, build_benchmark, records, runner
 from masking_bench import cli as masking_cli
-from masking_bench.storage import records
 from vl_common.errors import UserError
 
 from hub_stand_in import Repo

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from masking_bench.benchmark import Masker
+from masking_bench.grid import Grid
+from masking_bench.masks import box_map
 from masking_bench.measures.analysis import SHARE, group_by
 from masking_bench.measures.objects.truth import ImageTruth
-from masking_bench.occlusion.grid import Grid
-from masking_bench.occlusion.masks import box_map
-from masking_bench.sources.benchmark import Masker
-from masking_bench.storage.records import Original, Outline, Result
+from masking_bench.records import Original, Outline, Result
 from vl_common.bootstrap import Interval, clustered_interval
 
 BANDS = 5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from masking_bench.measures.objects.mentions import Mention, mentions_in, names_for
-from masking_bench.storage.records import Original
+from masking_bench.records import Original
 
 
 class ImageTruth:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from masking_bench.records import Annotations, storable
 from masking_bench.sources.columns import texts
 from masking_bench.sources.formats.entries import AnnotationFormat, Contents, Entry
 from masking_bench.sources.listing import Selection
-from masking_bench.storage.records import Annotations, storable
 from vl_common.files.coco import looks_like_coco, read_coco
 from vl_common.files.coco_images import is_another_task
 

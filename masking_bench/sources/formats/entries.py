@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from masking_bench.records import Annotations, Outline
 from masking_bench.sources.listing import Selection
-from masking_bench.storage.records import Annotations, Outline
 
 _BYTES_TO_RECOGNISE = 2**16
 

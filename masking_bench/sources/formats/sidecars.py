@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from masking_bench.records import Annotations
 from masking_bench.sources.columns import texts
 from masking_bench.sources.formats.entries import AnnotationFormat, Contents, Entry, first_lines
 from masking_bench.sources.listing import Selection
-from masking_bench.storage.records import Annotations
 from vl_common.files.textfiles import read_text
 
 MAX_SIDECAR_BYTES = 2**20

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clevr_implicit_builder.sources.photographs.yolo import may_name_classes, read_class_names, read_labels
+from masking_bench.records import Annotations, storable
 from masking_bench.sources.formats.entries import AnnotationFormat, Contents, Entry, first_lines
 from masking_bench.sources.gathering.checks import FRACTIONS
 from masking_bench.sources.listing import Selection
-from masking_bench.storage.records import Annotations, storable
 from vl_common.errors import UserError
 
 _LABEL = re.compile(r"\d+(\.0+)?([\s,;]++-?[\d.][\d.e-]*+){4,}[\s,;]*")

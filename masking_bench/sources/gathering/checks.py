@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from masking_bench.storage.records import Annotations, Outline
+from masking_bench.records import Annotations, Outline
 from vl_common.console import warn
 
 FRACTIONS = (1, 1)

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from masking_bench.records import Annotations
 from masking_bench.sources.columns import read_row
 from masking_bench.sources.gathering.checks import Checker, frame_of
 from masking_bench.sources.gathering.unread import warn_of_unread_columns
 from masking_bench.sources.listing import Selection
-from masking_bench.storage.records import Annotations
 from vl_common.console import note
 
 

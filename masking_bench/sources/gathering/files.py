@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from masking_bench.records import Annotations, storable
 from masking_bench.sources.formats.entries import AnnotationFormat, Contents, Entry, combined
 from masking_bench.sources.formats.known import FORMATS, shared_format
 from masking_bench.sources.gathering.checks import Checker
 from masking_bench.sources.gathering.nearby import files_above, is_about
 from masking_bench.sources.gathering.unread import is_likely, some_of, warn_of_unread_columns, warn_of_unread_files
 from masking_bench.sources.listing import Selection
-from masking_bench.storage.records import Annotations, storable
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.image_names import ImageNames, Matches, file_key, split_named

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from masking_bench import Grid, summarize
+from masking_bench.masks import Placement
 from masking_bench.measures.analysis import curve_points, extreme_examples, paired_effect, resilience
 from masking_bench.measures.coverage import coverage
 from masking_bench.measures.heatmap import heat_map, heat_map_groups
 from masking_bench.measures.scores import compare_scores, mean_score
 from masking_bench.measures.words import mark_absent, named_but_absent
-from masking_bench.occlusion.masks import Placement
-from masking_bench.storage.records import Result
+from masking_bench.records import Result
 from vl_common.errors import UserError
 
 

@@ -4,7 +4,7 @@ from pycocotools import mask as coco_masks
 
 from masking_bench import Grid, summarize
 from masking_bench.measures.objects.hidden import Sighting, category_pixels, object_map, recall_bands
-from masking_bench.storage.records import Original
+from masking_bench.records import Original
 from vl_common.files.coco import read_coco
 
 BOX = [0, 0, 4, 3]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from masking_bench.measures.objects import word_lists
 from masking_bench.measures.objects.mentions import mentions_in, names_for
 from masking_bench.measures.objects.truth import ImageTruth
-from masking_bench.storage.records import Original
+from masking_bench.records import Original
 from vl_common.files.coco import read_coco
 
 COMMON = """person, dog, cat, hot dog, bear, teddy bear, orange, apple, elephant, giraffe, train, car, bus, truck, bed,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.scores import MASKED, UNMASKED, Comparison
 from masking_bench.measures.summary import TOO_FEW_IMAGES, Summary
-from masking_bench.storage.runs import CaptionRun
+from masking_bench.runs import CaptionRun
 from vl_common.bootstrap import Interval
 
 QUALITY = ("reference_similarity", "cider", "chair_mention", "recall")

@@ -14,14 +14,14 @@ from typing import Any
 from hub_cards.outputs.cards import local_name, render_card
 from hub_cards.outputs.pictures import picture_row
 from hub_cards.storage.data_configs import config_entries
+from masking_bench.benchmark import Benchmark
+from masking_bench.grid import Grid
 from masking_bench.measures.scores import Comparison
 from masking_bench.measures.summary import Summary, compare
-from masking_bench.occlusion.grid import Grid
-from masking_bench.outputs import wording
-from masking_bench.sources.benchmark import Benchmark
-from masking_bench.storage.records import RESULTS_FILE, RUN, Original, Result
-from masking_bench.storage.runs import CaptionRun
-from masking_bench.storage.shards import are_whole
+from masking_bench.records import RESULTS_FILE, RUN, Original, Result
+from masking_bench.report import wording
+from masking_bench.runs import CaptionRun
+from masking_bench.shards import are_whole
 from vl_common.bootstrap import MIN_IMAGES
 
 _TOPIC = {"task_categories": ["image-to-text"], "tags": ["robustness", "occlusion"]}

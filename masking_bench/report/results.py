@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from hub_cards.provenance import versions
+from masking_bench.grid import PRESETS, Grid
 from masking_bench.measures.objects.truth import image_truths
 from masking_bench.models.labels import labels
 from masking_bench.models.scoring import Embedder, SentenceEmbedder, caption_vectors, score_captions
-from masking_bench.occlusion.grid import PRESETS, Grid
-from masking_bench.storage.records import (
+from masking_bench.records import (
     ORIGINALS_FILE,
     RESULTS_FILE,
     RUN,
@@ -24,7 +24,7 @@ from masking_bench.storage.records import (
     Result,
     write_records,
 )
-from masking_bench.storage.runs import CaptionRun, copy_preview, load_run, save_vectors
+from masking_bench.runs import CaptionRun, copy_preview, load_run, save_vectors
 from vl_common.console import note, track, warn
 from vl_common.files.folders import StagedFolder, staged_folder, write_atomic
 from vl_common.files.kinds import CARD

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from masking_bench.benchmark import Masker
+from masking_bench.masks import COLORS
 from masking_bench.measures.words import mark_absent
-from masking_bench.occlusion.masks import COLORS
-from masking_bench.sources.benchmark import Masker
-from masking_bench.storage.records import Original, Result
-from masking_bench.storage.runs import CaptionRun, to_jpeg
+from masking_bench.records import Original, Result
+from masking_bench.runs import CaptionRun, to_jpeg
 
 _SIDE = 320
 

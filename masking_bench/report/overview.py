@@ -13,7 +13,7 @@ from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.coverage import Coverage
 from masking_bench.measures.scores import UNMASKED
 from masking_bench.measures.summary import Summary
-from masking_bench.outputs.figures import canvas, draw_line, shortened
+from masking_bench.report.figures import canvas, draw_line, shortened
 
 _BY_RATIO = ("similarity", "chair_mention", "cider")
 

@@ -12,10 +12,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from PIL import Image
 
-from masking_bench.occlusion.grid import ANYWHERE, OBJECTS, REGIONS, Grid
-from masking_bench.occlusion.masks import PLACEMENTS, box_map, paint, pixels_for
+from masking_bench.grid import ANYWHERE, OBJECTS, REGIONS, Grid
+from masking_bench.masks import PLACEMENTS, box_map, paint, pixels_for
+from masking_bench.records import BenchmarkRow, Original, as_dict
 from masking_bench.sources.listing import Listing
-from masking_bench.storage.records import BenchmarkRow, Original, as_dict
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.images import image_size, load_image

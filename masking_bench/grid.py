@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any
 
-from masking_bench.occlusion.masks import COLORS, PLACEMENTS, SQUARES
+from masking_bench.masks import COLORS, PLACEMENTS, SQUARES
 from vl_common.errors import UserError
 
 ANYWHERE, OBJECTS, BACKGROUND = REGIONS = ("anywhere", "objects", "background")

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from masking_bench.occlusion.grid import PRESETS, Grid
-from masking_bench.occlusion.masks import PLACEMENTS, Placement, box_map, paint, pixels_for
-from masking_bench.sources.benchmark import Masker
-from masking_bench.storage.records import Original
+from masking_bench.benchmark import Masker
+from masking_bench.grid import PRESETS, Grid
+from masking_bench.masks import PLACEMENTS, Placement, box_map, paint, pixels_for
+from masking_bench.records import Original
 from vl_common.errors import UserError
 from vl_common.seeds import derive_seed
 

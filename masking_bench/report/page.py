@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hub_cards.outputs.cards import write_card
+from masking_bench.grid import ANYWHERE
 from masking_bench.measures.analysis import extreme_examples
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.coverage import DRAWS, coverages
@@ -17,17 +18,16 @@ from masking_bench.measures.summary import Summary, compare, summarize
 from masking_bench.models import projection
 from masking_bench.models.labels import labels
 from masking_bench.models.scoring import Embedder
-from masking_bench.occlusion.grid import ANYWHERE
-from masking_bench.outputs import figures, wording
-from masking_bench.outputs.cards import run_card
-from masking_bench.outputs.examples import make_example
-from masking_bench.outputs.overview import coverage_figure, overview_figure
-from masking_bench.outputs.results import rescore
-from masking_bench.outputs.tables import csv_files
+from masking_bench.records import RUN
+from masking_bench.report import figures, wording
+from masking_bench.report.cards import run_card
+from masking_bench.report.examples import make_example
+from masking_bench.report.overview import coverage_figure, overview_figure
+from masking_bench.report.results import rescore
+from masking_bench.report.tables import csv_files
+from masking_bench.runs import CaptionRun, load_run
+from masking_bench.shards import are_whole
 from masking_bench.sources.listing import seeded_sample
-from masking_bench.storage.records import RUN
-from masking_bench.storage.runs import CaptionRun, load_run
-from masking_bench.storage.shards import are_whole
 from vl_common.bootstrap import MIN_IMAGES
 from vl_common.console import note, warn
 from vl_common.errors import UserError

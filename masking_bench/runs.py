@@ -13,8 +13,8 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from masking_bench.occlusion.grid import Grid
-from masking_bench.storage.records import (
+from masking_bench.grid import Grid
+from masking_bench.records import (
     ORIGINALS_FILE,
     RESULTS_FILE,
     RUN,
@@ -23,7 +23,7 @@ from masking_bench.storage.records import (
     read_records,
     reading_manifest,
 )
-from masking_bench.storage.shards import WHOLE, Shard
+from masking_bench.shards import WHOLE, Shard
 from vl_common.errors import UserError
 from vl_common.files.folders import file_checksum, write_atomic
 from vl_common.files.formats import MANIFEST

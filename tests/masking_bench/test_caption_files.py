@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from masking_bench import Grid, build_benchmark
-from masking_bench.outputs.spreadsheet import to_csv
-from masking_bench.storage.caption_files import read_caption_file
-from masking_bench.storage.records import BenchmarkRow, as_dict
+from masking_bench.caption_files import read_caption_file
+from masking_bench.records import BenchmarkRow, as_dict
+from masking_bench.report.spreadsheet import to_csv
 from vl_common.errors import UserError
 
 ORIGINAL = BenchmarkRow(image_id="a.png", source="s")

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hub_cards.storage.integrity import damaged_files
-from masking_bench.occlusion.grid import Grid
-from masking_bench.sources.benchmark import Item
-from masking_bench.storage.records import (
+from masking_bench.benchmark import Item
+from masking_bench.grid import Grid
+from masking_bench.records import (
     DATASET,
     ORIGINALS_FILE,
     BenchmarkRow,
@@ -23,7 +23,7 @@ from masking_bench.storage.records import (
     read_records,
     reading_manifest,
 )
-from masking_bench.storage.shards import WHOLE, Shard
+from masking_bench.shards import WHOLE, Shard
 from vl_common.errors import UserError
 from vl_common.files.formats import MANIFEST
 from vl_common.images import load_image

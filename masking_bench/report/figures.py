@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
+from masking_bench.grid import ANYWHERE, Grid
 from masking_bench.measures.analysis import Point
 from masking_bench.measures.heatmap import HeatMap
 from masking_bench.measures.summary import TOO_FEW_IMAGES
-from masking_bench.occlusion.grid import ANYWHERE, Grid
 from vl_common.bootstrap import Interval
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.

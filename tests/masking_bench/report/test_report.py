@@ -10,7 +10,7 @@ from PIL import Image
 
 from hub_cards.storage.integrity import damaged_files
 from masking_bench import FunctionCaptioner, Grid, Selection, load_run, summarize, write_report
-from masking_bench.storage.records import RUN
+from masking_bench.records import RUN
 from vl_common.errors import UserError
 
 HOSTILE = '=1+1 <script>alert("x")</script> $\\frac$ {{ 7 }} 猫'

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from masking_bench.storage.records import BenchmarkRow, storable
+from masking_bench.records import BenchmarkRow, storable
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.rows import column_key, read_rows

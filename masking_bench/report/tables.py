@@ -7,9 +7,9 @@ from typing import Any
 
 from masking_bench.measures.scores import MASKED, Comparison
 from masking_bench.measures.summary import Summary, curve_rows, interval_columns, note_on, score_rows
-from masking_bench.outputs.spreadsheet import to_csv
-from masking_bench.storage.records import as_dict
-from masking_bench.storage.runs import CaptionRun
+from masking_bench.records import as_dict
+from masking_bench.report.spreadsheet import to_csv
+from masking_bench.runs import CaptionRun
 
 _MEASURE_COLUMNS = ("captioner", "measure", "captions", "ratio", "mean", "low", "high", "count", "images", "note")
 _COMPARISON_COLUMNS = (

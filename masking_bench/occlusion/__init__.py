@@ -1,1 +1,0 @@
-"""Which masks a benchmark holds, and how they are drawn."""

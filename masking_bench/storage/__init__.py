@@ -1,1 +1,0 @@
-"""How benchmarks and runs lie on disk."""
