@@ -15,10 +15,10 @@ from clevr_implicit_builder.storage.configs import STANDARD_CONFIGS, TABLES, Ori
 from hub_cards.outputs.cards import write_card
 from hub_cards.outputs.evaluations import write_eval_tasks
 from hub_cards.outputs.pictures import PREVIEW
-from hub_cards.provenance import versions
 from hub_cards.storage.dataset_folder import write_shards
 from vl_common.console import warn
 from vl_common.files.folders import StagedFolder, write_atomic
+from vl_common.provenance import versions
 
 Blocks = Mapping[str, Sequence[Path]]
 

@@ -168,4 +168,4 @@ def export(
 
 
 def main() -> None:
-    run_app(app)
+    run_app(app, "clevr-implicit")

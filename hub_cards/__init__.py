@@ -1,4 +1,4 @@
-"""Dataset folders, provenance, the cards that describe them, and publishing."""
+"""Dataset folders, the cards that describe them, and publishing."""
 
 from vl_common import public_names
 

@@ -32,4 +32,4 @@ def push(
 
 
 def main() -> None:
-    run_app(app)
+    run_app(app, "hub-cards")

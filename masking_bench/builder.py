@@ -16,7 +16,6 @@ from PIL import Image
 
 from hub_cards.outputs.cards import local_name, write_card
 from hub_cards.outputs.pictures import PREVIEW
-from hub_cards.provenance import versions
 from hub_cards.storage.dataset_folder import write_shards
 from masking_bench.benchmark import LiveBenchmark
 from masking_bench.grid import Grid
@@ -28,6 +27,7 @@ from masking_bench.stored import ROWS_PER_GROUP
 from vl_common.console import duration, note, track
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder, write_atomic
+from vl_common.provenance import versions
 
 _ROWS_TO_ESTIMATE_FROM = 12
 

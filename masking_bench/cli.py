@@ -240,4 +240,4 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         disable_progress_bars()  # each redraw would be a line in the log
-    run_app(app)
+    run_app(app, "masking-bench")

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from hub_cards.provenance import versions
 from masking_bench.benchmark import Benchmark, LiveBenchmark
 from masking_bench.caption_files import read_caption_file
 from masking_bench.grid import Grid, find_preset
@@ -31,6 +30,7 @@ from vl_common.files.textfiles import read_json
 from vl_common.models.cache import open_cache
 from vl_common.models.naming import warn_of_unused
 from vl_common.models.processes import join_team
+from vl_common.provenance import versions
 
 DEFAULT_CAPTIONER = "smolvlm"
 _FROM_A_FILE = {"captions": "read from a file"}

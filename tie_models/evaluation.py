@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from hub_cards.provenance import versions
 from tie_models.data.examples import SplitWithDetections
 from tie_models.data.leakage import rows_trained_on
 from tie_models.data.splits import UNANSWERABLE, describe_data, load_examples, run_for, sampled, usual_split
@@ -24,6 +23,7 @@ from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.folders import check_destination, write_atomic
 from vl_common.models.processes import join_team
+from vl_common.provenance import versions
 
 RESULTS = kinds.RUN_EVALUATION
 

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 # safetensors, SQLite, Arrow and worker processes pass on the system's words, and not its error number.
-_SAYS_DISK_IS_FULL = re.compile(r"no space left on device|disk quota exceeded|disk is full|not enough (disk )?space", re.I)
+_SAYS_DISK_IS_FULL = re.compile(
+    r"no space left on device|disk quota exceeded|disk is full|not enough (disk )?space", re.I
+)
 
 
 class UserError(Exception):

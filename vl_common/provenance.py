@@ -1,6 +1,5 @@
 """Records what produced a result, so that a colleague can repeat it. Nothing private goes into the record."""
 
-
 import os
 import platform
 import re
@@ -16,7 +15,7 @@ from vl_common.console import running_command
 LIBRARIES = ("numpy", "pillow", "datasets", "torch", "transformers")
 """These can change any result."""
 
-_ADDRESS = re.compile(r"[a-z][a-z0-9+]*://[^\s\"']*", re.IGNORECASE)
+_ADDRESS = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)\S*")
 _PATH_FROM_OUTSIDE = re.compile(r"(?:^|(?<=[=,]))(?:/|~[/\\]|\.\.[/\\]|[A-Za-z]:[/\\]|\\\\)[^,]*")
 
 
@@ -36,12 +35,12 @@ def versions(*libraries: str) -> dict[str, str]:
 
 
 def without_private_details(word: str) -> str:
-    """A command's word with each address as "URL", and each path cut to its part below the working folder, or its name.
+    """A command's word, with no password or query in an address, and no path that leads outside the working folder.
 
-    >>> without_private_details("/home/ada/models/captioner.py:caption")
+    >>> without_private_details("/data/models/captioner.py:caption")
     'captioner.py:caption'
     """
-    word = _ADDRESS.sub("URL", word)
+    word = _ADDRESS.sub(r"\g<scheme>\g<place>", word)
     here = re.escape(f"{Path.cwd()}{os.sep}")
     word = re.sub(rf"(?:^|(?<=[=,])){here}", "", word)
     return _PATH_FROM_OUTSIDE.sub(lambda path: PureWindowsPath(path[0]).name or ".", word)

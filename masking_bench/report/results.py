@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from hub_cards.provenance import versions
 from masking_bench.grid import PRESETS, Grid
 from masking_bench.measures.objects.truth import image_truths
 from masking_bench.models.labels import labels
@@ -28,6 +27,7 @@ from masking_bench.runs import CaptionRun, copy_preview, load_run, save_vectors
 from vl_common.console import note, track, warn
 from vl_common.files.folders import StagedFolder, staged_folder, write_atomic
 from vl_common.files.kinds import CARD
+from vl_common.provenance import versions
 from vl_common.replies import answer_of
 from vl_common.replies.thinking import without_thinking
 

@@ -15,11 +15,11 @@ for command in (train, reproduce, evaluate, compare, predict, demo):
 
 
 def main() -> None:
-    run_app(app)
+    run_app(app, "tie")
 
 
 def train_main() -> None:
     """`tie train` as a program of its own, for `accelerate launch`."""
     single = typer.Typer(add_completion=False)
     single.command()(train)
-    run_app(single)
+    run_app(single, "tie train")

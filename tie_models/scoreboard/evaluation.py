@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from clevr_implicit_builder.expressions.annotation import Row
-from hub_cards.provenance import versions
 from tie_models.data.examples import Examples
 from tie_models.data.leakage import rows_trained_on
 from tie_models.data.splits import UNANSWERABLE, describe_data, load_examples, run_for, sampled, usual_split
@@ -30,6 +29,7 @@ from vl_common.files.folders import check_destination
 from vl_common.files.kinds import SCOREBOARD, SCORES_FILE
 from vl_common.models.naming import warn_of_unused
 from vl_common.models.processes import join_team
+from vl_common.provenance import versions
 
 _Asked = tuple[Row, Query]
 

@@ -13,7 +13,6 @@ from accelerate import Accelerator
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import KINDS
 from clevr_implicit_builder.storage.dataset import annotations, read_manifest, read_schema
-from hub_cards.provenance import versions
 from tie_models.data.held_out import ONE_IN, Splits
 from tie_models.data.leakage import SCENES_FILE, record_scenes
 from tie_models.evaluation import RESULTS
@@ -39,6 +38,7 @@ from vl_common.errors import UserError, writing_to
 from vl_common.files.folders import check_destination, claim_folder, exclusive, write_atomic
 from vl_common.files.formats import MANIFEST
 from vl_common.files.kinds import CURVES_PICTURE, RESULTS_FOLDER, SCORES_FILE
+from vl_common.provenance import versions
 from vl_common.seeds import derive_seed
 
 DEFAULT_DATA = "clevr-implicit"

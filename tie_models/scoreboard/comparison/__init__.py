@@ -6,7 +6,6 @@ from typing import Any
 
 from clevr_implicit_builder.expressions.annotation import Row
 from hub_cards.outputs.cards import render_card, write_card
-from hub_cards.provenance import versions
 from tie_models.measures.labels import add_learned_shortcut, label_of
 from tie_models.outputs.documents import Block, Illustration, to_html, to_markdown, under_a_title
 from tie_models.outputs.results_folder import CARD_METADATA
@@ -20,6 +19,7 @@ from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.files.folders import check_destination, staged_folder, write_atomic
 from vl_common.files.kinds import COMPARISON
+from vl_common.provenance import versions
 
 __all__ = ["compare_models", "comparison_markdown"]
 
