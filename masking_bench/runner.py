@@ -29,7 +29,7 @@ from vl_common.files.formats import MANIFEST
 from vl_common.files.textfiles import read_json
 from vl_common.models.cache import open_cache
 from vl_common.models.naming import warn_of_unused
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 from vl_common.provenance import versions
 
 DEFAULT_CAPTIONER = "smolvlm"
@@ -83,7 +83,7 @@ def run_benchmark(
     Returns:
         `out`; or None in a launcher's other processes, which only caption.
     """
-    out, defaults, part, team = Path(out), find_preset(preset), Shard.parse(shard), join_team()
+    out, defaults, part, team = Path(out), find_preset(preset), Shard.parse(shard), process_group()
     options = ModelOptions(
         prompt=prompt,
         max_new_tokens=max_new_tokens,

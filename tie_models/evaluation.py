@@ -22,7 +22,7 @@ from tie_models.runs import ARMS, FAMILIES, checked_arm, grounder_stage
 from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.folders import check_destination, write_atomic
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 from vl_common.provenance import versions
 
 RESULTS = kinds.RUN_EVALUATION
@@ -59,7 +59,7 @@ def evaluate(
     """
     if config == UNANSWERABLE:
         raise UserError(f"TIE itself never declines: `evaluate_model` scores a run's predictor on the {config} config")
-    run, team = run_for(data, model, "--model"), join_team()
+    run, team = run_for(data, model, "--model"), process_group()
     if text is not None:
         run.stage(grounder_stage(checked_arm(text), run.best_grounder()))
     if out:

@@ -14,7 +14,7 @@ from masking_bench.runs import save_preview
 from vl_common.console import note, track
 from vl_common.errors import UserError
 from vl_common.models.cache import ReplyCache, image_digest, settings_key
-from vl_common.models.processes import Team
+from vl_common.models.processes import ProcessGroup
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Captioning:
 
     benchmark: Benchmark
     cache: ReplyCache
-    team: Team
+    team: ProcessGroup
     out: Path
     batch_size: int
     reuse: bool

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from vl_common.errors import UserError
-from vl_common.models.chat import best_device
 from vl_common.models.local.weights import load_checkpoint, load_part
+from vl_common.models.processes import best_device
 from vl_common.models.revisions import find_model
 
 DEFAULT_FEATURE_MODEL = "microsoft/resnet-50"

@@ -9,7 +9,7 @@ from hub_cards.options import Public, PushToHub, publisher
 from tie_models.cli.options import Designer, Detector, Reader, check_out
 from vl_common.console import note
 from vl_common.errors import UserError
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 
 
 def _chat(text: str, *names: str) -> Any:
@@ -97,7 +97,7 @@ def evaluate(
             raise UserError("--predictor is for a training run")
         results = evaluate_model(data, model, text=text or "implicit", tie=tie, **shared, **options)
         markdown = scoreboard_markdown(results)
-    if not join_team().is_main:
+    if not process_group().is_main:
         return
     print(markdown)
     if examples:

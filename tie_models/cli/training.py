@@ -23,7 +23,7 @@ from tie_models.cli.options import (
 from tie_models.presets import get_preset
 from tie_models.training.overrides import parse_assignments, read_settings
 from vl_common.console import note, parse_list
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 
 
 def _settings(
@@ -95,7 +95,7 @@ def train(
     if results:
         print(results_markdown(results))
         note(f"Predictions and scores are in {out / 'results'}, and the curves in {out / 'curves.png'}.")
-    if join_team().is_main:
+    if process_group().is_main:
         publish(out)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from vl_common.console import track
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 from vl_common.threads import cores_per_process
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ def shared_batches(
     function: Callable[[Sequence[T]], list[R]], items: Sequence[T], description: str, batch_size: int = 128
 ) -> list[R]:
     """`function` over `items`. Each batch goes to exactly one process, and every process gets all results, in order."""
-    team = join_team()
+    team = process_group()
     starts = range(0, len(items), batch_size)[team.index :: team.size]
     shown = track(starts, description, len(starts)) if team.is_main else starts
     mine = [(start, function(items[start : start + batch_size])) for start in shown]

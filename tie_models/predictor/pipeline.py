@@ -28,7 +28,7 @@ from tie_models.predictor.result import TieResult
 from tie_models.runs import FAMILIES, TrainingRun, grounder_stage
 from vl_common.errors import UserError
 from vl_common.images import ImageSource, load_image
-from vl_common.models.chat import checked_device
+from vl_common.models.processes import checked_device
 from vl_common.threads import in_threads
 
 BATCH_SIZE = 64

@@ -28,7 +28,7 @@ from vl_common.errors import UserError
 from vl_common.files.folders import check_destination
 from vl_common.files.kinds import SCOREBOARD, SCORES_FILE
 from vl_common.models.naming import warn_of_unused
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 from vl_common.provenance import versions
 
 _Asked = tuple[Row, Query]
@@ -57,7 +57,7 @@ def _rewritten(
 
     use_all_cores()
     texts = []
-    pipeline = TiePipeline.from_pretrained(run.folder, designer=designer, device=join_team().own_device())
+    pipeline = TiePipeline.from_pretrained(run.folder, designer=designer, device=process_group().own_device())
     for part in parts:
         prompts = design(pipeline.designer, part.column("expression"))
         fillings = fill_prompts(pipeline.filler, prompts, SplitWithDetections.by(pipeline.detector, part))
@@ -79,13 +79,13 @@ def _answers(scored: ScoredModel, queries: Sequence[Query]) -> Sequence[Any]:
         use_all_cores()
     if scored.answer_all:
         return scored.answer_all(queries)
-    shown = track(queries, f"Asking {scored.name}", len(queries)) if join_team().is_main else queries
+    shown = track(queries, f"Asking {scored.name}", len(queries)) if process_group().is_main else queries
     return [scored.answer(query.id, query.image, query.text) for query in shown]
 
 
 def _records(scored: ScoredModel, asked: Sequence[_Asked]) -> tuple[list[Row], list[Attempt]]:
     """Each process answers one stretch of the rows, and every process gets all the records."""
-    team = join_team()
+    team = process_group()
     share = asked[len(asked) * team.index // team.size : len(asked) * (team.index + 1) // team.size]
     answers, records, attempts = _answers(scored, [query for _, query in share]), [], []
     for (row, query), answer in zip(share, answers, strict=True):
@@ -162,7 +162,7 @@ def evaluate_model(
         out: A folder for predictions.jsonl, results.json, results.md and a card.
         options: The other flags of `tie evaluate`, such as `box_format`, `endpoint` and `prompt`: see `ModelOptions`.
     """
-    team, may_decline = join_team(), config == UNANSWERABLE
+    team, may_decline = process_group(), config == UNANSWERABLE
     given = ModelOptions(**options, designer=None if text == "tie" else designer)
     if checked_arm(text) != "tie" and tie:
         raise UserError("--tie needs --text tie")

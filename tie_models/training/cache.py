@@ -10,7 +10,7 @@ from safetensors.torch import load, save
 from tie_models.runs import TrainingRun
 from vl_common.files.folders import write_atomic
 from vl_common.files.formats import Format
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 
 CACHE = Format("TIE cache", 1, record={"texts": [str]})
 
@@ -26,7 +26,7 @@ def _path(run: TrainingRun, name: str, stages: Sequence[str], suffix: str) -> Pa
 
 
 def _ensure(path: Path, compute: Callable[[], bytes | str]) -> Path:
-    team, missing = join_team(), not path.exists()
+    team, missing = process_group(), not path.exists()
     team.wait_for_everyone()  # all processes must agree on whether to compute
     if missing:
         content = compute()

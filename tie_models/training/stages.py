@@ -41,7 +41,7 @@ from tie_models.training.tasks.detector import detector_task
 from tie_models.training.tasks.grounder import grounder_task
 from tie_models.training.tasks.prompt import prompt_task
 from vl_common.files.kinds import RESULTS_FOLDER
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 from vl_common.seeds import derive_seed
 
 
@@ -49,7 +49,7 @@ def make_accelerator(preset: Preset) -> Accelerator:
     """The full-size models use mixed precision on a GPU, unless the launcher names a precision."""
     # ViLT's pooler, for one, gets no gradient.
     options: dict[str, Any] = {"kwargs_handlers": [DistributedDataParallelKwargs(find_unused_parameters=True)]}
-    options["cpu"] = join_team().device == "cpu"
+    options["cpu"] = process_group().device == "cpu"
     if preset.pretrained and _precision_is_open():
         options["mixed_precision"] = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return Accelerator(**options)

@@ -11,25 +11,7 @@ from PIL import Image
 from vl_common.errors import UserError
 from vl_common.models.local.generation import generate_replies
 from vl_common.models.local.weights import load_checkpoint, load_part
-
-
-def best_device() -> str:
-    """The GPU when there is one, otherwise the CPU."""
-    import torch
-
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    return accelerator.type if accelerator else "cpu"
-
-
-def checked_device(device: object) -> str:
-    """The name of a device that this machine has."""
-    import torch
-
-    try:
-        torch.zeros(1, device=str(device)).cpu()
-    except (AssertionError, ImportError, RuntimeError) as error:
-        raise UserError(f"--device {device} cannot be used here: {str(error).splitlines()[0][:200]}") from None
-    return str(device)
+from vl_common.models.processes import best_device
 
 
 def default_dtype(device: str) -> str:

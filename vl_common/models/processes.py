@@ -1,4 +1,4 @@
-"""This process's place among those that `accelerate launch` or `torchrun` started."""
+"""Where this process runs: its device, and its place among those that `accelerate launch` or `torchrun` started."""
 
 from __future__ import annotations
 
@@ -9,13 +9,33 @@ from datetime import timedelta
 from typing import TypeVar
 
 from vl_common.errors import UserError
-from vl_common.models.chat import best_device
 
 T = TypeVar("T")
 
 
+def best_device() -> str:
+    """The GPU when there is one, otherwise the CPU."""
+    import torch
+
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    return accelerator.type if accelerator else "cpu"
+
+
+def checked_device(device: object) -> str:
+    """The name of a device that this machine has."""
+    import torch
+
+    try:
+        torch.zeros(1, device=str(device)).cpu()
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise UserError(f"`device` {device} cannot be used here: {str(error).splitlines()[0][:200]}") from None
+    return str(device)
+
+
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
+    """The processes that share a job, as one of them sees them."""
+
     index: int = 0
     size: int = 1
     device: str | None = None
@@ -38,7 +58,7 @@ class Team:
         return list(gather_object(mine))
 
 
-def join_team() -> Team:
+def process_group() -> ProcessGroup:
     """Join the launcher's other processes, if there are any. Calling it again costs nothing.
 
     Call it before anything else of accelerate's: a bare `PartialState()` ignores ACCELERATE_USE_CPU, and on a CPU
@@ -47,7 +67,7 @@ def join_team() -> Team:
     expected = int(os.environ.get("WORLD_SIZE") or 1)
     cpu_is_asked = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
     if expected == 1:
-        return Team(device="cpu" if cpu_is_asked else None)
+        return ProcessGroup(device="cpu" if cpu_is_asked else None)
     from accelerate import PartialState
 
     on_cpu = cpu_is_asked or best_device() in ("cpu", "mps")
@@ -55,4 +75,4 @@ def join_team() -> Team:
     state = PartialState(cpu=on_cpu, timeout=timedelta(days=7), **({"backend": "gloo"} if on_cpu else {}))
     if state.num_processes != expected:
         raise UserError(f"{expected} processes were launched, but accelerate joined {state.num_processes}")
-    return Team(state.process_index, expected, "cpu" if on_cpu else str(state.device), state.wait_for_everyone)
+    return ProcessGroup(state.process_index, expected, "cpu" if on_cpu else str(state.device), state.wait_for_everyone)

@@ -18,9 +18,8 @@ from tie_models.predictor.photographs.sentences import EXAMPLE, NotAComparison, 
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, NOT_UNDERSTOOD, OK, TieResult
 from vl_common.boxes import centre
 from vl_common.images import ImageSource, load_image
-from vl_common.models.chat import checked_device
 from vl_common.models.naming import open_model
-from vl_common.models.processes import join_team
+from vl_common.models.processes import checked_device, process_group
 from vl_common.models.revisions import find_model
 
 if TYPE_CHECKING:
@@ -131,7 +130,7 @@ class PhotographPipeline:
         from tie_models.modeling.checkpoints import quiet_transformers
         from tie_models.predictor.photographs.detectors import load_detector
 
-        detector, device = detector or DEFAULT_DETECTOR, checked_device(device or join_team().own_device())
+        detector, device = detector or DEFAULT_DETECTOR, checked_device(device or process_group().own_device())
         model = open_model(
             reader or DEFAULT_READER,
             endpoint=endpoint,

@@ -14,7 +14,7 @@ from vl_common.models.cache import open_cache
 from vl_common.models.local.families import Family
 from vl_common.models.local.model import LocalModel
 from vl_common.models.naming import open_model
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 from vl_common.models.protocol import Failure, Reply
 from vl_common.replies import BoxFormat, question
 from vl_common.replies.questions import MAY_DECLINE, QUESTION
@@ -56,7 +56,7 @@ def cache_folder(options: ModelOptions) -> Path | None:
 
 
 def open_chat_model(entry: Entry) -> ScoredModel:
-    options, team = entry.options, join_team()
+    options, team = entry.options, process_group()
     model = open_model(
         str(entry.model),
         endpoint=options.endpoint,

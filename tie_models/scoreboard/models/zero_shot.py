@@ -2,7 +2,7 @@
 
 from tie_models.scoreboard.models.interface import Entry, ScoredModel
 from vl_common.errors import UserError
-from vl_common.models.processes import join_team
+from vl_common.models.processes import process_group
 from vl_common.models.revisions import find_model
 from vl_common.replies import BoxFormat
 
@@ -21,7 +21,7 @@ def open_zero_shot_detector(entry: Entry) -> ScoredModel:
     if entry.options.box_format:
         raise UserError(f"{name} is a detector, whose boxes need no --box-format")
     quiet_transformers()
-    detector = ZeroShotDetector.from_pretrained(name, join_team().own_device(), entry.options.trust_remote_code)
+    detector = ZeroShotDetector.from_pretrained(name, process_group().own_device(), entry.options.trust_remote_code)
     return ScoredModel(
         entry.shown_name,
         "zero-shot detector",

@@ -11,10 +11,11 @@ from PIL import Image
 
 from vl_common.console import warn
 from vl_common.errors import UserError
-from vl_common.models.chat import ChatModel, best_device, default_dtype
+from vl_common.models.chat import ChatModel, default_dtype
 from vl_common.models.local.families import family_of
 from vl_common.models.local.generation import generate_replies
 from vl_common.models.local.weights import load_checkpoint, load_part
+from vl_common.models.processes import best_device
 from vl_common.models.protocol import Reply
 from vl_common.models.revisions import find_model
 
