@@ -39,7 +39,7 @@ def _proposals(
     labels: Sequence[str], corners: torch.Tensor, scores: torch.Tensor, size: Sequence[int]
 ) -> list[Proposal]:
     """Best first, inside the image, and each object once."""
-    corners = corners.double().cpu().clamp(torch.zeros(4), torch.tensor([*size, *size]))
+    corners = corners.cpu().double().clamp(torch.zeros(4), torch.tensor([*size, *size]))
     kept: list[Proposal] = []
     for index in scores.argsort(descending=True)[:300].tolist():
         left, top, right, bottom = corners[index].tolist()
