@@ -10,11 +10,12 @@ from safetensors import safe_open
 from clevr_implicit_builder.scenes.schema import Schema
 from vl_common.errors import UserError
 from vl_common.files import kinds
-from vl_common.files.formats import MANIFEST, Format
+from vl_common.files.formats import MANIFEST, Format, fields
 from vl_common.models.hub import is_hub_name, loading_model
 
 RUN = kinds.TRAINING_RUN
-CURVE = Format("TIE learning curve", 1, record={"points": [{"step": int, "loss": float, "validation": {str: float}}]})
+_Point: Any = fields(step=int, loss=float, validation=dict[str, float])
+CURVE = Format("TIE learning curve", 1, record=fields(points=list[_Point]))
 BUNDLED = Path(__file__).with_name("bundled")
 
 FAMILIES = ("mdetr", "vltvg")

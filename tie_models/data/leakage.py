@@ -10,11 +10,11 @@ from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES
 from tie_models.runs import TrainingRun
 from vl_common.files.folders import write_atomic
-from vl_common.files.formats import Format
+from vl_common.files.formats import Format, fields
 from vl_common.files.kinds import SCENES_FILE
 from vl_common.seeds import derive_seed
 
-SCENES = Format("TIE training scenes", 1, record={"scenes": str})
+SCENES = Format("TIE training scenes", 1, record=fields(scenes=str))
 
 
 def _key(row: Row) -> str:

@@ -15,11 +15,9 @@ from vl_common.errors import UserError
 from vl_common.files.formats import Format
 from vl_common.files.textfiles import read_text
 
-LABEL_SHAPE = {"kind": str, "attributes": [str], "bbox": ([float], None), "partner?": [float], "outermost?": [float]}
 PREDICTION = Format(
     "TIE prediction",
     1,
-    record={"id": str, "image_id": str, "predicted": {"boxes": {str: {str: [float]}}}, "label": LABEL_SHAPE},
 )
 SOLVER = "grounding/solver"
 OUTERMOST, CHANCE, LARGEST, LEARNED = "grounding/outermost", "baseline/chance", "baseline/largest", "baseline/learned"

@@ -9,7 +9,7 @@ from clevr_implicit_builder.expressions.annotation import Row
 from hub_cards.outputs.cards import local_name, render_card, write_card
 from tie_models.outputs.documents import under_a_title
 from vl_common.files.folders import staged_folder, write_atomic
-from vl_common.files.formats import Format
+from vl_common.files.formats import Format, fields
 from vl_common.files.json_lines import write_json_lines
 from vl_common.files.kinds import PREDICTIONS_FILE, SCORES_FILE
 from vl_common.files.textfiles import read_json
@@ -19,7 +19,7 @@ CARD_METADATA = {
     "language": ["en"],
     "tags": ["clevr-implicit", "referring-expression-comprehension", "evaluation"],
 }
-_DATASET_NOTE = Format("dataset location", 1, record={"path": str})
+_DATASET_NOTE = Format("dataset location", 1, record=fields(path=str))
 _DATASET_NOTE_FILE = ".dataset.json"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from clevr_implicit_builder.expressions.annotation import Row
 from tie_models.measures.answers import RIGHTLY_DECLINED, WRONGLY_DECLINED, measured
 from tie_models.measures.labels import label_of
-from tie_models.measures.scoring import LABEL_SHAPE, cells, shortcut_outcomes
+from tie_models.measures.scoring import cells, shortcut_outcomes
 from tie_models.scoreboard.models.interface import NoAnswer, Query
 from vl_common.files.formats import Format
 from vl_common.models.protocol import Failure, Reply
@@ -18,14 +18,6 @@ from vl_common.replies.finding import MAX_REPLY_CHARACTERS
 ANSWER = Format(
     "scoreboard answer",
     2,
-    record={
-        "id": str,
-        "image_id": str,
-        "expression": str,
-        "bbox": ([float], None),
-        "status": str,
-        "label": LABEL_SHAPE,
-    },
 )
 OK, MISSING, PARSE_FAILURE, REQUEST_FAILED = "ok", "missing", "parse failure", "request failed"
 

@@ -9,10 +9,10 @@ from safetensors.torch import load, save
 
 from tie_models.runs import TrainingRun
 from vl_common.files.folders import write_atomic
-from vl_common.files.formats import Format
+from vl_common.files.formats import Format, fields
 from vl_common.models.processes import process_group
 
-CACHE = Format("TIE cache", 1, record={"texts": [str]})
+CACHE = Format("TIE cache", 1, record=fields(texts=list[str]))
 
 
 def _path(run: TrainingRun, name: str, stages: Sequence[str], suffix: str) -> Path:

@@ -10,9 +10,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from vl_common.errors import UserError, writing_to
-from vl_common.files.formats import Format
+from vl_common.files.formats import Format, fields
 
-STATE = Format("TIE training state", 1, record={"step": int, "seconds": float, "losses": list, "points": list})
+STATE = Format("TIE training state", 1, record=fields(step=int, seconds=float, losses=list, points=list))
 
 
 def save_state(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, progress: dict[str, Any]) -> None:

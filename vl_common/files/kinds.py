@@ -1,92 +1,104 @@
 """The kinds of folder that one package writes and another reads or publishes: their formats and their files' names."""
 
-from vl_common.files.formats import Format, Rule, is_inside
+from typing import Annotated, Any, NotRequired
+
+from pydantic import AfterValidator
+
+from vl_common.files.formats import FileName, Format, fields
 
 CARD = "README.md"
 EVAL_TASKS = "eval.yaml"
 EDITABLE = (CARD, EVAL_TASKS)
 
-_FILE = Rule("a file's name within the folder", is_inside)
-_STAGED = {"settings": dict, "files": list}
-_VERSIONS = {str: str}
+
+def _checked_part(pair: list[int]) -> list[int]:
+    if len(pair) != 2 or not 0 <= pair[0] < pair[1] <= 10**6:
+        raise ValueError("it should be a shard's number and the count of shards")
+    return pair
+
+
+_Part = Annotated[list[int], AfterValidator(_checked_part)]
+_STAGED: dict[str, Any] = {"settings": dict, "files": list}
 
 # The dataset
 
-_BUILD = {"release": str, "seed": int, "configs": [str], "images": int, "hard_rows?": int}
-_IMPORTED = {
-    **{"boxes?": {str: int}, "skipped?": {str: int}, "has_refexps?": bool},
-    **{"name?": str, "credits?": [str], "licences?": {str: int}, "left_out?": {str: int}, "image_bytes?": int},
-}
-_SCHEMA = {
-    "values": {str: [str]},
-    "groups": [{"noun": str, "attributes": [str], "where": {str: [str]}}],
-    "photographs": bool,
-}
-_PART = Rule(
-    "a shard's number and the count of shards",
-    lambda pair: isinstance(pair, list) and list(map(type, pair)) == [int, int] and 0 <= pair[0] < pair[1] <= 10**6,
+_BUILD = {"release": str, "seed": int, "configs": list[str], "images": int, "hard_rows": NotRequired[int]}
+_Imported: Any = fields(
+    **dict.fromkeys(("boxes", "skipped", "licences", "left_out"), NotRequired[dict[str, int]]),
+    has_refexps=NotRequired[bool],
+    name=NotRequired[str],
+    credits=NotRequired[list[str]],
+    image_bytes=NotRequired[int],
 )
+_Group: Any = fields(noun=str, attributes=list[str], where=dict[str, list[str]])
+_Schema: Any = fields(values=dict[str, list[str]], groups=list[_Group], photographs=bool)
 DATASET = Format(
     "CLEVR-Implicit dataset",
     1,
-    manifest={
-        **_STAGED,
-        "settings": _BUILD,
-        "fingerprint": str,
-        "images": {str: int},
-        "rows": {str: int},
-        "configs": {str: {str: [_FILE]}},
-        "imported?": (_IMPORTED, None),
-        "schema?": (_SCHEMA, None),
-    },
+    manifest=fields(
+        settings=fields(**_BUILD),
+        files=list,
+        fingerprint=str,
+        images=dict[str, int],
+        rows=dict[str, int],
+        configs=dict[str, dict[str, list[FileName]]],
+        imported=NotRequired[_Imported | None],
+        schema=NotRequired[_Schema | None],
+    ),
 )
 SHARD = Format(
     "CLEVR-Implicit shard",
     1,
-    manifest={
-        **_STAGED,
-        "settings": {**_BUILD, "shard": _PART},
-        "blocks": {str: [_FILE]},
-        "imported?": _IMPORTED,
-        "schema?": _SCHEMA,
-    },
+    manifest=fields(
+        settings=fields(**_BUILD, shard=_Part),
+        files=list,
+        blocks=dict[str, list[FileName]],
+        imported=NotRequired[_Imported],
+        schema=NotRequired[_Schema],
+    ),
 )
 
 # The masking benchmark
 
-_GRID = {
-    "ratios": [float],
-    "block_sizes": [int],
-    "colors": [str],
-    "repeats": int,
-    "regions": [str],
-    "seed": int,
-    "exact": bool,
-    "placement?": str,
-}
-_MASKING = {**_STAGED, "grid": _GRID, "rows": int, "skipped": {str: str}, "versions?": _VERSIONS}
-MASKED_IMAGES = Format("masked-image dataset", 1, manifest={**_MASKING, "shards": [_FILE]})
+_Grid = fields(
+    ratios=list[float],
+    block_sizes=list[int],
+    colors=list[str],
+    repeats=int,
+    regions=list[str],
+    seed=int,
+    exact=bool,
+    placement=NotRequired[str],
+)
+_MASKING = {**_STAGED, "grid": _Grid, "rows": int, "skipped": dict[str, str], "versions": NotRequired[dict[str, str]]}
+MASKED_IMAGES = Format("masked-image dataset", 1, manifest=fields(**_MASKING, shards=list[FileName]))
 CAPTION_RUN = Format(
     "masked-caption run",
     1,
-    manifest={
+    manifest=fields(
         **_MASKING,
-        "preset": str,
-        "embedder": {"name": str, "revision": str},
-        "captioners": {str: dict},
-        "parts?": [_PART],
-    },
+        preset=str,
+        embedder=fields(name=str, revision=str),
+        captioners=dict[str, dict],
+        parts=NotRequired[list[_Part]],
+    ),
 )
 
 # A training run. It grows in place, so its manifest lists no files: each folder in it has a manifest of its own.
 
-_PRESET = {"name": str, "small?": (dict, None), "pretrained?": (dict, None)}
-_TRAINING = {"preset": _PRESET, "seed": int, "config": str, "dataset": str}
+_Preset = fields(name=str, small=NotRequired[dict | None], pretrained=NotRequired[dict | None])
 TRAINING_RUN = Format(
-    "TIE run", 1, manifest={"settings": _TRAINING, "versions": _VERSIONS, "designer?": str, "schema?": (_SCHEMA, None)}
+    "TIE run",
+    1,
+    manifest=fields(
+        settings=fields(preset=_Preset, seed=int, config=str, dataset=str),
+        versions=dict[str, str],
+        designer=NotRequired[str],
+        schema=NotRequired[_Schema | None],
+    ),
 )
-TRAINED_STAGE = Format("TIE stage", 1, manifest={"files": list})
-STUDY = Format("TIE study", 1, manifest=_STAGED)
+TRAINED_STAGE = Format("TIE stage", 1, manifest=fields(files=list))
+STUDY = Format("TIE study", 1, manifest=fields(**_STAGED))
 
 SCENES_FILE = "training_scenes.json"
 CURVES_PICTURE = "curves.png"
@@ -99,21 +111,11 @@ EVAL_RESULTS = ".eval_results/clevr-implicit.yaml"
 
 # Scores
 
-_SCORES = {
-    "data": str,
-    "config": str,
-    "split": str,
-    "rows": int,
-    "scores": {str: {str: {"mean": float, "low": (float, None), "high": (float, None), "rows": int}}},
-}
-RUN_EVALUATION = Format(
-    "TIE evaluation",
-    1,
-    manifest=_STAGED,
-    record={**_SCORES, "preset": str, "designer": str, "training": {"preset": _PRESET}, "parameters?": {str: int}},
-)
-SCOREBOARD = Format("scoreboard evaluation", 2, manifest=_STAGED, record={**_SCORES, "model": str})
-COMPARISON = Format("model comparison", 1, manifest=_STAGED)
+_Score: Any = fields(mean=float, low=float | None, high=float | None, rows=int)
+_SCORES = {"data": str, "config": str, "split": str, "rows": int, "scores": dict[str, dict[str, _Score]]}
+RUN_EVALUATION = Format("TIE evaluation", 1, manifest=fields(**_STAGED), record=fields(**_SCORES))
+SCOREBOARD = Format("scoreboard evaluation", 2, manifest=fields(**_STAGED), record=fields(**_SCORES))
+COMPARISON = Format("model comparison", 1, manifest=fields(**_STAGED))
 
 PREDICTIONS_FILE = "predictions.jsonl"
 SCORES_FILE = "results.json"

@@ -1,6 +1,7 @@
 import copy
 import json
 from pathlib import Path
+from typing import NotRequired
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from vl_common.errors import UserError
 from vl_common.files import kinds
-from vl_common.files.formats import Format
+from vl_common.files.formats import Format, fields
 
 STORED = Path(__file__).parents[2] / "stored" / "v1"
 FOLDERS = {
@@ -19,7 +20,8 @@ FOLDERS = {
     "tie-run": kinds.TRAINING_RUN,
     "tie-run/results/test": kinds.RUN_EVALUATION,
 }
-KIND = Format("test folder", 1, manifest={"grid": {"ratios": [float], "name?": (str, None)}, "rows": {str: int}})
+GRID = fields(ratios=list[float], name=NotRequired[str | None])
+KIND = Format("test folder", 1, manifest=fields(grid=GRID, rows=dict[str, int]))
 PATH = Path("out/manifest.json")
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
@@ -33,11 +35,11 @@ JSON = st.recursive(
     [
         ({"rows": {}}, "it has no grid"),
         ({"grid": {}, "rows": {}}, "it has no grid.ratios"),
-        ({"grid": {"ratios": [1, "2"]}, "rows": {}}, 'grid.ratios[1] should be a number, not "2"'),
-        ({"grid": {"ratios": [], "name": 1}, "rows": {}}, "grid.name should be text or null, not 1"),
-        ({"grid": {"ratios": []}, "rows": {"test?": True}}, "rows.test? should be a whole number, not true"),
-        ({"files": ["/etc/a"]}, "it lists '/etc/a', which is outside the folder"),
-        ({"checksums": []}, "checksums should be an object, not []"),
+        ({"grid": {"ratios": [1, "2"]}, "rows": {}}, 'grid.ratios.1 is "2", but it should be a valid number'),
+        ({"grid": {"ratios": [], "name": 1}, "rows": {}}, "grid.name is 1, but it should be a valid string"),
+        ({"grid": {"ratios": []}, "rows": {"test?": True}}, "rows.test? is true, but it should be a valid integer"),
+        ({"files": ["/etc/a"]}, 'files.0 is "/etc/a", but it is outside the folder'),
+        ({"checksums": []}, "checksums is [], but it should be a valid dictionary"),
     ],
 )
 def test_a_damaged_manifest_is_named_with_the_place_of_its_fault(fields, fault):
