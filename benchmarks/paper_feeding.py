@@ -21,7 +21,7 @@ from transformers import PretrainedConfig, PreTrainedModel
 from tie_models.data.examples import SplitWithDetections
 from tie_models.evaluation import load_examples
 from tie_models.modeling.checkpoints import quiet_transformers
-from tie_models.modeling.grounding.grounder import Grounder
+from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.words import build_tokenizer
 from tie_models.presets import PAPER
 from tie_models.training.loop import LoopOptions, fit

@@ -7,7 +7,7 @@ import argparse
 import shutil
 
 from tie_models.data.leakage import SCENES_FILE
-from tie_models.modeling.prompt.rules import RuleDesigner
+from tie_models.modeling.prompt import RuleDesigner
 from tie_models.runs import BUNDLED, RUN, STAGES, TrainingRun, grounder_stage
 from vl_common.files.folders import write_atomic
 from vl_common.files.formats import MANIFEST

@@ -13,14 +13,14 @@ from types import ModuleType
 from typing import Any
 
 _MODELS = {
-    "tie-detector": "tie_models.modeling.perception.detector:Detector",
-    "tie-mdetr": "tie_models.modeling.grounding.mdetr:Mdetr",
-    "tie-vltvg": "tie_models.modeling.grounding.vltvg:Vltvg",
+    "tie-detector": "tie_models.modeling.detector:Detector",
+    "tie-mdetr": "tie_models.modeling.mdetr:Mdetr",
+    "tie-vltvg": "tie_models.modeling.vltvg:Vltvg",
 }
 _VILTS = (
     "transformers:ViltForMaskedLM",
-    "tie_models.modeling.cloze.model:ObjectVilt",
-    "tie_models.modeling.cloze.model:PatchVilt",
+    "tie_models.modeling.cloze:ObjectVilt",
+    "tie_models.modeling.cloze:PatchVilt",
 )
 
 

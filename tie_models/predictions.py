@@ -9,12 +9,11 @@ from tie_models.data.examples import SplitWithDetections
 from tie_models.measures.labels import label_of
 from tie_models.measures.metrics import scene_matches
 from tie_models.modeling.batches import shared_batches
-from tie_models.modeling.box_ops import to_pixels
-from tie_models.modeling.cloze.filler import Filler, Filling
-from tie_models.modeling.cloze.strategies import STRATEGIES
-from tie_models.modeling.grounding.grounder import Grounder
-from tie_models.modeling.grounding.reference import solve
-from tie_models.modeling.perception.tokens import describe
+from tie_models.modeling.cloze import Filler, Filling
+from tie_models.modeling.grounder import Grounder
+from tie_models.modeling.solver import solve
+from tie_models.modeling.strategies import STRATEGIES
+from tie_models.modeling.tokens import describe, to_pixels
 
 Designer = Callable[[Sequence[str]], list[str]]
 

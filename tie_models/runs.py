@@ -79,6 +79,11 @@ class TrainingRun:
         """Of the dataset that it trained on."""
         return Schema.from_stored(self.manifest.get("schema"), self.folder / MANIFEST)
 
+    @property
+    def families(self) -> tuple[str, ...]:
+        """The kinds of grounder that it may hold. Each has a stage for each text, such as `mdetr-tie`."""
+        return FAMILIES
+
     def has(self, stage: str) -> bool:
         return (self.folder / stage).is_dir()
 

@@ -88,8 +88,8 @@ def predict(
     trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
 ) -> None:
     """Find the object that TEXT refers to."""
-    from tie_models.modeling.prompt.text import checked_text
     from tie_models.outputs.drawing import draw_box
+    from tie_models.predictor.language.text import checked_text
     from tie_models.predictor.requests import holds_requests, predict_requests, read_requests
     from vl_common.files.folders import write_atomic
     from vl_common.images import load_image

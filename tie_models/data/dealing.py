@@ -13,7 +13,7 @@ from clevr_implicit_builder.expressions.annotation import Row, rows_for
 from clevr_implicit_builder.expressions.comparisons import MIN_OBJECTS
 from clevr_implicit_builder.scenes.schema import Schema
 from tie_models.data.examples import Examples, LabelledImages, SplitWithDetections
-from tie_models.modeling.box_ops import from_pixels
+from tie_models.modeling.tokens import from_pixels
 from vl_common.errors import UserError
 from vl_common.seeds import Stream, derive_seed
 

@@ -24,7 +24,7 @@ from vl_common.images import image_size
 if TYPE_CHECKING:
     import torch
 
-    from tie_models.modeling.perception.detector import Detector
+    from tie_models.modeling.detector import Detector
 
 VALIDATION_ROWS = 1000
 _ANY_PHOTOGRAPHS = Schema({}, ())
@@ -132,7 +132,7 @@ class SplitWithDetections:
     def scenes(self, numbers: Iterable[int]) -> list[torch.Tensor]:
         names = (self.rows[number]["image_id"] for number in numbers)
         if self.objects is None:
-            from tie_models.modeling.perception.views import pixel_scene
+            from tie_models.modeling.detector import pixel_scene
 
             return [pixel_scene(self.examples.image(name)) for name in names]
         return [self.objects[name] for name in names]

@@ -1,1 +1,1 @@
-"""What every model needs: boxes as tensors, a tokenizer, checkpoints and batches."""
+"""TIE's models, one to a file, and what they share: tokens, words, checkpoints and batches."""

@@ -8,7 +8,7 @@ import torch
 
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import SIDE_WORDS
-from tie_models.modeling.perception.tokens import BOX
+from tie_models.modeling.tokens import BOX
 from tie_models.predictor.calibration import CLEAR_LEAD, evidence
 from tie_models.predictor.language.meaning import Meaning, Reading
 from tie_models.predictor.matching import Match, match

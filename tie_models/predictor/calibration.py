@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from tie_models.modeling.perception.tokens import SCORE
+from tie_models.modeling.tokens import SCORE
 from tie_models.predictor.matching import Match
 from tie_models.predictor.pictures.sight import Sight
 from tie_models.runs import BUNDLED

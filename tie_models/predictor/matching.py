@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from clevr_implicit_builder.scenes.schema import Schema
-from tie_models.modeling.perception.tokens import BOX, SCORE
+from tie_models.modeling.tokens import BOX, SCORE
 from tie_models.predictor.language.meaning import Meaning
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, OK
 

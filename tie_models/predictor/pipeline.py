@@ -10,18 +10,16 @@ from typing import Any, overload
 import torch
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
-from tie_models.modeling.box_ops import to_pixels
 from tie_models.modeling.checkpoints import load_model, quiet_transformers
-from tie_models.modeling.cloze.filler import Filler
-from tie_models.modeling.grounding.grounder import Grounder
-from tie_models.modeling.perception.detector import Detector
-from tie_models.modeling.perception.views import pixel_scene
-from tie_models.modeling.prompt.designer import T5Designer
-from tie_models.modeling.prompt.rules import RuleDesigner
-from tie_models.modeling.prompt.text import checked_text, normalise, tidied
+from tie_models.modeling.cloze import Filler
+from tie_models.modeling.detector import Detector, pixel_scene
+from tie_models.modeling.grounder import Grounder
+from tie_models.modeling.prompt import RuleDesigner, T5Designer
+from tie_models.modeling.tokens import to_pixels
 from tie_models.modeling.words import split_words
 from tie_models.predictor.answering import TieAnswer, answer
 from tie_models.predictor.calibration import bundled_calibration
+from tie_models.predictor.language.text import checked_text, normalise, tidied
 from tie_models.predictor.pictures.sight import as_given, look
 from tie_models.predictor.questions import clevr_question, photograph_question
 from tie_models.predictor.result import TieResult

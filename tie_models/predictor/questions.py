@@ -5,11 +5,11 @@ import re
 from clevr_implicit_builder.checks.solver import Unsolvable, read_expression
 from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
 from clevr_implicit_builder.scenes.schema import Schema
-from tie_models.modeling.perception.tokens import describe
-from tie_models.modeling.prompt.text import normalise, tidied
+from tie_models.modeling.tokens import describe
 from tie_models.predictor.answering import Question
 from tie_models.predictor.language.meaning import Meaning, Reading
 from tie_models.predictor.language.reader import read_sentence
+from tie_models.predictor.language.text import normalise, tidied
 from tie_models.predictor.pictures.sight import Sight
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from PIL import Image
 
-from tie_models.modeling.prompt.text import checked_text
+from tie_models.predictor.language.text import checked_text
 from tie_models.predictor.result import TieResult
 from vl_common.console import track, warn
 from vl_common.errors import UserError

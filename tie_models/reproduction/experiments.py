@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from clevr_implicit_builder.checks.baselines import Baselines
 from clevr_implicit_builder.expressions.annotation import Row
+from tie_models.data.prompt_corpus import GROUPS, prompt_pairs
 from tie_models.measures.metrics import box_hits, percent
 from tie_models.measures.scoring import run_outcomes
-from tie_models.modeling.prompt.corpus import GROUPS, prompt_pairs
-from tie_models.modeling.prompt.rules import RuleDesigner
+from tie_models.modeling.prompt import RuleDesigner
 from tie_models.predictions import design, fill_prompts, ground
 from tie_models.predictor.pipeline import load_filler, load_grounder
 from tie_models.reproduction.controls import records_with_controls

@@ -18,8 +18,7 @@ from tie_models.data.leakage import SCENES_FILE, record_scenes
 from tie_models.evaluation import RESULTS
 from tie_models.modeling.batches import use_all_cores
 from tie_models.modeling.checkpoints import quiet_transformers
-from tie_models.modeling.prompt.designer import T5Designer
-from tie_models.modeling.prompt.rules import RuleDesigner
+from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.words import check_words
 from tie_models.outputs.cards import write_cards
 from tie_models.presets import CPU, PHOTOGRAPHS, Preset, former_presets, get_preset

@@ -15,9 +15,8 @@ from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, 
 from tie_models.data.held_out import Splits
 from tie_models.data.refplus import refplus_examples
 from tie_models.evaluation import evaluate
-from tie_models.modeling.perception.detector import Detector
-from tie_models.modeling.prompt.designer import T5Designer
-from tie_models.modeling.prompt.rules import RuleDesigner
+from tie_models.modeling.detector import Detector
+from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.predictions import design, fill_prompts
 from tie_models.predictor.pipeline import load_detector, load_filler
 from tie_models.presets import Preset

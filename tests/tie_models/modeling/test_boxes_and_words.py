@@ -1,6 +1,6 @@
 import pytest
 
-from tie_models.modeling.box_ops import from_pixels, overlaps, to_pixels
+from tie_models.modeling.tokens import from_pixels, overlaps, to_pixels
 from tie_models.modeling.words import build_tokenizer, encode
 from vl_common.errors import UserError
 

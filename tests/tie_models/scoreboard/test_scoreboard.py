@@ -8,7 +8,7 @@ from PIL import Image
 from tie_models import evaluate_modules
 from tie_models.cli import main
 from tie_models.measures.scoring import read_predictions, score
-from tie_models.modeling.grounding.zero_shot import ZeroShotDetector
+from tie_models.modeling.zero_shot import ZeroShotDetector
 from tie_models.scoreboard import evaluate_model
 from tie_models.scoreboard.evaluation import ANSWER, outcomes
 from tie_models.scoreboard.files import read_answers

@@ -1,6 +1,6 @@
 import torch
 
-from tie_models.modeling.perception.tokens import BOX, FEATURES, SCORE
+from tie_models.modeling.tokens import BOX, FEATURES, SCORE
 from tie_models.modeling.words import VALUE_WORDS
 from tie_models.training.loop import batch_numbers
 from tie_models.training.tasks.augment import mirrored, mirrored_text, renamed

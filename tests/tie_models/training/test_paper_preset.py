@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import TiePipeline
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.modeling.grounding.mdetr import Mdetr
-from tie_models.modeling.grounding.pretrained import full_size_grounder
+from tie_models.modeling.detr import full_size_grounder
+from tie_models.modeling.mdetr import Mdetr
 from tie_models.presets import PAPER, SMOKE, Pretrained
 from tie_models.training.optimizer import make_optimizer
 from tie_models.training.run import train_tie
@@ -58,7 +58,7 @@ def test_without_its_text_mdetr_starts_out_as_detr(pretrained):
     theirs, pixels = hf.DetrForObjectDetection.from_pretrained(pretrained.detr), torch.rand(1, 3, 64, 96)
     mean, std = (torch.tensor(values)[:, None, None] for values in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
     features = ours.inputs(torch.tensor([[2]]), pixels)
-    _, queries = ours.decode(features._replace(words=~features.words))
+    _, queries = ours.decode(features._replace(text_mask=~features.text_mask))
     torch.testing.assert_close(queries[-1], theirs((pixels - mean) / std).last_hidden_state, atol=1e-4, rtol=1e-3)
 
 

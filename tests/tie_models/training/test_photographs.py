@@ -17,9 +17,9 @@ from tie_models.data.dealing import dealt_split
 from tie_models.data.examples import Examples, LabelledImages
 from tie_models.data.held_out import Splits
 from tie_models.measures.metrics import box_hits
-from tie_models.modeling.box_ops import to_pixels
-from tie_models.modeling.grounding.reference import solve
-from tie_models.modeling.prompt.rules import RuleDesigner
+from tie_models.modeling.prompt import RuleDesigner
+from tie_models.modeling.solver import solve
+from tie_models.modeling.tokens import to_pixels
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, check_words, value_words
 from tie_models.training.tasks.augment import moved, renamed
 from vl_common.errors import UserError

@@ -10,9 +10,9 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, KINDS, SIDES, VALUES
-from tie_models.modeling.prompt.text import normalise, tidied
 from tie_models.predictor.language.meaning import Meaning, Reading, from_dataset_wording
 from tie_models.predictor.language.spelling import UNKNOWN, Vocabulary, plain_words
+from tie_models.predictor.language.text import normalise, tidied
 from tie_models.runs import BUNDLED
 from vl_common.files.folders import write_atomic
 from vl_common.files.formats import Format

@@ -15,8 +15,8 @@ from transformers import (
     AutoModelForObjectDetection,
 )
 
-from tie_models.modeling.grounding.detr import without_timm
-from tie_models.modeling.grounding.zero_shot import ZeroShotDetector
+from tie_models.modeling.detr import without_timm
+from tie_models.modeling.zero_shot import ZeroShotDetector
 from tie_models.predictor.photographs.nouns import labels_named, learnt_labels, nearest_nouns
 from vl_common.boxes import iou
 from vl_common.errors import UserError

@@ -12,7 +12,7 @@ from PIL import Image
 
 from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
 from clevr_implicit_builder.scenes.vocabulary import MASK
-from tie_models.modeling.prompt.text import checked_text
+from tie_models.predictor.language.text import checked_text
 from tie_models.predictor.photographs.reader import QUESTION, Reader
 from tie_models.predictor.photographs.sentences import EXAMPLE, NotAComparison, Sentence, read_sentence
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, NOT_UNDERSTOOD, OK, TieResult

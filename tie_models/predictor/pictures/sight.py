@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from tie_models.modeling.perception.detector import Detector
-from tie_models.modeling.perception.tokens import BOX, CLASSES, PROBABILITIES, SCORE
+from tie_models.modeling.detector import Detector
+from tie_models.modeling.tokens import BOX, CLASSES, PROBABILITIES, SCORE
 from tie_models.predictor.pictures import perspective
 from tie_models.predictor.pictures.frames import Frame, candidate_frames, fills_picture, is_gray, is_smooth
 from tie_models.predictor.pictures.views import CANVAS, View

@@ -9,8 +9,8 @@ from PIL import Image
 from scipy import ndimage
 
 from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH
-from tie_models.modeling.box_ops import to_pixels
-from tie_models.modeling.perception.views import standard
+from tie_models.modeling.detector import standard
+from tie_models.modeling.tokens import to_pixels
 from tie_models.predictor.pictures.frames import Frame, is_gray, is_smooth
 from tie_models.predictor.pictures.perspective import Array, Correction
 

@@ -15,7 +15,7 @@ def is_zero_shot_detector(entry: Entry) -> bool:
 
 def open_zero_shot_detector(entry: Entry) -> ScoredModel:
     from tie_models.modeling.checkpoints import quiet_transformers
-    from tie_models.modeling.grounding.zero_shot import ZeroShotDetector
+    from tie_models.modeling.zero_shot import ZeroShotDetector
 
     name = str(entry.model)
     if entry.options.box_format:

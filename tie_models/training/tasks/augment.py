@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from clevr_implicit_builder.scenes.vocabulary import SIZES
-from tie_models.modeling.perception.tokens import BOX, PROBABILITIES, is_object
+from tie_models.modeling.tokens import BOX, PROBABILITIES, is_object
 from tie_models.modeling.words import noun_values, value_ids
 
 MAX_SHIFT = 0.08

@@ -13,12 +13,10 @@ from clevr_implicit_builder.scenes.vocabulary import NONE
 from tie_models.data.examples import SplitWithDetections
 from tie_models.measures.metrics import percent, values_match
 from tie_models.modeling.batches import in_batches
-from tie_models.modeling.box_ops import from_pixels, overlaps
 from tie_models.modeling.checkpoints import load_model
-from tie_models.modeling.cloze.filler import ANSWERS, Filler
-from tie_models.modeling.cloze.model import ObjectVilt, PatchVilt
-from tie_models.modeling.cloze.strategies import ABSENT, MASKED, STRATEGIES
-from tie_models.modeling.perception.tokens import BOX, pad_objects
+from tie_models.modeling.cloze import ANSWERS, Filler, ObjectVilt, PatchVilt
+from tie_models.modeling.strategies import ABSENT, MASKED, STRATEGIES
+from tie_models.modeling.tokens import BOX, from_pixels, overlaps, pad_objects
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, trimmed, value_words
 from tie_models.presets import Preset
 from tie_models.training.loop import Task, labelled_tokens

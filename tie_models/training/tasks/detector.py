@@ -13,10 +13,8 @@ from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.schema import Schema
 from tie_models.data.examples import LabelledImages
 from tie_models.measures.metrics import percent, scene_matches
-from tie_models.modeling.box_ops import corners, from_pixels
-from tie_models.modeling.perception import views
-from tie_models.modeling.perception.detector import UNKNOWN, Detector, DetectorConfig
-from tie_models.modeling.perception.tokens import describe
+from tie_models.modeling.detector import UNKNOWN, Detector, DetectorConfig, close_ups, overview, standard, window_sizes
+from tie_models.modeling.tokens import corners, describe, from_pixels
 from tie_models.presets import Preset
 from tie_models.training.loop import Task
 from tie_models.training.tasks.augment import moved
@@ -56,7 +54,7 @@ def _disturbed(boxes: torch.Tensor) -> torch.Tensor:
     """Boxes about as wrong as the locator's."""
     error = torch.randn_like(boxes) * (0.02 + 0.1 * torch.rand(len(boxes), 1))
     return torch.cat(
-        [boxes[:, :2] + 0.5 * error[:, :2] * views.window_sizes(boxes), boxes[:, 2:] * (1.5 * error[:, 2:]).exp()], 1
+        [boxes[:, :2] + 0.5 * error[:, :2] * window_sizes(boxes), boxes[:, 2:] * (1.5 * error[:, 2:]).exp()], 1
     )
 
 
@@ -85,14 +83,14 @@ def detector_task(preset: Preset, train: LabelledImages, validation: LabelledIma
         numbers += [number] * (turns if few_images else min(turns, 1))
 
     @lru_cache(KEPT_IMAGES if few_images else 0)
-    def standard(number: int) -> tuple[Image.Image, torch.Tensor]:
+    def decoded(number: int) -> tuple[Image.Image, torch.Tensor]:
         image = train.images[number]
-        return views.standard(image), from_pixels([thing["bbox"] for thing in objects[number]], image.size)
+        return standard(image), from_pixels([thing["bbox"] for thing in objects[number]], image.size)
 
     def batch(chosen: torch.Tensor) -> dict[str, torch.Tensor]:
-        overviews, truth, close_ups, wanted, guesses, labels = [], [], [], [], [], []
+        overviews, truth, crops, wanted, guesses, labels = [], [], [], [], [], []
         for number in (numbers[index] for index in chosen):
-            image, boxes = standard(number)
+            image, boxes = decoded(number)
             true_labels, weights = [_labels(thing, schema) for thing in objects[number]], torch.ones(len(boxes))
             if few_images:
                 image, boxes = moved(image, boxes)
@@ -101,13 +99,13 @@ def detector_task(preset: Preset, train: LabelledImages, validation: LabelledIma
             truth.append(boxes)
             wanted.append(boxes[picked])
             guesses.append(_disturbed(wanted[-1]))
-            overviews.append(views.overview(image))
-            close_ups.append(views.close_ups(image, guesses[-1]))
+            overviews.append(overview(image))
+            crops.append(close_ups(image, guesses[-1]))
             labels += [true_labels[index] for index in picked]
         return {
             "overviews": _relit(torch.cat(overviews)),
             "truth": pad_sequence(truth, batch_first=True),
-            "close_ups": _relit(_refocused(torch.cat(close_ups))),
+            "close_ups": _relit(_refocused(torch.cat(crops))),
             "wanted": torch.cat(wanted),
             "guesses": torch.cat(guesses),
             "labels": torch.tensor(labels),

@@ -10,10 +10,9 @@ from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from tie_models.data.examples import SplitWithDetections
 from tie_models.measures.metrics import box_hits, percent
 from tie_models.modeling.batches import in_batches
-from tie_models.modeling.box_ops import from_pixels, to_pixels
-from tie_models.modeling.grounding.grounder import GROUNDERS, Grounder
-from tie_models.modeling.grounding.pretrained import full_size_grounder
-from tie_models.modeling.perception.tokens import pad_objects
+from tie_models.modeling.detr import full_size_grounder
+from tie_models.modeling.grounder import GROUNDERS, Grounder
+from tie_models.modeling.tokens import from_pixels, pad_objects, to_pixels
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, encode, trimmed
 from tie_models.presets import Preset, Schedule
 from tie_models.training.loop import Task

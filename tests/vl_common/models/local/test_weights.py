@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 from masking_bench import HubCaptioner
 from masking_bench.models.projection import image_features
 from tie_models.modeling.checkpoints import load_model, save_model
-from tie_models.modeling.cloze.model import PatchVilt
-from tie_models.modeling.grounding.mdetr import Mdetr
-from tie_models.modeling.grounding.pretrained import full_size_grounder
+from tie_models.modeling.cloze import PatchVilt
+from tie_models.modeling.detr import full_size_grounder
+from tie_models.modeling.mdetr import Mdetr
 from vl_common.errors import UserError
 from vl_common.models.local.weights import load_checkpoint, read_tensors
 from vl_common.models.revisions import find_model

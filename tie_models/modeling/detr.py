@@ -1,4 +1,4 @@
-"""Starts a full-size grounder from DETR and a text encoder."""
+"""Reads DETR's published weights, which have timm's names, and starts a full-size grounder from them."""
 
 import re
 from typing import Any
@@ -6,13 +6,35 @@ from typing import Any
 from transformers import AutoModel, AutoTokenizer, ResNetConfig
 
 from tie_models.modeling.checkpoints import load_model
-from tie_models.modeling.grounding.detr import RESNET_RENAMES
-from tie_models.modeling.grounding.grounder import Grounder
-from tie_models.modeling.grounding.mdetr import Mdetr
+from tie_models.modeling.grounder import Grounder
+from tie_models.modeling.mdetr import Mdetr
 from vl_common.errors import UserError
 from vl_common.files.textfiles import read_json
 from vl_common.models.local.weights import load_part, read_tensors, refuse_unusable
 from vl_common.models.revisions import find_model
+
+# From timm's names to those of transformers' ResNet, applied in order. Both count from different starts.
+RESNET_RENAMES = {
+    r"\.model\.conv1\.": ".model.embedder.embedder.convolution.",
+    r"\.model\.bn1\.": ".model.embedder.embedder.normalization.",
+    **{rf"\.model\.layer{k + 1}\.": f".model.encoder.stages.{k}.layers." for k in range(4)},
+    **{rf"\.conv{k + 1}\.": f".layer.{k}.convolution." for k in range(3)},
+    **{rf"\.bn{k + 1}\.": f".layer.{k}.normalization." for k in range(3)},
+    r"\.downsample\.0\.": ".shortcut.convolution.",
+    r"\.downsample\.1\.": ".shortcut.normalization.",
+}
+_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
+
+
+def without_timm(config: Any) -> dict[str, Any]:
+    """Options for `from_pretrained` that put the same ResNet in the place of timm's. None for any other backbone."""
+    backbone = getattr(config, "backbone_config", None)
+    name = getattr(backbone, "backbone", None)
+    if config.model_type != "detr" or name not in _DEPTHS or config.dilation:
+        return {}
+    config.backbone_config = ResNetConfig(depths=_DEPTHS[name], out_features=["stage4"])
+    return {"config": config, "key_mapping": RESNET_RENAMES}
+
 
 # From a DETR checkpoint's names to ours, applied in order. The published backbone has timm's names.
 _RENAMES = [

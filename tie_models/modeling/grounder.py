@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 
 from tie_models.modeling.checkpoints import load_saved
-from tie_models.modeling.grounding.mdetr import Mdetr
-from tie_models.modeling.grounding.vltvg import Vltvg
-from tie_models.modeling.perception.tokens import pad_objects
+from tie_models.modeling.mdetr import Mdetr
+from tie_models.modeling.tokens import pad_objects
+from tie_models.modeling.vltvg import Vltvg
 from tie_models.modeling.words import encode, load_tokenizer
 
 GROUNDERS: dict[str, Any] = {"mdetr": Mdetr, "vltvg": Vltvg}

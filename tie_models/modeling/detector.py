@@ -1,20 +1,68 @@
-"""A small detector in two steps: find centres in an overview, then read each object from a close-up."""
+"""A small detector in two steps: find centres in an overview of the image, then read each object from a close-up.
+
+It turns pixels into object tokens, and so stands in for the vision-language pretraining of the paper's models.
+"""
 
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import nn
 from torch.nn import functional
 from transformers import PretrainedConfig, PreTrainedModel
 
+from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH
 from clevr_implicit_builder.scenes.schema import CLEVR
-from tie_models.modeling.box_ops import overlaps
-from tie_models.modeling.perception import views
-from tie_models.modeling.perception.tokens import CLASSES
+from tie_models.modeling.tokens import CLASSES, overlaps
 
-GRID = (views.OVERVIEW[0] // 4, views.OVERVIEW[1] // 4)
+OVERVIEW = (WIDTH // 2, HEIGHT // 2)
+CLOSE_UP = 32
+MARGIN = 1.35
+"""A close-up's side, over the longer side of its box."""
+MIN_SIDE = 36
+"""In pixels. A sliver of an object needs its surroundings."""
+
+
+def standard(image: Image.Image) -> Image.Image:
+    """The image stretched to CLEVR's size."""
+    return image if image.size == (WIDTH, HEIGHT) else image.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
+
+
+def _tensor(pixels: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2).float().div_(255)  # (images, 3, height, width)
+
+
+def pixel_scene(image: Image.Image) -> torch.Tensor:
+    """What the full-size models see in place of object tokens: (3, height, width) at CLEVR's size."""
+    return _tensor(np.array(standard(image))[None])[0]
+
+
+def overview(image: Image.Image) -> torch.Tensor:
+    return _tensor(np.array(image.reduce(2))[None])
+
+
+def window_sizes(boxes: torch.Tensor) -> torch.Tensor:
+    """The width and height of each box's square close-up."""
+    pixels = boxes.new_tensor([WIDTH, HEIGHT])
+    return (MARGIN * (boxes[:, 2:] * pixels).amax(1, keepdim=True)).clamp(MIN_SIDE, WIDTH) / pixels
+
+
+def close_ups(image: Image.Image, boxes: torch.Tensor) -> torch.Tensor:
+    """(boxes, 3, CLOSE_UP, CLOSE_UP). Whatever lies outside the image is black."""
+    half, pixels = window_sizes(boxes) / 2, boxes.new_tensor([WIDTH, HEIGHT] * 2)
+    windows = torch.cat([boxes[:, :2] - half, boxes[:, :2] + half], 1) * pixels
+    sheet = Image.new("RGB", (CLOSE_UP, len(boxes) * CLOSE_UP))
+    for number, (left, top, right, bottom) in enumerate(windows.tolist()):
+        x, y = int(left // 1), int(top // 1)
+        region = image.crop((x, y, int(right // 1) + 1, int(bottom // 1) + 1))
+        inner = left - x, top - y, right - x, bottom - y
+        sheet.paste(region.resize((CLOSE_UP, CLOSE_UP), Image.Resampling.BILINEAR, inner), (0, number * CLOSE_UP))
+    return _tensor(np.array(sheet).reshape(len(boxes), CLOSE_UP, CLOSE_UP, 3))
+
+
+GRID = (OVERVIEW[0] // 4, OVERVIEW[1] // 4)
 TYPICAL_SIDE = 0.12
 UNKNOWN = -100
 """The label that cross-entropy passes over."""
@@ -85,17 +133,17 @@ class Reader(nn.Module):
             _conv(4 * width, 4 * width, 2),
             nn.Flatten(),
         )
-        self.appearance = nn.Linear(4 * width * (views.CLOSE_UP // 8) ** 2, 8 * width)
+        self.appearance = nn.Linear(4 * width * (CLOSE_UP // 8) ** 2, 8 * width)
         self.place = nn.Linear(4, 8 * width)
         self.mix = nn.Sequential(nn.LayerNorm(8 * width), nn.GELU(), nn.Linear(8 * width, 8 * width), nn.GELU())
         self.head = nn.Linear(8 * width, values + 4)
 
     def forward(self, close_ups: torch.Tensor, boxes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Attribute logits and a corrected box for each close-up."""
-        windows = views.window_sizes(boxes)
+        windows = window_sizes(boxes)
         # A fourth channel outlines the box, which says which of two overlapping objects is meant.
-        offsets = (torch.arange(views.CLOSE_UP, device=boxes.device) + 0.5 - views.CLOSE_UP / 2).abs()
-        inside = ((boxes[:, 2:] / windows * views.CLOSE_UP / 2)[..., None] - offsets + 0.5).clamp(0, 1)
+        offsets = (torch.arange(CLOSE_UP, device=boxes.device) + 0.5 - CLOSE_UP / 2).abs()
+        inside = ((boxes[:, 2:] / windows * CLOSE_UP / 2)[..., None] - offsets + 0.5).clamp(0, 1)
         outline = inside[:, 1, None, :, None] * inside[:, 0, None, None, :]
         pixels = torch.cat([close_ups, outline - 0.5], 1).contiguous(memory_format=torch.channels_last)
         place = torch.cat([5 * (boxes[:, :2] - 0.5), 2 * (boxes[:, 2:] / TYPICAL_SIDE).log()], 1)
@@ -142,7 +190,7 @@ class Detector(PreTrainedModel):
         logits, boxes = self.reader(_normalised(close_ups), guesses)
         pairs = zip(logits.split(self.config.classes, 1), labels.T, strict=True)
         attribute_loss = sum(functional.cross_entropy(part, label) for part, label in pairs if label.max() != UNKNOWN)
-        correction_loss = ((boxes - wanted) / views.window_sizes(guesses).repeat(1, 2)).abs().sum(1).mean()
+        correction_loss = ((boxes - wanted) / window_sizes(guesses).repeat(1, 2)).abs().sum(1).mean()
         return {"loss": centre_loss + box_loss + attribute_loss + 4 * correction_loss}
 
     @staticmethod
@@ -167,7 +215,7 @@ class Detector(PreTrainedModel):
         image = near.nonzero()[:, 0]
         target = truth[image, owner[near]]
         weight = wanted[near] / (bumps * (bumps > 0.3)).sum((2, 3))[image, owner[near]]
-        errors = ((boxes[near] - target) / views.window_sizes(target).repeat(1, 2)).abs().sum(1)
+        errors = ((boxes[near] - target) / window_sizes(target).repeat(1, 2)).abs().sum(1)
         return centre_loss, 2 * (weight * errors).sum() / real.sum()
 
     @torch.inference_mode()
@@ -176,15 +224,15 @@ class Detector(PreTrainedModel):
 
         One image at a time, so that the result cannot depend on a batch.
         """
-        image = views.standard(image)
-        logits, boxes = self.locator(_normalised(views.overview(image).to(self.device)))
+        image = standard(image)
+        logits, boxes = self.locator(_normalised(overview(image).to(self.device)))
         peaks = logits == functional.max_pool2d(logits, 3, 1, 1)
         scores, cells = logits.masked_fill(~peaks, -math.inf).flatten().sigmoid().topk(self.config.max_objects)
         count = max(1, int((scores >= self.config.threshold).sum()))
         scores, boxes = scores[:count].clamp(min=1e-6), boxes.flatten(0, 2)[cells[:count]]
         for _ in range(2):  # the second look is centred on the corrected box
             boxes = torch.cat([boxes[:, :2].clamp(0, 1), boxes[:, 2:].clamp(0.004, 1)], 1)
-            logits, boxes = self.reader(_normalised(views.close_ups(image, boxes.cpu()).to(self.device)), boxes)
+            logits, boxes = self.reader(_normalised(close_ups(image, boxes.cpu()).to(self.device)), boxes)
         duplicate = (overlaps(boxes[:, None], boxes[None])[0] > self.config.duplicate_iou).tril(-1).any(1)
         probabilities = [part.softmax(1) for part in logits.split(self.config.classes, 1)]
         return torch.cat([*probabilities, boxes, scores[:, None]], 1)[~duplicate].cpu()

@@ -3,11 +3,10 @@ import math
 import pytest
 import torch
 
-from tie_models.modeling.box_ops import overlaps
-from tie_models.modeling.grounding.grounder import GROUNDERS
-from tie_models.modeling.grounding.layers import Attention
-from tie_models.modeling.grounding.vltvg import Verification, VltvgConfig
-from tie_models.modeling.perception.tokens import BOX, FEATURES, SCORE
+from tie_models.modeling.grounder import GROUNDERS
+from tie_models.modeling.grounder_parts import Attention
+from tie_models.modeling.tokens import BOX, FEATURES, SCORE, overlaps
+from tie_models.modeling.vltvg import Verification, VltvgConfig
 from tie_models.presets import Schedule
 from tie_models.training.optimizer import make_optimizer
 

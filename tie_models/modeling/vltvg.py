@@ -9,11 +9,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from tie_models.modeling.grounding.config import GrounderConfig
-from tie_models.modeling.grounding.heads import box_cost, make_box_head, pointer_cost
-from tie_models.modeling.grounding.inputs import Features, make_inputs
-from tie_models.modeling.grounding.layers import Attention, EncoderLayer, Residual, feed_forward, placed, sinusoids
-from tie_models.modeling.pairs import PairHead
+from tie_models.modeling.grounder_parts import (
+    Attention,
+    EncoderLayer,
+    Features,
+    GrounderConfig,
+    Residual,
+    box_cost,
+    feed_forward,
+    make_box_head,
+    make_inputs,
+    placed,
+    pointer_cost,
+    sinusoids,
+)
+from tie_models.modeling.tokens import PairHead
 
 OFFSET_FEATURES = 8
 """For each axis."""
@@ -50,14 +60,16 @@ class ContextEncoder(nn.Module):
         self.offsets = nn.Linear(2 * OFFSET_FEATURES, config.width, bias=False)
 
     def forward(self, image: Tensor, text: Tensor, features: Features) -> Tensor:
-        guided = image + self.to_text(image, text, text, features.words)
+        guided = image + self.to_text(image, text, text, features.text_mask)
         queries = self.to_image.split(self.to_image.query(guided))  # (batch, heads, places, width / heads)
         apart = features.centres[:, :, None] - features.centres[:, None]
         codes = sinusoids(24 * apart, OFFSET_FEATURES, 0.04).flatten(-2)  # (batch, places, places, features)
         # The offsets' keys would be (batch, places, places, width), so the queries are projected instead.
         asked = queries @ self.offsets.weight.unflatten(0, (queries.shape[1], -1))
         bias = (asked.transpose(1, 2) @ codes.mT).transpose(1, 2) / queries.shape[-1] ** 0.5
-        return self.to_image.attend(queries, guided, image, bias.masked_fill(~features.things[:, None, None], -1e4))
+        return self.to_image.attend(
+            queries, guided, image, bias.masked_fill(~features.object_mask[:, None, None], -1e4)
+        )
 
 
 class DecoderStage(nn.Module):
@@ -70,8 +82,8 @@ class DecoderStage(nn.Module):
 
     def forward(self, query: Tensor, text: Tensor, fused: Tensor, image: Tensor, features: Features) -> Tensor:
         def gather(query: Tensor) -> Tensor:
-            wanted = self.to_text(query, text, text, features.words)
-            return self.to_image(wanted, placed(fused, features.positions), image, features.things)
+            wanted = self.to_text(query, text, text, features.text_mask)
+            return self.to_image(wanted, placed(fused, features.positions), image, features.object_mask)
 
         return self.around_feed_forward(self.around_attention(query, gather), self.feed_forward)
 
@@ -104,7 +116,7 @@ class Vltvg(PreTrainedModel):
         """With `target`, (batch, 4), the loss. Without, each text's `box` and its `confidence`."""
         features = self.inputs(input_ids, scenes)
         text, image = self._encode(features)
-        scores = self.verification(image, text, features.words)
+        scores = self.verification(image, text, features.text_mask)
         context = self.context_norm(self.context(image, text, features))
         fused = (image + context) * scores
         queries = self._decode(text, fused, image, features)
@@ -118,16 +130,16 @@ class Vltvg(PreTrainedModel):
         losses = box_cost(boxes, target) + pointer_cost(pointers, features, target)
         loss = losses.sum((0, 2)).mean()
         if in_pair is not None:
-            loss = loss + self.pair_head.loss(fused, in_pair, features.things)
+            loss = loss + self.pair_head.loss(fused, in_pair, features.object_mask)
         return {"loss": loss}
 
     def _encode(self, features: Features) -> tuple[Tensor, Tensor]:
         """The text's tokens and the image's. Neither has met the other yet."""
         text, image = features.text, features.image
         for layer in self.text_layers:
-            text = layer(text, features.words)
+            text = layer(text, features.text_mask)
         for layer in self.encoder:
-            image = layer(image, features.things, features.positions)
+            image = layer(image, features.object_mask, features.positions)
         return self.text_norm(text), self.image_norm(image)
 
     def _decode(self, text: Tensor, fused: Tensor, image: Tensor, features: Features) -> Tensor:

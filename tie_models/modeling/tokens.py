@@ -1,19 +1,49 @@
-"""Object tokens: all that the small language models see of an image.
+"""Boxes and object tokens as tensors.
 
-A token holds each attribute's probabilities, in the schema's order, then a box and a score. Its parts are counted
-from the end, so they are the same for every schema.
+A box is (centre x, centre y, width, height), in shares of the image. An object token is all that the small models see
+of one object: each attribute's probabilities in the schema's order, then a box and a score. Its parts are counted from
+the end, so they are in the same places for every schema.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from clevr_implicit_builder.scenes.vocabulary import VALUES
-from tie_models.modeling.box_ops import to_pixels
 from tie_models.modeling.words import value_ids
+
+
+def from_pixels(boxes: Sequence[Sequence[float]], size: tuple[int, int]) -> torch.Tensor:
+    """From the dataset's `[x, y, width, height]`."""
+    scaled = torch.tensor(boxes, dtype=torch.float32) / torch.tensor(size * 2)
+    return torch.cat([scaled[:, :2] + scaled[:, 2:] / 2, scaled[:, 2:]], 1)
+
+
+def corners(boxes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2
+
+
+def to_pixels(box: torch.Tensor, size: tuple[int, int]) -> list[float]:
+    """To `[x, y, width, height]` inside the image, to a hundredth of a pixel."""
+    x, y, width, height = box.tolist()
+    left, right = (min(max(edge, 0.0), 1.0) * size[0] for edge in (x - width / 2, x + width / 2))
+    top, bottom = (min(max(edge, 0.0), 1.0) * size[1] for edge in (y - height / 2, y + height / 2))
+    return [round(value, 2) for value in (left, top, right - left, bottom - top)]
+
+
+def overlaps(first: torch.Tensor, second: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """IoU and generalised IoU. The shapes broadcast."""
+    (low, high), (other_low, other_high) = corners(first), corners(second)
+    shared = (high.minimum(other_high) - low.maximum(other_low)).clamp(min=0).prod(-1)
+    union = first[..., 2:].prod(-1) + second[..., 2:].prod(-1) - shared + 1e-9
+    hull = (high.maximum(other_high) - low.minimum(other_low)).prod(-1) + 1e-9
+    return shared / union, shared / union - (hull - union) / hull
+
 
 GEOMETRY = 5
 PROBABILITIES = slice(0, -GEOMETRY)
@@ -66,3 +96,17 @@ def describe(objects: torch.Tensor, size: tuple[int, int], schema: Schema = CLEV
         words = {name: schema.values[name][int(part.argmax())] for name, part in by_attribute(token, schema).items()}
         described.append({**words, "bbox": to_pixels(token[BOX], size)})
     return described
+
+
+PAIR_WEIGHT = 0.3
+
+
+class PairHead(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        super().__init__(nn.LayerNorm(width), nn.Linear(width, 1))
+
+    def loss(self, objects: Tensor, in_pair: Tensor, present: Tensor) -> Tensor:
+        """`objects` is (batch, objects, width). The two masks are (batch, objects)."""
+        logits = self(objects)[..., 0]
+        losses = functional.binary_cross_entropy_with_logits(logits, in_pair.float(), reduction="none")
+        return PAIR_WEIGHT * (losses * present).sum(1).mean()

@@ -5,9 +5,8 @@ import torch
 
 from clevr_implicit_builder.scenes.vocabulary import KINDS, MASK
 from clevr_implicit_builder.storage.dataset import load_split
-from tie_models.modeling.prompt.corpus import GROUPS, PHRASES, prompt_pairs
-from tie_models.modeling.prompt.designer import SENTINEL, T5Designer
-from tie_models.modeling.prompt.rules import RuleDesigner
+from tie_models.data.prompt_corpus import GROUPS, PHRASES, prompt_pairs
+from tie_models.modeling.prompt import SENTINEL, RuleDesigner, T5Designer
 
 
 def test_the_rules_give_the_datasets_prompts(tiny_dataset):

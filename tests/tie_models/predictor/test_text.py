@@ -1,6 +1,6 @@
 import pytest
 
-from tie_models.modeling.prompt.text import normalise
+from tie_models.predictor.language.text import normalise
 from vl_common.errors import UserError
 
 

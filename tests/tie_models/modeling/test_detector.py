@@ -1,7 +1,7 @@
 from PIL import Image
 
-from tie_models.modeling.box_ops import from_pixels
-from tie_models.modeling.perception.views import close_ups
+from tie_models.modeling.detector import close_ups
+from tie_models.modeling.tokens import from_pixels
 
 
 def test_a_close_up_is_centred_on_its_box():

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from tie_models.modeling.cloze.filler import ANSWERS
-from tie_models.modeling.cloze.strategies import ABSENT, MASKED, base, multi_step, multi_step_ahead, path_select
+from tie_models.modeling.cloze import ANSWERS
+from tie_models.modeling.strategies import ABSENT, MASKED, base, multi_step, multi_step_ahead, path_select
 from tie_models.training.tasks.cloze import reordered
 
 DEAD_END = [0.1, 0.1, 0.1, 0.7]

@@ -9,11 +9,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from tie_models.modeling.grounding.config import GrounderConfig
-from tie_models.modeling.grounding.heads import box_cost, make_box_head, pointer_cost
-from tie_models.modeling.grounding.inputs import Features, make_inputs
-from tie_models.modeling.grounding.layers import Attention, EncoderLayer, Residual, placed
-from tie_models.modeling.pairs import PairHead
+from tie_models.modeling.grounder_parts import (
+    Attention,
+    EncoderLayer,
+    Features,
+    GrounderConfig,
+    Residual,
+    box_cost,
+    make_box_head,
+    make_inputs,
+    placed,
+    pointer_cost,
+)
+from tie_models.modeling.tokens import PairHead
 from tie_models.modeling.words import MAX_TOKENS
 
 NO_OBJECT_WEIGHT = 0.1
@@ -76,17 +84,17 @@ class Mdetr(PreTrainedModel):
 
         # Every decoder layer answers, and every layer's answer is trained.
         alignment = self._similarity(queries, text).to(boxes.dtype) / TEMPERATURE
-        losses, matched = set_loss(boxes, tokens, alignment, features.words, target)
+        losses, matched = set_loss(boxes, tokens, alignment, features.text_mask, target)
         losses = losses + matched * pointer_cost(pointers, features, target)  # 0 for pixels
         loss = losses.sum((0, 2)).mean()
         if in_pair is not None:
-            loss = loss + self.pair_head.loss(image, in_pair, features.things)
+            loss = loss + self.pair_head.loss(image, in_pair, features.object_mask)
         return {"loss": loss}
 
     def decode(self, features: Features) -> tuple[Tensor, Tensor]:
         """The joint encoder's tokens, text first, and each layer's queries, (layers, batch, queries, width)."""
         memory = torch.cat([features.text, features.image], 1)
-        present = torch.cat([features.words, features.things], 1)
+        present = torch.cat([features.text_mask, features.object_mask], 1)
         queries = self.query_embeddings.weight.expand(len(memory), -1, -1)
         positions = query_positions = None
         if features.positions is not None:  # as in DETR: words have no place, and the queries start at zero

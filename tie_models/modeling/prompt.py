@@ -1,6 +1,7 @@
-"""T5 as the prompt designer."""
+"""Prompt design (§3.2.2): T5, or a rule, adds masks before the attributes that an expression compares."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,31 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer, T5Config, T5ForConditionalGeneration
 
+from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from clevr_implicit_builder.scenes.vocabulary import MASK
 from tie_models.modeling.checkpoints import load_model
 from tie_models.modeling.words import build_tokenizer
 from vl_common.models.local.weights import load_part
+
+
+class RuleDesigner:
+    """Masks the schema's attributes that directly follow "same" or "different". Other text stays as it is."""
+
+    name = "rules"
+
+    def __init__(self, schema: Schema = CLEVR) -> None:
+        longest_first = sorted(schema.attributes, key=len, reverse=True)
+        self._attribute = f"(?:{'|'.join(map(re.escape, longest_first))})"
+        listed = f"{self._attribute}(?:(?:, and |, | and ){self._attribute})*"
+        self._comparison = re.compile(rf"\b(same|different) ({listed})(?!\w)")
+
+    def __call__(self, texts: Sequence[str]) -> list[str]:
+        def masked(match: re.Match[str]) -> str:
+            masks = f"{MASK} " * (1 if match[1] == "same" else 2)
+            return f"{match[1]} " + re.sub(self._attribute, lambda name: masks + name[0], match[2])
+
+        return [self._comparison.sub(masked, text) for text in texts]
+
 
 # T5 spells "[MASK]" in four pieces. One of its own sentinels in that place halves the output's length.
 SENTINEL = "<extra_id_0>"

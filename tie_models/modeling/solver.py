@@ -5,7 +5,7 @@ import re
 import torch
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Group, Schema
-from tie_models.modeling.perception.tokens import BOX, SCORE, by_attribute
+from tie_models.modeling.tokens import BOX, SCORE, by_attribute
 
 _AXES = {"left": (0, -1), "right": (0, 1), "front": (1, 1), "rear": (1, -1)}
 _DIFFERENT = {"different", "differ", "unlike", "dissimilar"}

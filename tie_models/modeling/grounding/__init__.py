@@ -1,1 +1,0 @@
-"""Referring expression comprehension: from a text and an image to a box."""
