@@ -84,6 +84,10 @@ class TrainingRun:
         """The kinds of grounder that it may hold. Each has a stage for each text, such as `mdetr-tie`."""
         return FAMILIES
 
+    def grounders(self) -> list[tuple[str, str]]:
+        """The family and the arm of each trained grounder that can be loaded."""
+        return [(family, arm) for family in self.families for arm in ARMS if self.has(grounder_stage(arm, family))]
+
     def has(self, stage: str) -> bool:
         return (self.folder / stage).is_dir()
 

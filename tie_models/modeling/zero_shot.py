@@ -19,7 +19,11 @@ class ZeroShotDetector:
     @classmethod
     def from_pretrained(cls, name: str, device: str | torch.device, trust_remote_code: bool) -> "ZeroShotDetector":
         model = load_model(AutoModelForZeroShotObjectDetection, name, trust_remote_code=trust_remote_code)
-        return cls(model.to(device), load_part(AutoProcessor, name, trust_remote_code=trust_remote_code))
+        processor = load_part(AutoProcessor, name, trust_remote_code=trust_remote_code)
+        images = processor.image_processor
+        if getattr(images, "do_center_crop", False):  # the referent may be at the picture's edge
+            images.do_center_crop, images.size = False, images.crop_size
+        return cls(model.to(device), processor)
 
     @property
     def _is_owl(self) -> bool:
