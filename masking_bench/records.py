@@ -42,8 +42,6 @@ class Annotations:
     """The outline for each of `boxes`, with None where there is none; or empty."""
     source_categories: Sequence[str] = ()
     """Every category that the source labels. One that is here and not in `categories` is absent from the image."""
-    absent_categories: Sequence[str] | None = None
-    """Where the source checks only some categories on each image, as LVIS does: the only ones known to be absent."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,7 +101,6 @@ Record = TypeVar("Record", bound=Annotations | BenchmarkRow)
 # By annotation. Every other field is a list.
 _JSON_TYPES: dict[str, Any] = {"str": str, "int": int, "bool": bool, "float": int | float}
 _JSON_TYPES |= {"float | None": int | float | None, "bool | None": bool | None, "list[str] | None": list | None}
-_JSON_TYPES["Sequence[str] | None"] = list | None
 
 
 def as_dict(record: Annotations | BenchmarkRow) -> dict[str, Any]:
