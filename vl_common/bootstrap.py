@@ -1,7 +1,9 @@
-"""Confidence intervals that respect shared images, and that hold at the extremes and with few images."""
+"""Intervals and p-values that respect shared images, and that hold at the extremes and with few images."""
 
 import math
+import sys
 from collections.abc import Hashable, Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,9 @@ import numpy as np
 MIN_IMAGES = 10
 """With fewer there is a mean, and no interval."""
 METHOD = f"95% intervals, by a Bayesian bootstrap over images; there is none for fewer than {MIN_IMAGES} images"
+
+_FEWEST_DRAWS = 20
+"""A share of fewer draws than this is too rough for a p-value."""
 
 Bounds = tuple[float, float]
 
@@ -24,25 +29,37 @@ class Interval(NamedTuple):
         return not math.isnan(self.low)
 
     def stored(self) -> dict[str, float | None]:
-        """For JSON and CSV, which have no NaN."""
+        """Give the fields for JSON and CSV, which have no NaN."""
         return {name: None if math.isnan(value) else value for name, value in self._asdict().items()}
 
 
-def _redrawn_means(
-    values: Sequence[float], clusters: Sequence[Hashable], resamples: int, seed: int, bounds: Bounds | None
-) -> np.ndarray | None:
-    """(resamples, 2): the mean under random weights on the clusters, with one more cluster at either bound."""
+class _Images(NamedTuple):
+    """The values, summed up by image."""
+
+    sums: np.ndarray
+    sizes: np.ndarray
+    """The number of rows on each image."""
+    ends: np.ndarray
+    """The worst and the best value that an unseen image could have."""
+
+
+def _by_image(values: Sequence[float], clusters: Sequence[Hashable], bounds: Bounds | None) -> _Images | None:
     if len(values) == 0 or len(values) != len(clusters):
         raise ValueError("an interval needs at least one value, and one cluster for each")
     numbers = {cluster: number for number, cluster in enumerate(sorted(set(clusters), key=str))}
     if len(numbers) < MIN_IMAGES:
         return None
     index = np.array([numbers[cluster] for cluster in clusters])
-    sums, counts = np.bincount(index, np.asarray(values, dtype=float)), np.bincount(index)
     lowest, highest = min(values), max(values)
     if bounds is None and lowest == highest:
         bounds = 0, 1
     ends = np.array([min(lowest, bounds[0]), max(highest, bounds[1])] if bounds else [lowest, highest])
+    return _Images(np.bincount(index, np.asarray(values, dtype=float)), np.bincount(index), ends)
+
+
+def _redrawn_means(images: _Images, resamples: int, seed: int) -> np.ndarray:
+    """Draw the mean under random weights on the images, with one unseen image at either end: (resamples, 2)."""
+    sums, counts, ends = images
     generator, means = np.random.default_rng(seed), np.empty((resamples, 2))
     for mean, unseen_rows in zip(means, counts.mean() * generator.standard_exponential(resamples), strict=True):
         weights = generator.standard_exponential(len(sums))
@@ -57,7 +74,7 @@ def clustered_interval(
     seed: int = 0,
     bounds: Bounds | None = None,
 ) -> Interval:
-    """The mean of `values` and its 95% interval. Rows on one image succeed and fail together, so they weigh as one.
+    """Give the mean of `values` and its 95% interval. Rows on one image succeed and fail together, so count as one.
 
     The lower end allows for one unseen image that is as bad as can be, and the upper for one that is as good. For
     independent hits and misses this is Clopper and Pearson's exact interval, so 0 of 30 gives 0 to 11.6%.
@@ -65,13 +82,33 @@ def clustered_interval(
     Args:
         bounds: The lowest and highest value that can occur. Give them for hits and for differences of hits. The
             default is the range that did occur, or 0 to 1 where all values are equal.
+
+    >>> round(clustered_interval([0] * 30, range(30), bounds=(0, 100)).high)
+    12
     """
-    means = _redrawn_means(values, clusters, resamples, seed, bounds)
+    images = _by_image(values, clusters, bounds)
     mean = math.fsum(values) / len(values)
-    if means is None:
+    if images is None:
         return Interval(mean, math.nan, math.nan)
+    means = _redrawn_means(images, resamples, seed)
     low, high = np.percentile(means[:, 0], 2.5), np.percentile(means[:, 1], 97.5)
     return Interval(mean, min(mean, round(float(low), 12)), max(mean, round(float(high), 12)))
+
+
+def _chance_below_zero(terms: np.ndarray) -> float:
+    """Give the chance that the terms sum to less than 0 under exponential weights, where that chance is small.
+
+    This is Lugannani and Rice's saddlepoint formula, which stays within a tenth of the true value however small it is.
+    """
+    from scipy.optimize import brentq  # slow to import, and seldom needed
+
+    if terms.min() >= 0:
+        return 0.0
+    terms = terms / -terms.min()
+    saddle = brentq(lambda point: np.sum(terms / (1 + point * terms)), 0, 1 - 1e-15)
+    distance = math.sqrt(2 * np.log1p(saddle * terms).sum())
+    spread = saddle * float(np.linalg.norm(terms / (1 + saddle * terms)))
+    return math.erfc(distance / math.sqrt(2)) / 2 + NormalDist().pdf(distance) * (1 / spread - 1 / distance)
 
 
 def clustered_p_value(
@@ -81,12 +118,31 @@ def clustered_p_value(
     seed: int = 0,
     bounds: Bounds | None = None,
 ) -> float | None:
-    """Two-sided, against a mean of 0: the level at which `clustered_interval` would just reach 0.
+    """Give the two-sided p-value against a mean of 0: the level at which `clustered_interval` would just reach 0.
 
-    It is never below 2 / (`resamples` + 1), and is None where there is no interval.
+    Where too few draws cross 0 to count, their chance is computed, so the number of draws sets no floor. The only
+    floor is the sign test's, for a difference in one direction on every image. With no interval there is no p-value.
     """
-    means = _redrawn_means(differences, clusters, resamples, seed, bounds)
-    if means is None:
+    images = _by_image(differences, clusters, bounds)
+    if images is None:
         return None
-    beyond_zero = min(np.count_nonzero(means[:, 0] <= 0), np.count_nonzero(means[:, 1] >= 0))
-    return min(1.0, 2 * (int(beyond_zero) + 1) / (resamples + 1))
+    means = _redrawn_means(images, resamples, seed)
+    below, above = int(np.count_nonzero(means[:, 0] <= 0)), int(np.count_nonzero(means[:, 1] >= 0))
+    if min(below, above) >= _FEWEST_DRAWS:
+        return min(1.0, 2 * (min(below, above) + 1) / (resamples + 1))
+    sign, unseen = (1, images.ends[0]) if below < above else (-1, images.ends[1])
+    chance = _chance_below_zero(sign * np.append(images.sums, unseen * images.sizes.mean()))
+    return 2 * max(chance, 0.5 ** len(images.sums), sys.float_info.min)
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Adjust p-values by Holm's method, so that all these tests together risk a false finding no more than one does.
+
+    >>> holm([0.04, 0.01, None, 0.03])
+    [0.06, 0.03, None, 0.06]
+    """
+    tests = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
+    adjusted, highest = list(p_values), 0.0
+    for rank, (p, place) in enumerate(tests):
+        adjusted[place] = highest = max(highest, min(1.0, (len(tests) - rank) * p))
+    return adjusted

@@ -17,10 +17,10 @@ from vl_demo.settings import DemoSettings
 
 TRAINED, ANY_PHOTOGRAPH = "Trained TIE", "Any photograph"
 _VERDICTS = {
-    OK: "Found it. It is outlined in green.",
-    NO_MATCH: "No match: nothing in the picture fits. The green outline is only a guess.",
-    AMBIGUOUS: "Ambiguous: more than one answer fits. The green outline is only a guess.",
-    NOT_UNDERSTOOD: "Not understood. The green outline is only a guess.",
+    OK: "Found it. It is outlined in magenta.",
+    NO_MATCH: "No match: nothing in the picture fits. The magenta outline is only a guess.",
+    AMBIGUOUS: "Ambiguous: more than one answer fits. The magenta outline is only a guess.",
+    NOT_UNDERSTOOD: "Not understood. The magenta outline is only a guess.",
 }
 
 
@@ -109,7 +109,7 @@ class GroundingTab:
         result = (self.trained if method == TRAINED else self.untrained)(picture, text)
         details = result.understood, result.prompt, result.explicit, boxes_in_words(result)
         return {
-            self.shown: with_boxes(picture, result.bbox, *result.pair[1:]),
+            self.shown: with_boxes(picture, answer=result.bbox, others=result.pair[1:]),
             self.answer: in_plain_words(result),
             **dict(zip(self.details, details, strict=True)),
         }

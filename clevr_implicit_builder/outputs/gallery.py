@@ -24,8 +24,9 @@ SIGNATURE = '<meta name="generator" content="clevr-implicit gallery 1">'
 def with_pair(image: Image.Image, row: Row) -> Image.Image:
     """The image with the referent's box and its partner's. A row with no text shows every object."""
     if "expression" not in row:
-        return with_boxes(image, None, *(thing["bbox"] for thing in row["objects"]))
-    return with_boxes(image, row.get("bbox"), row["objects"][row["partner"]]["bbox"] if "partner" in row else None)
+        return with_boxes(image, others=[thing["bbox"] for thing in row["objects"]])
+    partner = row["objects"][row["partner"]]["bbox"] if "partner" in row else None
+    return with_boxes(image, truth=row.get("bbox"), others=[partner])
 
 
 def _picture(image: Image.Image, row: Row) -> dict[str, Any]:

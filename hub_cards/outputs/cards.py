@@ -14,22 +14,17 @@ from vl_common.errors import writing_to
 from vl_common.files.folders import write_atomic
 from vl_common.files.kinds import CARD
 from vl_common.outputs.pages import fill_template
+from vl_common.outputs.text import markdown_text
 
 # Marks the line of a snippet that names the artifact, so that a push can put the repository's name there.
 _NAME_COMMENT = "  # the folder's path, or its name on the Hub"
 _NAME = re.compile(r'"(?:[^"\\\n]|\\.)*"(?=\)?' + re.escape(_NAME_COMMENT) + ")")
 
 
-def as_text(value: object) -> str:
-    """Escape a user's text so that Markdown shows it as it is, on one line."""
-    text = " ".join(str(value).split())
-    return re.sub(r"[\\`*_\[\]<>|#&!~$:@]", lambda match: f"&#{ord(match.group())};", text)
-
-
 def render_template(template: str, **context: Any) -> str:
     """Fill a Markdown template. In the template, pass users' strings through `| text`."""
     filters: dict[str, Any] = {
-        "text": as_text,
+        "text": markdown_text,
         "thousands": "{:,}".format,
         "named": lambda name: json.dumps(name) + _NAME_COMMENT,
     }

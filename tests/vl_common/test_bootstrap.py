@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest
 
-from vl_common.bootstrap import MIN_IMAGES, clustered_interval, clustered_p_value
+from vl_common.bootstrap import MIN_IMAGES, clustered_interval, clustered_p_value, holm
 
 
 def test_repeating_rows_within_an_image_does_not_narrow_the_interval():
@@ -29,3 +29,24 @@ def test_a_p_value_agrees_with_its_interval(wins):
     gaps = [1] * wins + [0] * (40 - wins)
     interval, p = (method(gaps, range(40), bounds=(-1, 1)) for method in (clustered_interval, clustered_p_value))
     assert (p < 0.05) == (interval.low > 0) == (wins >= 8)
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(12, 0), (30, 0), (40, 5), (300, 150), (2, 60)])
+def test_a_small_p_value_is_the_sign_tests_however_few_the_draws(wins, losses):
+    gaps = [1] * wins + [-1] * losses + [0] * 20
+    exact = binomtest(wins, wins + losses).pvalue
+    assert clustered_p_value(gaps, range(len(gaps)), bounds=(-1, 1)) == pytest.approx(exact, rel=0.1, abs=0)
+
+
+def test_a_steady_difference_in_similarity_has_a_small_p_value_above_zero():
+    gaps = [0.2 + number / 1000 for number in range(30)]
+    assert clustered_p_value(gaps, range(30)) == 2**-29
+
+
+def test_all_against_none_is_significant_among_thirty_models():
+    p = clustered_p_value([100] * 20, range(20), bounds=(-100, 100))
+    assert holm([p, *[1.0] * 434])[0] < 0.01
+
+
+def test_holms_adjustment_skips_missing_p_values():
+    assert holm([0.04, 0.01, None, 0.03]) == pytest.approx([0.06, 0.03, None, 0.06])

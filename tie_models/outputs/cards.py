@@ -10,9 +10,8 @@ from clevr_implicit_builder.scenes.schema import Schema
 from hub_cards.outputs.cards import local_name, render_card, write_card
 from hub_cards.outputs.evaluations import Score, eval_results, model_index
 from tie_models.measures.paper import TABLE_3, TABLE_4
-from tie_models.outputs.documents import to_markdown
 from tie_models.outputs.headline import headline_blocks
-from tie_models.outputs.report import INTERVALS, results_markdown, with_interval
+from tie_models.outputs.report import INTERVALS, results_markdown
 from tie_models.runs import CURVE, FAMILIES, TrainingRun, grounder_stage, shown_size
 from vl_common.errors import writing_to
 from vl_common.files import kinds
@@ -20,6 +19,8 @@ from vl_common.files.folders import write_atomic
 from vl_common.files.kinds import EVAL_RESULTS
 from vl_common.files.textfiles import read_json
 from vl_common.models.hub import is_repo_id
+from vl_common.outputs.documents import to_markdown
+from vl_common.outputs.text import interval_text
 
 _FAMILIES = ("detector", "prompt", "cloze", *FAMILIES)
 _AUTO_CLASSES = {"prompt": "AutoModelForSeq2SeqLM", "cloze": "AutoModelForMaskedLM"}
@@ -140,7 +141,7 @@ def _stage_card(run: TrainingRun, stage: _Stage, results: Results, shared: Mappi
             "title": _title(run, metric),
             "split": split,
             "ours": results[split]["scores"][metric]["all"],
-            "shown": with_interval(results[split]["scores"][metric]["all"]),
+            "shown": interval_text(results[split]["scores"][metric]["all"]),
             "paper": None if run.schema.photographs else _papers_figure(split, metric),
         }
         for split, metric in found

@@ -7,25 +7,29 @@ from clevr_implicit_builder.expressions.annotation import Row
 from tie_models.data.examples import Examples
 from tie_models.measures.metrics import box_hits
 from tie_models.measures.scoring import error_kind
-from tie_models.outputs.documents import Block, Heading, Illustration, Table, to_html
-from tie_models.outputs.panels import LEGEND, panels
 from tie_models.outputs.report import grounder_name
+from vl_common.outputs.documents import Block, Heading, Illustration, Panels, Table, to_html
+from vl_common.outputs.drawing import LEGEND, with_boxes
 from vl_common.seeds import Stream
 
 PAGE_EXAMPLES = 12
+LONGEST_SIDE = 480
 
 
 def example_blocks(record: Row, examples: Examples, family: str, number: int) -> list[Block]:
-    predicted, label, answers = record["predicted"], record["label"], []
+    predicted, label, pictures = record["predicted"], record["label"], []
     for arm, box in list(predicted["boxes"][family].items())[:2]:
         verdict = "right" if box_hits(box, label["bbox"]) else f"wrong ({error_kind(record, box)})"
-        answers.append((box, f"{grounder_name(family, arm)}: {verdict}"))
-    sheet = panels(examples.image(record["image_id"]), label["bbox"], answers, columns=2)
+        drawn = with_boxes(examples.image(record["image_id"]), truth=label["bbox"], answer=box)
+        drawn.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        pictures.append(
+            Illustration.of(f"example-{number}-{arm}.png", f"{grounder_name(family, arm)}: {verdict}", drawn)
+        )
     texts = [["Prompt", predicted["prompt"]], ["True values", ", ".join(label["values"])]]
     texts += [[strategy.capitalize(), ", ".join(values)] for strategy, values in predicted["values"].items()]
     return [
         Heading(record["expression"], 3),
-        Illustration.of(f"example-{number}.png", f"Predictions for row {record['id']}", sheet),
+        Panels(pictures),
         Table(["Row", record["id"]], texts),
     ]
 

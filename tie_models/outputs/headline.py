@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tie_models.outputs.documents import Block, Heading, Table
 from tie_models.runs import grounder_stage, shown_size
+from vl_common.outputs.documents import Block, Heading, Table
 
 ARM_TITLES = {
     "implicit": "implicit text",

@@ -6,9 +6,10 @@ from typing import Any
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, cell_name
 from tie_models.measures.paper import TABLE_3, TABLE_4
 from tie_models.measures.scoring import SHORTCUTS, SOLVER
-from tie_models.outputs.documents import Block, Heading, Table, to_markdown
 from tie_models.runs import FAMILIES, grounder_stage, shown_size
 from vl_common.bootstrap import METHOD
+from vl_common.outputs.documents import Block, Heading, Table, to_markdown
+from vl_common.outputs.text import interval_text
 
 ARM_NAMES = {"implicit": "before TIE", "tie": "after TIE", "explicit": "true explicit text"}
 KIND_GROUPS = ("same", "different", "all")
@@ -25,18 +26,11 @@ Parameters = Mapping[str, int] | None
 """Each stage's size, where results record it."""
 
 
-def with_interval(found: Mapping[str, Any], signed: bool = False) -> str:
-    """A stored interval as "98.92 [98.1, 99.4]", or its mean alone where it has no ends."""
-    sign = "+" if signed else ""
-    ends = "" if found["low"] is None else f" [{found['low']:{sign}.1f}, {found['high']:{sign}.1f}]"
-    return f"{found['mean']:{sign}.2f}{ends}"
-
-
 def shown(scores: Mapping[str, Any], metric: str, group: str = "all", interval: bool = True) -> str:
     found = scores.get(metric, {}).get(group)
     if not found:
         return "–"
-    return with_interval(found) if interval else f"{found['mean']:.1f}"
+    return interval_text(found) if interval else f"{found['mean']:.1f}"
 
 
 def caveat(training: Mapping[str, Any]) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 
 from clevr_implicit_builder.expressions.annotation import Row
 from hub_cards.outputs.cards import local_name, render_card, write_card
-from tie_models.outputs.documents import under_a_title
 from vl_common.files.folders import staged_folder, write_atomic
 from vl_common.files.formats import Format, fields
 from vl_common.files.json_lines import write_json_lines
 from vl_common.files.kinds import PREDICTIONS_FILE, SCORES_FILE
 from vl_common.files.textfiles import read_json
+from vl_common.outputs.documents import under_a_title
 
 CARD_METADATA = {
     "task_categories": ["object-detection"],

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from clevr_implicit_builder.expressions.annotation import Row
 from tie_models.measures.metrics import box_hits, percent
 from tie_models.measures.scoring import read_predictions
-from tie_models.outputs.documents import Illustration
 from tie_models.outputs.headline import ARM_TITLES
 from tie_models.predictions import ground
 from tie_models.predictor.pipeline import load_grounder
@@ -16,6 +15,7 @@ from tie_models.runs import CONTROL_ARMS, CURVE, FAMILIES, TrainingRun, grounder
 from tie_models.training.stages import Stages
 from vl_common.errors import UserError
 from vl_common.files.kinds import CURVE_FILE, PREDICTIONS_FILE, RESULTS_FOLDER
+from vl_common.outputs.documents import Illustration
 
 MAX_SEEDS = 20
 

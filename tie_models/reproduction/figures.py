@@ -9,9 +9,9 @@ from clevr_implicit_builder.scenes.vocabulary import KINDS
 from tie_models.data.examples import Examples
 from tie_models.measures.scoring import ERROR_KINDS, Scores, error_kind, run_outcomes
 from tie_models.modeling.strategies import STRATEGIES
-from tie_models.outputs.documents import Block, Illustration
 from tie_models.outputs.example_pages import example_blocks
 from tie_models.outputs.report import CELLS
+from vl_common.outputs.documents import Block, Illustration
 from vl_common.seeds import Stream
 
 

@@ -13,8 +13,6 @@ from tie_models.data.refplus import refplus_source
 from tie_models.evaluation import RESULTS
 from tie_models.measures.scoring import ERROR_KINDS, error_kind, score
 from tie_models.outputs.cards import write_cards
-from tie_models.outputs.documents import Block, Heading, Illustration, to_html, to_markdown
-from tie_models.outputs.example_pages import LEGEND
 from tie_models.outputs.headline import headline_blocks
 from tie_models.outputs.report import caveat
 from tie_models.presets import Preset
@@ -32,6 +30,8 @@ from vl_common.files.folders import staged_folder, write_atomic
 from vl_common.files.formats import Format
 from vl_common.files.json_lines import write_json_lines
 from vl_common.files.kinds import STUDY, STUDY_FOLDER
+from vl_common.outputs.documents import Block, Heading, illustrations, to_html, to_markdown
+from vl_common.outputs.drawing import LEGEND
 
 STUDY_RECORD = Format("TIE study record", 1)
 
@@ -90,7 +90,7 @@ def _write(folder: Path, results: Mapping[str, Any], blocks: Sequence[Block], re
         write_atomic(stage.result / "results.json", STUDY.dumps(results))
         write_atomic(stage.result / "report.md", to_markdown(blocks))
         write_atomic(stage.result / "report.html", to_html(blocks))
-        for picture in (block for block in blocks if isinstance(block, Illustration)):
+        for picture in illustrations(blocks):
             write_atomic(stage.result / picture.name, picture.png)
         for name, lines in records.items():
             stamped = [{**line, **STUDY_RECORD.stamp({})} for line in lines]

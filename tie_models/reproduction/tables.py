@@ -6,7 +6,6 @@ from typing import Any
 
 from tie_models.measures.paper import TABLE_5, TABLE_6, TABLE_7
 from tie_models.measures.scoring import ERROR_KINDS, OUTERMOST
-from tie_models.outputs.documents import Block, Heading, Table
 from tie_models.outputs.headline import model_title
 from tie_models.outputs.report import (
     KIND_GROUPS,
@@ -16,11 +15,12 @@ from tie_models.outputs.report import (
     grounder_name,
     grounding_table,
     shown,
-    with_interval,
 )
 from tie_models.reproduction.experiments import CONTROL_STRATEGIES
 from tie_models.reproduction.findings import RULE
 from tie_models.runs import FAMILIES, shown_size
+from vl_common.outputs.documents import Block, Heading, Table
+from vl_common.outputs.text import interval_text
 
 SPLITS = ("test", "validation")
 Results = Mapping[str, Any]
@@ -38,7 +38,7 @@ def finding_blocks(results: Results) -> list[Block]:
     rows = [
         [
             one["claim"],
-            with_interval(one["gap"], signed=True) if one["gap"] else "–",
+            interval_text(one["gap"], signed=True) if one["gap"] else "–",
             one["verdict"],
         ]
         for one in results["findings"]

@@ -5,8 +5,8 @@ from typing import Any
 
 from tie_models.measures.answers import MEASURES, RIGHTLY_DECLINED, WRONGLY_DECLINED
 from tie_models.measures.scoring import OUTERMOST, SHORTCUTS
-from tie_models.outputs.documents import Block, Heading, Table, to_markdown
 from tie_models.outputs.report import INTERVALS, cells_in, leak_warning, shown
+from vl_common.outputs.documents import Block, Heading, Table, to_markdown
 
 
 def cautions(results: Mapping[str, Any]) -> list[str]:

@@ -2,8 +2,8 @@
 
 from matplotlib.figure import Figure
 
-from tie_models.outputs.documents import Illustration
 from tie_models.runs import ARMS, STAGES, TrainingRun
+from vl_common.outputs.documents import Illustration
 
 
 def plot_curves(run: TrainingRun) -> Illustration:

@@ -1,1 +1,1 @@
-"""The one page layout, and the one way to draw a box."""
+"""What every report is made of: text, tables, figures, boxes on pictures, and the page layout."""

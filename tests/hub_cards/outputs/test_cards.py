@@ -10,9 +10,10 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 import hub_cards
-from hub_cards.outputs.cards import as_text, local_name, with_name, write_card
+from hub_cards.outputs.cards import local_name, with_name, write_card
 from masking_bench import load_run, summarize
 from masking_bench.models.labels import labels
+from vl_common.outputs.text import markdown_text
 
 from card_snippets import run_snippet
 
@@ -22,7 +23,7 @@ def card_of(folder):
 
 
 def test_users_text_stays_text():
-    page = MarkdownIt().enable("table").render(as_text("<b>[a](b)</b> | *c*\n# d"))
+    page = MarkdownIt().enable("table").render(markdown_text("<b>[a](b)</b> | *c*\n# d"))
     assert page == "<p>&lt;b&gt;[a](b)&lt;/b&gt; | *c* # d</p>\n"
 
 
@@ -84,8 +85,8 @@ def test_a_runs_scores_are_the_saved_ones_in_both_of_the_hubs_formats(tie_run, t
         }
         assert index["grounding/mdetr/tie", "test"] == 61.23
         assert not any(word in metric for metric, _ in index for word in ("explicit", "solver", "outermost"))
-        assert "61.23 [60.0, 62.0]" in card_of(folder)
-    assert f"61.23 [60.0, 62.0] | {TABLE_4['test']['mdetr']['tie']:.2f} |" in card_of(run / "mdetr-tie")
+        assert "61.2 [60.0, 62.0]" in card_of(folder)
+    assert f"61.2 [60.0, 62.0] | {TABLE_4['test']['mdetr']['tie']:.2f} |" in card_of(run / "mdetr-tie")
     entries = parse_eval_result_entries(yaml.safe_load((run / EVAL_RESULTS).read_text()))
     assert [entry.value for entry in entries if entry.task_id == "grounding_default_test"] == [61.23]
     tasks = yaml.safe_load((tiny_dataset / "eval.yaml").read_text())["tasks"]

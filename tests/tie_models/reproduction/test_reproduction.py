@@ -5,7 +5,6 @@ import pytest
 from safetensors.torch import load_file
 
 from tie_models.measures.scoring import error_kind, read_predictions, score
-from tie_models.outputs.documents import to_markdown
 from tie_models.outputs.headline import headline_blocks
 from tie_models.reproduction.controls import chosen_seeds
 from tie_models.reproduction.experiments import implicit_outcomes
@@ -14,6 +13,7 @@ from tie_models.reproduction.study import STUDY, STUDY_RECORD, reproduce
 from tie_models.runs import CONTROL_ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun
 from vl_common.bootstrap import Interval
 from vl_common.errors import UserError
+from vl_common.outputs.documents import to_markdown
 
 
 @pytest.fixture(scope="module")

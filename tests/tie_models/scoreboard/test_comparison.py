@@ -11,7 +11,7 @@ from clevr_implicit_builder.storage.dataset import annotations, load_split
 from hub_cards.publish import push
 from tie_models.cli import main
 from tie_models.scoreboard import compare_models, evaluate_model
-from tie_models.scoreboard.comparison.statistics import holm, paired_differences
+from tie_models.scoreboard.comparison.statistics import paired_differences
 from vl_common.errors import UserError
 
 STORED = Path(__file__).parents[2] / "stored/v1"
@@ -52,7 +52,7 @@ def test_a_comparison_has_paired_differences_causes_and_pictures(scored, tmp_pat
     alone = json.loads((scored / "faulty/results.json").read_text())["scores"]
     assert all(faulty["scores"][name]["same"] == alone[name]["same"] for name in ("accuracy", "accuracy@0.9"))
     page, shown = (tmp_path / "out/comparison.html").read_text(), len(comparison["disagreements"]["shown"])
-    assert page.count("<img") == shown == len(list((tmp_path / "out/pictures").iterdir())) > 0
+    assert page.count("<img") == 2 * shown == len(list((tmp_path / "out/pictures").iterdir())) > 0
     assert "<b>" not in page + output + (tmp_path / "out/README.md").read_text().partition("\n---\n")[2]
 
 
@@ -64,10 +64,6 @@ def test_rows_on_one_image_count_as_one_piece_of_evidence():
     assert apart["difference"] == together["difference"] == pytest.approx(100 / 6)
     assert apart["p"] < 0.01 < 0.05 < together["p"]
     assert together["low"] < 0 < apart["low"]
-
-
-def test_holms_adjustment():
-    assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
 
 
 def test_different_rows_are_refused_unless_the_shared_ones_are_asked_for(scored):
@@ -113,7 +109,9 @@ def test_namesakes_are_told_apart_by_their_folders(scored, tmp_path):
 def test_both_folders_are_published_with_their_cards(scored, hub, command, tmp_path):
     flags = ["--out", tmp_path / "out", "--push-to-hub", "owner/comparison"]
     assert command(main, "compare", scored / "perfect", scored / "faulty", *flags)[0] == 0
-    assert {"comparison.html", "pictures/row-1.png", "README.md"} <= set(hub.repos["dataset", "owner/comparison"].files)
+    assert {"comparison.html", "pictures/row-1-1.png", "README.md"} <= set(
+        hub.repos["dataset", "owner/comparison"].files
+    )
     push(scored / "faulty", "owner/scores")
     files = hub.repos["dataset", "owner/scores"].files
     assert ('name = "owner/scores"' in files["README.md"].decode(), ".dataset.json" in files) == (True, False)

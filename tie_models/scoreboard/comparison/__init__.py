@@ -7,7 +7,6 @@ from typing import Any
 from clevr_implicit_builder.expressions.annotation import Row
 from hub_cards.outputs.cards import render_card, write_card
 from tie_models.measures.labels import add_learned_shortcut, label_of
-from tie_models.outputs.documents import Block, Illustration, to_html, to_markdown, under_a_title
 from tie_models.outputs.results_folder import CARD_METADATA
 from tie_models.scoreboard.comparison.dataset import FoundDataset, find_dataset
 from tie_models.scoreboard.comparison.entrants import Entrant, read_entrants, rows_in_common
@@ -19,6 +18,7 @@ from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.files.folders import check_destination, staged_folder, write_atomic
 from vl_common.files.kinds import COMPARISON
+from vl_common.outputs.documents import Block, illustrations, to_html, to_markdown, under_a_title
 from vl_common.provenance import versions
 
 __all__ = ["compare_models", "comparison_markdown"]
@@ -74,9 +74,8 @@ def _write(out: Path, comparison: Mapping[str, Any], pictures: Sequence[Block], 
         write_atomic(stage.result / "comparison.md", markdown)
         write_atomic(stage.result / "comparison.html", to_html(blocks))
         write_card(stage.result, card)
-        for block in pictures:
-            if isinstance(block, Illustration):
-                write_atomic(stage.result / block.name, block.png)
+        for block in illustrations(pictures):
+            write_atomic(stage.result / block.name, block.png)
 
 
 def compare_models(

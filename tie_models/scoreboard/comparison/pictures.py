@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from clevr_implicit_builder.expressions.annotation import Row
 from tie_models.data.examples import Examples
 from tie_models.measures.answers import cause_of_miss
-from tie_models.outputs.documents import Block, Heading, Illustration
-from tie_models.outputs.panels import panels
 from tie_models.scoreboard.comparison.entrants import Entrant
+from vl_common.outputs.documents import Block, Heading, Illustration, Panels
+from vl_common.outputs.drawing import with_boxes
 from vl_common.seeds import Stream
 
 MOST_ROWS = 8
@@ -27,7 +27,9 @@ def row_blocks(record: Row, entrants: Sequence[Entrant], examples: Examples, num
     right = right[: max(MOST_PANELS // 2, MOST_PANELS - len(wrong))]
     shown = [each for each in entrants if each.name in (*right, *wrong[: MOST_PANELS - len(right)])]
     verdicts = [f"{each.name}: " + (f"wrong ({causes[each.name]})" if causes[each.name] else "right") for each in shown]
-    answers = [(each.boxes[record["id"]], verdict) for each, verdict in zip(shown, verdicts, strict=True)]
-    sheet = panels(examples.image(record["image_id"]), record["label"]["bbox"], answers, 2 if len(shown) == 4 else 3)
-    description = f"Row {record['id']}. {'; '.join(verdicts)}"
-    return [Heading(record["expression"], 3), Illustration.of(f"pictures/row-{number}.png", description, sheet)]
+    image, pictures = examples.image(record["image_id"]), []
+    for place, (each, verdict) in enumerate(zip(shown, verdicts, strict=True), 1):
+        drawn = with_boxes(image, truth=record["label"]["bbox"], answer=each.boxes[record["id"]])
+        drawn.thumbnail((480, 480))
+        pictures.append(Illustration.of(f"pictures/row-{number}-{place}.png", verdict, drawn))
+    return [Heading(record["expression"], 3), Panels(pictures)]

@@ -5,10 +5,10 @@ from typing import Any
 
 from tie_models.measures.answers import MEASURES, NOT_THE_PARTNER, RIGHTLY_DECLINED, WRONGLY_DECLINED
 from tie_models.measures.scoring import SHORTCUTS
-from tie_models.outputs.documents import Block, Heading, Table, to_markdown
-from tie_models.outputs.panels import LEGEND
-from tie_models.outputs.report import INTERVALS, shown, with_interval
-from tie_models.scoreboard.comparison.statistics import RESAMPLES
+from tie_models.outputs.report import INTERVALS, shown
+from vl_common.outputs.documents import Block, Heading, Table, to_markdown
+from vl_common.outputs.drawing import LEGEND
+from vl_common.outputs.text import interval_text, p_value_text
 
 Comparison = Mapping[str, Any]
 
@@ -24,16 +24,11 @@ def _accuracy_table(comparison: Comparison) -> Table:
     return Table(["Model", *(measure.title for measure in MEASURES.values())], rows)
 
 
-def _p_value(value: float | None, is_the_least: bool) -> str:
-    return "–" if value is None else f"{'≤ ' if is_the_least and value < 1 else ''}{value:.3f}"
-
-
 def _pairs_table(comparison: Comparison) -> Table:
     rows, several = [], len(comparison["pairs"]) > 1
     for pair in comparison["pairs"]:
-        is_the_least = pair["p"] == 2 / (RESAMPLES + 1)
-        p_values = [_p_value(pair[name], is_the_least) for name in ["p", *["p_holm"] * several]]
-        difference = with_interval({**pair, "mean": pair["difference"]}, signed=True)
+        p_values = [p_value_text(pair[name]) for name in ["p", *["p_holm"] * several]]
+        difference = interval_text({**pair, "mean": pair["difference"]}, signed=True)
         wins = f"{pair['only_a_right']:,}", f"{pair['only_b_right']:,}"
         rows.append([pair["a"], pair["b"], difference, *p_values, *wins])
     return Table(["A", "B", "A − B", "p", *["Holm's p"] * several, "Only A right", "Only B right"], rows)

@@ -19,7 +19,7 @@ from tie_models.measures.answers import (
 from tie_models.measures.metrics import box_hits
 from tie_models.measures.scoring import Scores, cells, score, shortcut_outcomes
 from tie_models.scoreboard.comparison.entrants import Entrant
-from vl_common.bootstrap import clustered_interval, clustered_p_value
+from vl_common.bootstrap import clustered_interval, clustered_p_value, holm
 
 RESAMPLES = 2000
 _BOUNDS = (-100, 100)
@@ -64,15 +64,6 @@ def shortcut_figures(records: Sequence[Row]) -> Scores:
     return {metric: groups for metric, groups in scores.items() if groups["all"]["rows"] == len(records)}
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjustment, which keeps the chance of any false finding among all these tests at the level of one."""
-    adjusted, highest = [0.0] * len(p_values), 0.0
-    for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[place]))
-        adjusted[place] = highest
-    return adjusted
-
-
 def paired_differences(hits_by_name: Mapping[str, Sequence[bool]], images: Sequence[str]) -> list[dict[str, Any]]:
     """For every two models, a's accuracy at IoU 0.5 minus b's. Too few images give no interval and no p-value."""
     pairs: list[dict[str, Any]] = []
@@ -83,5 +74,5 @@ def paired_differences(hits_by_name: Mapping[str, Sequence[bool]], images: Seque
         wins = {"only_a_right": differences.count(100), "only_b_right": differences.count(-100)}
         pairs.append({"a": a, "b": b, "difference": interval.pop("mean"), **interval, "p": p_value, **wins})
     p_values = [pair["p"] for pair in pairs]
-    adjusted = p_values if None in p_values else holm(p_values)
+    adjusted = holm(p_values)
     return [{**pair, "p_holm": p_value} for pair, p_value in zip(pairs, adjusted, strict=True)]

@@ -1,0 +1,191 @@
+"""A report as a list of blocks, which becomes Markdown, LaTeX tables or one self-contained page.
+
+A plain string is a paragraph. Users' text stays text in every form.
+"""
+
+import io
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from vl_common.outputs.pages import fill_template
+from vl_common.outputs.text import MISSING, latex_text, markdown_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NUMBER = re.compile(rf"(?:{MISSING}|[-+<≤ ]*\d[-+\d.,%±\[\] ]*)?")
+_LONGEST_LATEX_CELL = 36
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A warning, which a page sets apart from its other paragraphs."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of text. A column that holds only numbers is aligned to the right."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    """Says what the table shows in LaTeX, where no heading or paragraph stands beside it."""
+    baselines: Collection[int] = ()
+    """The rows that are not models, which are set in italics."""
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [all(_NUMBER.fullmatch(row[column]) for row in self.rows) for column in range(len(self.header))]
+
+
+@dataclass(frozen=True)
+class Illustration:
+    name: str
+    """The file that Markdown links to."""
+    description: str
+    png: bytes
+    is_chart: bool = False
+    """A page in dark mode inverts a chart, and never a photograph."""
+
+    @classmethod
+    def of(cls, name: str, description: str, picture: "Figure | Image.Image") -> "Illustration":
+        if isinstance(picture, Image.Image):
+            buffer = io.BytesIO()
+            picture.save(buffer, "PNG")
+            return cls(name, description, buffer.getvalue())
+        from vl_common.outputs.figures import figure_bytes  # matplotlib is slow to import
+
+        return cls(name, description, figure_bytes(picture, "png"), is_chart=True)
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Pictures side by side, each above its description."""
+
+    pictures: Sequence[Illustration]
+
+
+@dataclass(frozen=True)
+class PagePart:
+    """A part that only a page can show: a template of `package`, filled with `context`."""
+
+    package: str
+    template: str
+    context: Mapping[str, Any]
+
+    @property
+    def html(self) -> str:
+        return fill_template(self.package, self.template, self.context)
+
+
+Block = Heading | Caution | Table | Illustration | Panels | PagePart | str
+
+
+def illustrations(blocks: Sequence[Block]) -> list[Illustration]:
+    """List the pictures that the Markdown links to, and that must be saved beside it."""
+    found = [block for block in blocks if isinstance(block, Illustration)]
+    return found + [picture for block in blocks if isinstance(block, Panels) for picture in block.pictures]
+
+
+def markdown_table(table: Table) -> str:
+    """Write a table whose columns also line up in a terminal."""
+    lines, numeric = [list(map(markdown_text, line)) for line in (table.header, *table.rows)], table.numeric
+    for row in table.baselines:
+        lines[row + 1] = [
+            f"*{cell}*" if cell and not is_number else cell
+            for cell, is_number in zip(lines[row + 1], numeric, strict=True)
+        ]
+    columns = []
+    for (title, *cells), is_number in zip(zip(*lines, strict=True), numeric, strict=True):
+        width = max(3, len(title), *map(len, cells))
+        rule = "-" * (width - 1) + (":" if is_number else "-")
+        columns.append([cell.rjust(width) if is_number else cell.ljust(width) for cell in (title, rule, *cells)])
+    return "\n".join("| " + " | ".join(line) + " |" for line in zip(*columns, strict=True))
+
+
+def _latex_cell(cell: str, is_number: bool, is_baseline: bool) -> str:
+    text = latex_text(cell)
+    if is_number and cell != MISSING:
+        return text.replace("-", "$-$")
+    return rf"\textit{{{text}}}" if is_baseline else text
+
+
+def latex_table(table: Table) -> str:
+    """Write a `table` float with booktabs' rules. Long text wraps, and a table wider than the line is shrunk to it."""
+    numeric = table.numeric
+    is_long = [any(len(row[column]) > _LONGEST_LATEX_CELL for row in table.rows) for column in range(len(numeric))]
+    columns = (
+        "r" if is_number else "p{15em}" if wraps else "l" for is_number, wraps in zip(numeric, is_long, strict=True)
+    )
+    body = [
+        " & ".join(_latex_cell(*cell, number in table.baselines) for cell in zip(row, numeric, strict=True)) + r" \\"
+        for number, row in enumerate(table.rows)
+    ]
+    lines = [r"\begin{table}[htbp]", r"\centering\small"]
+    lines += [rf"\caption{{{latex_text(table.caption)}}}"] if table.caption else []
+    lines += [r"\ifdefined\resizebox\def\fitted{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}}"]
+    lines += [r"\else\let\fitted\mbox\fi", r"\fitted{%", rf"\begin{{tabular}}{{{''.join(columns)}}}", r"\toprule"]
+    lines += [" & ".join(map(latex_text, table.header)) + r" \\", r"\midrule", *body, r"\bottomrule"]
+    return "\n".join([*lines, r"\end{tabular}%", "}", r"\end{table}"])
+
+
+def _markdown(block: Block) -> str:
+    match block:
+        case Heading():
+            return f"{'#' * block.level} {markdown_text(block.text)}"
+        case Caution():
+            return f"Warning: {markdown_text(block.text)}"
+        case Table():
+            return markdown_table(block)
+        case Illustration():
+            return f"![{markdown_text(block.description)}]({block.name})"
+        case Panels():
+            titles = [markdown_text(picture.description) for picture in block.pictures]
+            lines = titles, ["---"] * len(titles), map(_markdown, block.pictures)
+            return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+        case PagePart():
+            return ""
+    return markdown_text(block)
+
+
+def to_markdown(blocks: Sequence[Block]) -> str:
+    """Write the blocks as Markdown.
+
+    >>> print(to_markdown([Heading("Scores"), Table(["Model", "Accuracy"], [["<mine>", "91.5"]])]), end="")
+    ## Scores
+    <BLANKLINE>
+    | Model    | Accuracy |
+    | -------- | -------: |
+    | \\<mine\\> |     91.5 |
+    """
+    return "\n\n".join(filter(None, map(_markdown, blocks))) + "\n"
+
+
+def under_a_title(markdown: str) -> str:
+    """Take the first heading off what `to_markdown` wrote, so that it can go inside another document."""
+    return markdown.partition("\n\n")[2]
+
+
+def to_latex(blocks: Sequence[Block]) -> str:
+    """Write the tables that have a caption, as a file for a paper to input."""
+    tables = [latex_table(block) for block in blocks if isinstance(block, Table) and block.caption]
+    needs = r"% These tables need \usepackage{booktabs}. With graphicx, a wide one is shrunk to fit the line."
+    return "\n\n".join([needs, *tables]) + "\n"
+
+
+def to_html(blocks: Sequence[Block]) -> str:
+    """Write the blocks as a page that needs no network. The first block is its title."""
+    named = [(type(block).__name__, block) for block in blocks]
+    return fill_template("vl_common", "document.html.j2", {"blocks": named})
