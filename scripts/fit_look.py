@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import binary_dilation, binary_erosion
 
 from clevr_implicit_builder.render import Rendering, records
-from clevr_implicit_builder.render.materials import trace
+from clevr_implicit_builder.render.shading import trace
 from clevr_implicit_builder.sources.clevr_scenes import read_scenes, visible_files
 from vl_common.images import load_image
 

@@ -3,6 +3,6 @@
 Its kernels release the interpreter lock, so threads draw images side by side.
 """
 
-from clevr_implicit_builder.render.picture import Rendering, encode_png, render
+from clevr_implicit_builder.render.picture import Rendering, encode_png
 
-__all__ = ["Rendering", "encode_png", "render"]
+__all__ = ["Rendering", "encode_png"]

@@ -5,8 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from clevr_implicit_builder.render.compiling import compiler
-from clevr_implicit_builder.render.records import CUBE, SPHERE, Record
+from clevr_implicit_builder.render.records import CUBE, SPHERE, Record, compiler
 from clevr_implicit_builder.scenes.scene import Vector
 
 exact = compiler(fastmath=False)

@@ -1,12 +1,14 @@
-"""A scene as flat records, which compiled code reads without Python."""
+"""The bridge to compiled code: the numba decorator, and a scene as flat records that kernels read without Python."""
 
 import json
 import math
+from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from clevr_implicit_builder.scenes.camera import FOCAL_LENGTH, axes
 from clevr_implicit_builder.scenes.scene import MAX_OBJECTS, Scene
@@ -30,6 +32,19 @@ LINEAR_RGB = {
     "cyan": (41, 208, 208),
     "yellow": (255, 238, 51),
 }
+
+
+def compiler(*, fastmath: bool) -> Any:
+    """Make a decorator that compiles kernels, and caches them beside the source or in the user's cache if it can."""
+    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
+
+    def compile_kernel(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(cache=True, **options)(function)
+        except RuntimeError:  # numba found no folder that it can write to
+            return njit(**options)(function)
+
+    return compile_kernel
 
 
 def _floats(names: str) -> list[tuple[str, str]]:

@@ -4,7 +4,9 @@ import io
 import shutil
 from pathlib import Path, PurePosixPath
 
-from clevr_implicit_builder.render import render
+from PIL import Image
+
+from clevr_implicit_builder.render import Rendering
 from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH, Scene
 from clevr_implicit_builder.sources.clevr_scenes import SourceScene, read_scenes
 from vl_common import __version__
@@ -62,7 +64,7 @@ def render_scenes(
             posed, path = source.with_camera(width, height), stage.work / _file_name(source)
             if not path.exists():
                 buffer = io.BytesIO()
-                image = render(posed or Scene(source.objects, width=width, height=height))
+                image = Image.fromarray(Rendering(posed or Scene(source.objects, width=width, height=height)).pixels())
                 image.save(buffer, FORMATS[path.suffix.lower()], quality=95, compress_level=3)
                 write_atomic(path, buffer.getvalue())
             with writing_to(Path(out)):

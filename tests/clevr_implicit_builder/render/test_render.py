@@ -6,9 +6,8 @@ import pytest
 from PIL import Image
 
 from clevr_implicit_builder.render import Rendering, encode_png
-from clevr_implicit_builder.render.compiling import compiler
-from clevr_implicit_builder.render.materials import trace
-from clevr_implicit_builder.render.records import pack
+from clevr_implicit_builder.render.records import compiler, pack
+from clevr_implicit_builder.render.shading import trace
 from clevr_implicit_builder.scenes.camera import fit_camera, project
 from clevr_implicit_builder.scenes.scene import Scene, SceneObject
 from clevr_implicit_builder.sources.clevr_scenes import read_scenes
