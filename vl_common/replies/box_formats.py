@@ -1,11 +1,12 @@
-"""The conventions in which models give boxes. Each is declared, and never guessed from the values."""
+"""The conventions in which models give boxes and points. Each is declared, and never guessed from the values."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import ClassVar, Self
 
 from ..errors import UserError
 
@@ -15,6 +16,7 @@ LAYOUTS = {
     "yxyx": "[top, left, bottom, right]",
     "cxcywh": "[centre x, centre y, width, height]",
 }
+POINT_LAYOUTS = {"xy": "[x, y]", "yx": "[y, x]"}
 SCALES = ("1", "100", "1000", "1024", "resized")
 RESIZED_STEP = 28
 """Qwen2.5-VL rounds each side to a multiple of this, and answers in those pixels."""
@@ -27,15 +29,22 @@ def _pixel_limits(settings: Sequence[str], name: str) -> dict[str, int]:
     for setting in settings:
         found = re.fullmatch(r"(min|max)[_-]pixels *= *([1-9]\d{0,11})", setting.strip())
         if not found:
-            raise UserError(f"--box-format {name}: state limits as in xyxy-resized,min_pixels=3136,max_pixels=1003520")
+            raise UserError(f"`box_format` {name}: state limits as in xyxy-resized,min_pixels=3136,max_pixels=1003520")
         limits[f"{found[1]}_pixels"] = int(found[2])
     if limits.get("min_pixels", 0) > limits.get("max_pixels", math.inf):
-        raise UserError(f"--box-format {name}: min_pixels is above max_pixels")
+        raise UserError(f"`box_format` {name}: min_pixels is above max_pixels")
     return limits
 
 
 @dataclass(frozen=True)
 class BoxFormat:
+    """The order and the scale of a box's four numbers.
+
+    >>> BoxFormat.named("yxyx-1000").to_pixels([500, 100, 750, 350], (480, 320))
+    [48.0, 160.0, 120.0, 80.0]
+    """
+
+    layouts: ClassVar[dict[str, str]] = LAYOUTS
     layout: str
     scale: str = ""
     """The coordinate of the image's far edge, or empty for pixels."""
@@ -46,18 +55,18 @@ class BoxFormat:
     max_pixels: int | None = None
 
     @classmethod
-    def named(cls, name: str) -> BoxFormat:
+    def named(cls, name: str) -> Self:
         """Such as `xywh`, `yxyx-1000`, `xyxy-1-padded` or `xyxy-resized,max_pixels=1003520`."""
         convention, *settings = re.split("[,:]", name.strip().lower())
         padded = convention.endswith("-padded")
         layout, _, scale = convention.removesuffix("-padded").partition("-")
-        if layout not in LAYOUTS or scale not in ("", *SCALES) or (padded and not scale.isdigit()):
+        if layout not in cls.layouts or scale not in ("", *SCALES) or (padded and not scale.isdigit()):
             raise UserError(
-                f"--box-format must be one of {', '.join(LAYOUTS)}, in pixels or followed by "
+                f"`box_format` must be one of {', '.join(cls.layouts)}, in pixels or followed by "
                 f"{', '.join('-' + scale for scale in SCALES)}, and after a number by -padded; not {name!r}"
             )
         if settings and scale != "resized":
-            raise UserError(f"--box-format {name}: only a -resized format takes pixel limits")
+            raise UserError(f"`box_format` {name}: only a -resized format takes pixel limits")
         return cls(layout, scale, padded, **_pixel_limits(settings, name))
 
     def __str__(self) -> str:
@@ -93,7 +102,7 @@ class BoxFormat:
         """The convention, as a chat model is told it."""
         width, height = self._extent(size)
         square = ", over the image padded to a square" * self.padded
-        return f"{LAYOUTS[self.layout]}, where x runs from 0 to {width} and y from 0 to {height}{square}"
+        return f"{self.layouts[self.layout]}, where x runs from 0 to {width} and y from 0 to {height}{square}"
 
     def to_pixels(self, numbers: Sequence[float], size: tuple[int, int]) -> list[float] | None:
         """`[x, y, width, height]`, or None when the numbers are not a box in this format.
@@ -126,6 +135,27 @@ class BoxFormat:
         return [round(number, decimals) for number in numbers]
 
 
+class PointFormat(BoxFormat):
+    """The order and the scale of a point's two numbers: `xy-100` for Molmo, `yx-1000` for Gemini."""
+
+    layouts: ClassVar[dict[str, str]] = POINT_LAYOUTS
+
+    def to_pixels(self, numbers: Sequence[float], size: tuple[int, int]) -> list[float] | None:
+        """`[x, y]`, or None when the numbers are not finite. Numbers that the reply named keep their names."""
+        x, y = reversed(numbers) if self.layout == "yx" and not hasattr(numbers, "layouts") else numbers
+        left, top, across, down = self._frame(size)
+        point = [left + x * across, top + y * down]
+        return [round(value, 3) for value in point] if all(map(math.isfinite, point)) else None
+
+    def from_pixels(self, box: Sequence[float], size: tuple[int, int]) -> list[float]:
+        """The numbers that a model should write to point at the centre of `[x, y, width, height]`."""
+        x, y, _, _ = BoxFormat("cxcywh", *astuple(self)[1:]).from_pixels(box, size)
+        return [y, x] if self.layout == "yx" else [x, y]
+
+
+EVERY_POINT_FORMAT = tuple(
+    PointFormat.named(f"{layout}-{scale}") for scale in ("", *SCALES) for layout in POINT_LAYOUTS
+)
 EVERY_FORMAT = tuple(
     BoxFormat.named(f"{layout}-{scale}") for scale in ("", *SCALES, "1-padded", "1000-padded") for layout in LAYOUTS
 )

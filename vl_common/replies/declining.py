@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .finding import DEEPEST_NESTING, four_numbers, plain
+from .finding import DEEPEST_NESTING, four_numbers, plain_answer
 from .names import plain_name
 
 DECLINING_STATUSES = ("no match", "ambiguous", "not understood", "declined", "unanswerable")
@@ -38,7 +38,7 @@ def _words(text: str) -> str:
 
 def declining_status(reply: Any) -> str | None:
     """The `status` of a result or a JSON object, if it withdraws the box that may stand beside it."""
-    fields = plain(reply)
+    fields = plain_answer(reply)
     status = fields.get("status") if isinstance(fields, Mapping) else None
     return _words(status) if isinstance(status, str) and _words(status) in DECLINING_STATUSES else None
 
@@ -46,7 +46,7 @@ def declining_status(reply: Any) -> str | None:
 def _says_no(reply: Any, depth: int) -> bool:
     if depth > DEEPEST_NESTING:
         return False
-    reply = plain(reply)
+    reply = plain_answer(reply)
     if isinstance(reply, str):
         return bool(_SAYS_SO.search(_words(reply)))
     if isinstance(reply, Mapping):

@@ -1,16 +1,23 @@
-"""Finds the box in a reply of any kind: text, JSON, or the lists, arrays and dictionaries that libraries return."""
+"""Finds the box, point or choice that a reply means. A reply may be text, JSON, or what a library returns.
+
+1. Only what follows the thinking counts. Where the reply marks its answer, the first one after the mark counts.
+2. A bare list of detections is ranked, so its first counts.
+3. Prose works towards its answer, so its last counts.
+4. An outline, a colour or a size is no box.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from .box_formats import BoxFormat
+from .box_formats import BoxFormat, PointFormat
 from .names import NamedNumbers, four_named, plain_name
-from .text_boxes import first_box
-from .thinking import answer_of
+from .text_boxes import boxes_in, has_words, points_in
+from .thinking import answer_of, marked_answer, without_thinking
 
 LONGEST_REPLY = 1_000_000
 """In characters, thinking included. A longer reply is unreadable."""
@@ -19,15 +26,17 @@ MAX_REPLY_CHARACTERS = 20_000
 DEEPEST_NESTING = 12
 
 _ANSWER_KEY = re.compile(r"(?:final)?answer")
-_BOX_KEY = re.compile(r"\w*box(?:es)?(?:2d)?|coordinates|coords|xyxy|xywh")
-_KEY_OF_NO_BOX = re.compile(
-    r"think|thought|reason|analysis|explanation|point|score|logit|confidence|label|class|mask|polygon|ids$"
-    r"|^colou?rs?$|^(?:image|original|target)?sizes?$"
+_KEY_OF_OTHER_THINGS = (
+    r"think|thought|reason|analysis|explanation|score|logit|confidence|label|class|ids$"
+    r"|mask|polygon|segment|outline|contour|^(?:colou?rs?|rgba?|shape|(?:image|original|target)?sizes?)$"
 )
+
+_Numbers = Iterator[list[float]]
+"""The numbers of each box or point, starting with the one that is meant."""
 
 
 def plain(reply: Any) -> Any:
-    """Arrays as lists, a result object as a dictionary, and text as its answer, which is parsed if it is JSON."""
+    """Arrays as lists, a result object as a dictionary, and text that is JSON as what it spells."""
     if hasattr(reply, "tolist"):
         reply = reply.tolist()
     if hasattr(reply, "bbox") and not isinstance(reply, Mapping):
@@ -36,11 +45,13 @@ def plain(reply: Any) -> Any:
         return reply
     if len(reply) > LONGEST_REPLY:
         return ""
-    if (whole := _parsed(reply)) is not None:
-        return whole
-    answer = answer_of(reply)
-    parsed = _parsed(answer)
-    return answer if parsed is None else parsed
+    return reply if (whole := _parsed(reply)) is None else whole
+
+
+def plain_answer(reply: Any) -> Any:
+    """As `plain`, with text narrowed to its answer."""
+    reply = plain(reply)
+    return plain(answer_of(reply)) if isinstance(reply, str) else reply
 
 
 def _parsed(text: str) -> list[Any] | dict[str, Any] | None:
@@ -49,6 +60,22 @@ def _parsed(text: str) -> list[Any] | dict[str, Any] | None:
         return json.loads(text, strict=False) if text.startswith(("[", "{")) and '"' in text else None
     except (ValueError, RecursionError):
         return None
+
+
+def _pieces(text: str) -> Iterator[Any]:
+    """The text in order: each JSON object or list that it holds, parsed, and the strings between them."""
+    depth = opened = position = 0
+    for bracket in re.finditer(r"[\[\]{}]|```", text):
+        if bracket[0] in "[{":
+            opened, depth = (opened if depth else bracket.start()), depth + 1
+        elif bracket[0] == "```" or depth != 1:
+            depth = 0 if bracket[0] == "```" else max(0, depth - 1)
+        else:
+            depth = 0
+            if "{" in (inside := text[opened : bracket.end()]) and (parsed := _parsed(inside)) is not None:
+                yield from (text[position:opened], parsed)
+                position = bracket.end()
+    yield text[position:]
 
 
 def _numbers(values: Iterable[Any]) -> list[float] | None:
@@ -77,55 +104,174 @@ def _corners(first: Any, second: Any) -> list[float] | None:
     return near + far if near and far else None
 
 
-def _first_in(values: Iterable[Any], depth: int) -> list[float] | None:
-    return next(filter(None, (_find(value, depth + 1) for value in values)), None)
-
-
-def _in_list(items: Sequence[Any], depth: int) -> list[float] | None:
-    if (numbers := _numbers(items)) is not None:
-        return numbers if len(numbers) == 4 else None
+def _box_of_list(items: Sequence[Any]) -> list[float] | None:
     if len(items) == 5:  # a label, and a box
         for label, rest in ((items[0], items[1:]), (items[4], items[:4])):
             if isinstance(label, str) and (numbers := _numbers(rest)):
                 return numbers
-    if len(items) == 2 and not isinstance(items[0], Mapping) and (corners := _corners(*items)):
-        return corners
-    return _first_in(items, depth)
+    return _corners(*items) if len(items) == 2 and not isinstance(items[0], Mapping) else None
 
 
-def _in_dictionary(fields: Mapping[Any, Any], depth: int) -> list[float] | None:
-    by_name = {plain_name(name): value for name, value in fields.items()}
-    if answered := _first_in((value for name, value in by_name.items() if _ANSWER_KEY.fullmatch(name)), depth):
-        return answered
-    if boxes := [value for name, value in by_name.items() if _BOX_KEY.fullmatch(name)]:
-        return _first_in(boxes, depth)
-    if (named := four_named(by_name)) and (numbers := _numbers(named[0])):
+def _box_of_fields(fields: Mapping[str, Any]) -> list[float] | None:
+    if (named := four_named(fields)) and (numbers := _numbers(named[0])):
         return NamedNumbers(numbers, named[1])
-    if corners := _corners(by_name.get("topleft"), by_name.get("bottomright")):
-        return NamedNumbers(corners, ("xyxy",)) if isinstance(by_name["topleft"], Mapping) else corners
-    if by_name.get("type") in ("thinking", "reasoning") or by_name.get("thought") is True:  # a part of a message
-        return None
-    return _first_in((value for name, value in by_name.items() if not _KEY_OF_NO_BOX.search(name)), depth)
+    corners = _corners(fields.get("topleft"), fields.get("bottomright"))
+    return NamedNumbers(corners, ("xyxy",)) if corners and isinstance(fields["topleft"], Mapping) else corners
 
 
-def _find(reply: Any, depth: int) -> list[float] | None:
-    if depth > DEEPEST_NESTING:
-        return None
-    reply = plain(reply)
-    if isinstance(reply, str):
-        return first_box(reply)
-    if isinstance(reply, Mapping):
-        return _in_dictionary(reply, depth)
-    return _in_list(reply, depth) if isinstance(reply, list | tuple) else None
+def _point_of_fields(fields: Mapping[str, Any]) -> list[float] | None:
+    numbers = None if "width" in fields else _point(fields)
+    return NamedNumbers(numbers, ("xy",)) if numbers else None
 
 
-def four_numbers(answer: Any) -> list[float] | None:
-    """The numbers of the first box in a reply's answer, for `BoxFormat.to_pixels`; or None if it holds no box."""
-    return _find(answer, 0)
+@dataclass(frozen=True)
+class _Search:
+    """A walk through a reply for one kind of figure: boxes, or points."""
+
+    count: int
+    """How many numbers make one."""
+    own_key: re.Pattern[str]
+    other_key: re.Pattern[str]
+    in_text: Callable[[str, bool], list[list[float]]]
+    of_fields: Callable[[Mapping[str, Any]], list[float] | None]
+    of_list: Callable[[Sequence[Any]], list[float] | None] = lambda items: None
+
+    def distinct(self, reply: Any) -> list[list[float]]:
+        """Each once. One that is said again in another order, as `x_min` and so on, keeps the form of its list."""
+        found: dict[tuple[float, ...], list[float]] = {}
+        for numbers in self._anywhere(reply, 0):
+            key = tuple(sorted(numbers))
+            if key not in found or (isinstance(found[key], NamedNumbers) and not isinstance(numbers, NamedNumbers)):
+                found[key] = numbers
+        return list(found.values())
+
+    def _anywhere(self, reply: Any, depth: int) -> _Numbers:
+        reply = plain(reply) if depth <= DEEPEST_NESTING else None
+        if isinstance(reply, str):
+            yield from self._in_reply(without_thinking(reply), depth)
+        elif isinstance(reply, Mapping):
+            yield from self._in_fields({plain_name(name): value for name, value in reply.items()}, depth)
+        elif isinstance(reply, list | tuple):
+            if (numbers := _numbers(reply)) is not None:
+                yield from [numbers] * (len(numbers) == self.count)
+            else:
+                yield from [one] if (one := self.of_list(reply)) else self._in_each(reply, depth)
+
+    def _in_each(self, values: Iterable[Any], depth: int) -> _Numbers:
+        for value in values:
+            yield from self._anywhere(value, depth + 1)
+
+    def _in_fields(self, fields: Mapping[str, Any], depth: int) -> _Numbers:
+        yield from self._in_each((value for name, value in fields.items() if _ANSWER_KEY.fullmatch(name)), depth)
+        if own := [value for name, value in fields.items() if self.own_key.fullmatch(name)]:
+            yield from self._in_each(own, depth)
+        elif numbers := self.of_fields(fields):
+            yield numbers
+        elif fields.get("type") not in ("thinking", "reasoning") and fields.get("thought") is not True:
+            others = (name for name in fields if not (self.other_key.search(name) or _ANSWER_KEY.fullmatch(name)))
+            yield from self._in_each((fields[name] for name in others), depth)
+
+    def _in_reply(self, text: str, depth: int) -> _Numbers:
+        if (marked := marked_answer(text)) is not None:
+            if not (answers := list(self._in_pieces(marked, depth, first=True))):
+                return
+            yield from answers
+        yield from self._in_pieces(text, depth, first=False)
+
+    def _in_pieces(self, text: str, depth: int, first: bool) -> _Numbers:
+        pieces = list(_pieces(text))
+        if not first and any(has_words(piece) for piece in pieces if isinstance(piece, str)):
+            pieces.reverse()
+        for piece in pieces:
+            yield from self.in_text(piece, first) if isinstance(piece, str) else self._anywhere(piece, depth + 1)
+
+
+_BOXES = _Search(
+    count=4,
+    own_key=re.compile(r"\w*box(?:es)?(?:2d)?|coordinates|coords|xyxy|xywh"),
+    other_key=re.compile(f"{_KEY_OF_OTHER_THINGS}|point"),
+    in_text=boxes_in,
+    of_fields=_box_of_fields,
+    of_list=_box_of_list,
+)
+_POINTS = _Search(
+    count=2,
+    own_key=re.compile(r"\w*points?(?:2d)?|coordinates?|coords|xy"),
+    other_key=re.compile(f"{_KEY_OF_OTHER_THINGS}|box"),
+    in_text=points_in,
+    of_fields=_point_of_fields,
+)
+
+
+def find_boxes(reply: Any) -> list[list[float]]:
+    """The numbers of each different box in a reply, for `BoxFormat.to_pixels`. The one that it means comes first.
+
+    >>> find_boxes("The pair is [1, 1, 2, 2] and [5, 5, 6, 6]. The right one is [5, 5, 6, 6].")
+    [[5.0, 5.0, 6.0, 6.0], [1.0, 1.0, 2.0, 2.0]]
+    """
+    return _BOXES.distinct(reply)
+
+
+def find_points(reply: Any) -> list[list[float]]:
+    """The numbers of each different point in a reply, for `PointFormat.to_pixels`. The one it means comes first."""
+    return _POINTS.distinct(reply)
+
+
+def four_numbers(reply: Any) -> list[float] | None:
+    """The numbers of the box that a reply means, or None if it holds no box."""
+    return next(iter(find_boxes(reply)), None)
 
 
 def read_box(reply: Any, box_format: BoxFormat | str, size: tuple[int, int]) -> list[float] | None:
-    """A reply's box as `[x, y, width, height]` in the pixels of an image of this size, or None if it holds none."""
+    """A reply's box as `[x, y, width, height]` in the pixels of an image of this size, or None if it holds none.
+
+    >>> read_box("<think>Not [0, 0, 9, 9].</think> [100, 500, 350, 750]", "xyxy-1000", (480, 320))
+    [48.0, 160.0, 120.0, 80.0]
+    """
     convention = BoxFormat.named(box_format) if isinstance(box_format, str) else box_format
     numbers = four_numbers(reply)
     return convention.to_pixels(numbers, size) if numbers else None
+
+
+def read_point(reply: Any, point_format: PointFormat | str, size: tuple[int, int]) -> list[float] | None:
+    """A reply's point as `[x, y]` in the pixels of an image of this size, or None if it holds none.
+
+    >>> read_point('<point x="25.0" y="50.0" alt="cube">cube</point>', "xy-100", (480, 320))
+    [120.0, 160.0]
+    """
+    convention = PointFormat.named(point_format) if isinstance(point_format, str) else point_format
+    points = find_points(reply)
+    return convention.to_pixels(points[0], size) if points else None
+
+
+# A whole number that names a candidate: no part of a decimal or of coordinates, and no count, as in "the 2 cubes".
+_CHOICE = re.compile(r"(?<![\w.])(?<!the )(?<!only )(?<!are )\d{1,4}(?!\w|\.\d|%)|(?<=the )\d{1,4}(?!\w|\.\d| \w)")
+_COORDINATES = re.compile(r"[\[(][\d. ]{1,30}(?:,[\d. ]{1,30}){1,3}[\])]")
+_OPENS_WITH_CHOICE = re.compile(
+    r"\W{0,9}(?:(?:number|object|box|option) #?)?(\d{1,4})[*_\])]{0,3}(?:[.:,]\s|\n| -| \()"
+)
+
+
+def read_choice(reply: Any) -> int | None:
+    """The number that a reply chooses, or None. A number that opens the reply on its own counts as marked.
+
+    >>> read_choice("Objects 2 and 5 are both red. The left one is 5.")
+    5
+    """
+    reply = plain(reply)
+    if isinstance(reply, Mapping):
+        fields = {plain_name(name): value for name, value in reply.items()}
+        named = [fields[name] for name in ("finalanswer", "answer", "choice", "number", "index") if name in fields]
+        reply = named[0] if named else None
+    if not isinstance(reply, str):
+        numbers = _numbers(reply if isinstance(reply, list | tuple) else [reply]) or []
+        return int(numbers[0]) if len(numbers) == 1 and numbers[0].is_integer() else None
+    text = without_thinking(reply)
+    marked = marked_answer(text)
+    text = _COORDINATES.sub("", text if marked is None else marked).lower().strip()
+    opening = _OPENS_WITH_CHOICE.match(text)
+    goes_through_them_all = re.search(r"\n\W{0,9}(?:\w{1,9} #?)?\d{1,4}[*_]{0,3}[.:)]|\. (?:\w{1,9} )?2[.:] ", text)
+    if opening and not goes_through_them_all:
+        return int(opening[1])
+    choices = _CHOICE.findall(text)
+    return int(choices[-1 if marked is None else 0]) if choices else None

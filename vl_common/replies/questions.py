@@ -5,6 +5,8 @@ from __future__ import annotations
 from .box_formats import BoxFormat
 
 QUESTION = "Find this in the image: {text}. Answer with its bounding box alone, as {convention}."
+POINT_QUESTION = "Point to this in the image: {text}. Answer with one point alone, as {convention}."
+CHOICE_QUESTION = "The objects in the image are outlined and numbered. Which is {text}? Answer with its number alone."
 MAY_DECLINE = ' If nothing in the image fits, answer "no match". If more than one pair fits, answer "ambiguous".'
 
 

@@ -14,22 +14,20 @@ _CLOSES_THOUGHT = re.compile(
     r"|<\|channel\|>final(?:<\|message\|>)?|assistantfinal|<channel\|>",
     re.IGNORECASE,
 )
-_OPENS_ANSWER = re.compile(r"<(?:answer|final_answer|conclusion)>|<\|begin_of_solution\|>", re.IGNORECASE)
+_TAGGED_ANSWER = re.compile(r"<(?:answer|final_answer|conclusion)>(?!\s{0,9}</)|<\|begin_of_solution\|>", re.IGNORECASE)
 _CLOSES_ANSWER = re.compile(r"</(?:answer|final_answer|conclusion)>|<\|end_of_solution\|>", re.IGNORECASE)
 # Markdown may stand around the words, as in "**Answer**:" or a heading.
-_FINAL_ANSWER = re.compile(r"(?:\bfinal answer|最终答案)[*_ ]{0,4}(?:[:\uff1a\n]|is\b)", re.IGNORECASE)
-_ANSWER = re.compile(r"(?:(?<![a-z])answer|答案)[*_ ]{0,4}[:\uff1a]|# answer *\n|\bthe answer is\b", re.IGNORECASE)
-_BOXED = re.compile(r"(?=\\boxed\{|<\|begin_of_box\|>)")
+_MARKS_ANSWER = re.compile(
+    r"(?:(?<![a-z])answer|答案)[*_ ]{0,4}[:\uff1a]|(?:# answer|\bfinal answer|最终答案)[*_ ]{0,4}\n|\bfinal answer is\b"
+    r"|\bthe answer is(?=[\s:*`$]{0,9}[\[({<\d])|(?=\\boxed\{|<\|begin_of_box\|>)",
+    re.IGNORECASE,
+)
+_THE_ANSWER_IS = re.compile(r"\bthe answer is\b", re.IGNORECASE)
 
 
 def _after_last(mark: re.Pattern[str], text: str) -> str | None:
     ends = [found.end() for found in mark.finditer(text)]
     return text[ends[-1] :] if ends else None
-
-
-def _after_first(mark: re.Pattern[str], text: str) -> str | None:
-    found = mark.search(text)
-    return text[found.end() :] if found else None
 
 
 def _before_first(mark: re.Pattern[str], text: str) -> str:
@@ -50,12 +48,21 @@ def without_thinking(reply: str) -> str:
     return "" if _CLOSES_THOUGHT.search(preceding) else preceding
 
 
-def answer_of(reply: str) -> str:
-    """The reply without its thinking, narrowed to `<answer>`, "Final answer:" or "Answer:" where it has one."""
-    text = without_thinking(reply)
-    if (tagged := _after_first(_OPENS_ANSWER, text)) is not None:
+def marked_answer(text: str) -> str | None:
+    """What the last `<answer>`, "Answer:" or `\\boxed{}` marks as the answer, or None if the text marks nothing."""
+    tagged = _after_last(_TAGGED_ANSWER, text)
+    if tagged is not None:
         text = _before_first(_CLOSES_ANSWER, tagged)
-    for marked in (_after_last(_FINAL_ANSWER, text), _after_first(_ANSWER, text), _after_first(_BOXED, text)):
-        if marked is not None:
-            return marked.strip()
-    return text.strip()
+    marked = _after_last(_MARKS_ANSWER, text)
+    return text if marked is None and tagged is not None else marked
+
+
+def answer_of(reply: str) -> str:
+    """The reply without its thinking, narrowed to what it calls its answer.
+
+    >>> answer_of("<think>Red or blue?</think> The answer is blue")
+    'blue'
+    """
+    text = without_thinking(reply)
+    marked = marked_answer(text)
+    return ((_after_last(_THE_ANSWER_IS, text) or text) if marked is None else marked).strip()

@@ -12,7 +12,19 @@ from hypothesis import strategies as st
 from vl_common import replies
 from vl_common.boxes import iou
 from vl_common.errors import UserError
-from vl_common.replies import BoxFormat, answer_of, declines, four_numbers, question, read_box
+from vl_common.replies import (
+    BoxFormat,
+    PointFormat,
+    answer_of,
+    declines,
+    find_boxes,
+    find_points,
+    four_numbers,
+    question,
+    read_box,
+    read_choice,
+    read_point,
+)
 from vl_common.replies.box_formats import LAYOUTS, SCALES
 
 SIZE, BOX = (480, 320), [40, 64, 100, 32]
@@ -114,6 +126,124 @@ def test_no_box_is_guessed(reply):
     assert read_box(reply, "xyxy", SIZE) is None
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"The pair is {WRONG} and {RIGHT}. The left one is {RIGHT}.",
+        f"The pair is {WRONG} and {RIGHT}.\n{RIGHT}",
+        f"The pair:\n- {WRONG}\n- {RIGHT}\n\n{RIGHT}",
+        f"Pair: [{WRONG}, {RIGHT}]. Left: {RIGHT}",
+        f"{WRONG}? No, rather {RIGHT}",
+        f"In [0, 480), one is (either {WRONG} or rather {RIGHT})",
+        f"The pair is <box>{WRONG}</box> and <box>{RIGHT}</box>, so the left one is <box>{RIGHT}</box>.",
+        f"It is <|box_start|>(40,64),(140,96)<|box_end|>, and not {WRONG}.",
+        f"The cubes are at <box>[{RIGHT}, {WRONG}]</box>.",
+        "The pair is a cube(300,10),(350,60) and a ball(40,64),(140,96). The left is the ball(40,64),(140,96)",
+        f'```json\n[{{"bbox_2d": {WRONG}}}, {{"bbox_2d": {RIGHT}}}]\n```\nOf these, the left one is {RIGHT}.',
+        f'A draft is {WRONG}.\n```json\n[{{"bbox_2d": {RIGHT}}}, {{"bbox_2d": {WRONG}}}]\n```',
+        f'So:\n```json\n{{"bbox": {RIGHT}, "reasoning": "its partner is {WRONG}"}}\n```',
+        f'{{"bbox_2d": {RIGHT}}}\n{{"bbox_2d": {WRONG}}}',
+        f'Sure: [{{"bbox_2d": {RIGHT}, "label": "a b"}}, {{"bbox_2d": {WRONG}, "label": "c"}}, {{"bbox_2d": [30',
+        f"I see [{{'box': {RIGHT}, 'label': 'a cube'}}, {{'box': {WRONG}, 'label': 'a ball'}}]",
+        f"Perhaps {WRONG}. So x_min: 40, y_min: 64, x_max: 140, y_max: 96",
+        f"x_min: 300, y_min: 10, x_max: 350, y_max: 60. Refined: {{cube: {RIGHT}}}",
+        f"{RIGHT}, where (0, 0) is the top-left corner and (1000, 1000) the bottom-right.",
+        f"It is at {RIGHT}. So the answer is the red cube.",
+        f"Answer: {WRONG}. No, wait. Answer: {RIGHT}, as {WRONG} is on the right.",
+        f"Answer: of {WRONG} and {RIGHT}, it is $\\boxed{{{RIGHT}}}$",
+        f"I will use <answer></answer> tags. Not {WRONG}. <answer>{RIGHT}</answer>",
+    ],
+)
+def test_prose_means_its_last_box_and_a_list_its_first(reply):
+    assert read_box(reply, "xyxy", SIZE) == BOX
+
+
+OTHER_NUMBERS = [
+    '"mask": [[120, 230], [280, 240], [270, 380]]',
+    '"segmentation": [[1, 2, 3, 4]]',
+    '"color": [0, 0, 255, 255]',
+    "'polygon': [(1, 2), (3, 4), (5, 6), (1, 6)]",
+    "its edge runs through (1, 2), (3, 4), (5, 6)",
+    "its colour is (0, 0, 255, 255)",
+    "rgba(0, 0, 255, 1)",
+    "Image size: (480, 320)",
+    "torch.Size([1, 3, 320, 480])",
+]
+
+
+@pytest.mark.parametrize("other", OTHER_NUMBERS)
+@pytest.mark.parametrize("around", ["I found it: [{{{}, {}}}]", "{}. {}"])
+def test_an_outline_a_colour_or_a_size_is_no_box(other, around):
+    for parts in ((other, f'"box_2d": {RIGHT}'), (f'"box_2d": {RIGHT}', other)):
+        assert find_boxes(around.format(*parts)) == [[40, 64, 140, 96]]
+    assert find_boxes(around.format(other, '"label": "cube"')) == []
+
+
+def test_boxes_are_counted_after_the_thinking_and_each_once():
+    assert len(find_boxes(f"<think>{WRONG}</think>{RIGHT}, that is y1=64, x1=40, y2=96, x2=140")) == 1
+    assert len(find_boxes(f"Not {WRONG}. Answer: {RIGHT}")) == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "name"),
+    [
+        (' <point x="25.0" y="50.0" alt="the left of 2">the left of 2</point>', "xy-100"),
+        ('There: <points x1="25.0" y1="50.0" x2="70.0" y2="62.5" alt="cubes">cubes</points>', "xy-100"),
+        ('```json\n[{"point_2d": [120, 160], "label": "cube"}, {"point_2d": [9, 9]}]\n```', "xy"),
+        ('Sure: [{"point": [500, 250], "label": "cube"}]', "yx-1000"),
+        ("<think>(0.9, 0.9)?</think>The pair is (0.7, 0.1) and (0.25, 0.5). The left one is (0.25, 0.5).", "xy-1"),
+        ("<point>250 500</point>", "xy-1000"),
+        ("At y=500, x=250. Image size: (480, 320)", "yx-1000"),
+        ("120, 160", "xy"),
+        ({"points": [{"x": 0.25, "y": 0.5}]}, "yx-1"),
+        (np.array([120, 160]), "xy"),
+    ],
+)
+def test_a_point_is_read_by_the_same_rules(reply, name):
+    assert read_point(reply, name, SIZE) == [120, 160]
+    assert PointFormat.named(name).to_pixels(PointFormat.named(name).from_pixels([110, 150, 20, 20], SIZE), SIZE) == [
+        120,
+        160,
+    ]
+
+
+@pytest.mark.parametrize("reply", [RIGHT, "There are none.", "(120, 16", {"bbox": BOX}, None])
+def test_no_point_is_guessed(reply):
+    assert find_points(reply) == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "number"),
+    [
+        *(
+            (reply, 3)
+            for reply in [
+                "3",
+                " 3.",
+                "**3**\n\nIt stands left of 5.",
+                "3. It stands left of 5.",
+                "Objects 3 and 5 are red. The left one is 3.",
+                "Object 3 is the left one of the 2 cubes, at (0.2, 0.5).",
+                "1. A ball\n2. A cube\n3. A cube\n\nSo it is #3",
+                "<think>5?</think>Answer: 3, not 5",
+                '{"reasoning": "5 is on the right", "answer": "3"}',
+                "\\boxed{3}",
+                np.int64(3),
+                3.0,
+            ]
+        ),
+        *((reply, None) for reply in ["", "The cube.", "<think>3", RIGHT, 0.5, True, None, BOX]),
+    ],
+)
+def test_a_choice_is_read_by_the_same_rules(reply, number):
+    assert read_choice(reply) == number
+
+
+def test_real_replies_are_read(shared_data):
+    cases = list(map(json.loads, (shared_data / "real-replies.jsonl").read_text("utf-8").splitlines()))
+    assert np.mean([four_numbers(case["reply"]) == case["numbers"] for case in cases]) >= 0.995
+
+
 def test_grouped_thousands_inside_a_list_are_read():
     assert four_numbers("[1,200, 300, 1,400, 500]") == [1200, 300, 1400, 500]
 
@@ -150,7 +280,7 @@ def test_a_padded_format_spans_the_square_around_the_image():
     ["corners", "xyxy-padded", "xyxy-1,max_pixels=9", "xyxy-resized,9", "xyxy-resized,min_pixels=9,max_pixels=8"],
 )
 def test_a_faulty_format_is_refused(name):
-    with pytest.raises(UserError, match="--box-format"):
+    with pytest.raises(UserError, match="`box_format`"):
         BoxFormat.named(name)
 
 
@@ -173,7 +303,8 @@ PIECES = ["[", "]", "(", ")", "{", "}", ",", ";", " ", "1", "0.5", "e9", "-", '"
 def test_any_text_gives_four_numbers_or_none(text):
     numbers = four_numbers(text)
     assert numbers is None or len(numbers) == 4
-    assert declines(text) in (True, False)
+    assert all(len(point) == 2 for point in find_points(text))
+    assert not (numbers and any(numbers) and -1 not in numbers and declines(text))
 
 
 @pytest.mark.parametrize(
