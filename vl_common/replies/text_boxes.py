@@ -121,8 +121,10 @@ def _two_corners(text: str) -> _Found:
         called_corners = re.search(r"corner|(?:bottom|lower).?right|(?:top|upper).?left|x_?(?:2|max)|右下", between)
         called_a_box = between.strip(", ") == "and" and re.search(r"box|corner", lead)
         numbers = _floats(first.groups() + second.groups())
-        explains_the_axes = not side_by_side and numbers[:2] == [0, 0] and numbers[2] == numbers[3]
-        if (side_by_side or called_corners or called_a_box) and not explains_the_axes:
+        left, top, right, bottom = numbers
+        explains_the_axes = left == top == 0 and right == bottom
+        encloses_something = left < right and top < bottom and not explains_the_axes
+        if side_by_side or (encloses_something and (called_corners or called_a_box)):
             yield _Mention(first.start(), second.end(), numbers)
 
 
