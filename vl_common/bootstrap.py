@@ -12,6 +12,7 @@ MIN_IMAGES = 10
 """With fewer there is a mean, and no interval."""
 METHOD = f"95% intervals, by a Bayesian bootstrap over images; there is none for fewer than {MIN_IMAGES} images"
 
+_WEIGHTS_AT_A_TIME = 100_000
 _FEWEST_DRAWS = 20
 """A share of fewer draws than this is too rough for a p-value."""
 
@@ -61,9 +62,12 @@ def _redrawn_means(images: _Images, resamples: int, seed: int) -> np.ndarray:
     """Draw the mean under random weights on the images, with one unseen image at either end: (resamples, 2)."""
     sums, counts, ends = images
     generator, means = np.random.default_rng(seed), np.empty((resamples, 2))
-    for mean, unseen_rows in zip(means, counts.mean() * generator.standard_exponential(resamples), strict=True):
-        weights = generator.standard_exponential(len(sums))
-        mean[:] = (weights @ sums + unseen_rows * ends) / (weights @ counts + unseen_rows)
+    unseen_rows = counts.mean() * generator.standard_exponential((resamples, 1))
+    step = max(1, _WEIGHTS_AT_A_TIME // len(sums))
+    for start in range(0, resamples, step):
+        unseen = unseen_rows[start : start + step]
+        weights = generator.standard_exponential((len(unseen), len(sums)))
+        means[start : start + step] = (weights @ sums[:, None] + unseen * ends) / (weights @ counts[:, None] + unseen)
     return means
 
 

@@ -30,7 +30,7 @@ from vl_common.files.folders import staged_folder, write_atomic
 from vl_common.files.formats import Format
 from vl_common.files.json_lines import write_json_lines
 from vl_common.files.kinds import STUDY, STUDY_FOLDER
-from vl_common.outputs.documents import Block, Heading, illustrations, to_html, to_markdown
+from vl_common.outputs.documents import Block, Heading, linked_files, to_html, to_markdown
 from vl_common.outputs.drawing import LEGEND
 
 STUDY_RECORD = Format("TIE study record", 1)
@@ -90,8 +90,8 @@ def _write(folder: Path, results: Mapping[str, Any], blocks: Sequence[Block], re
         write_atomic(stage.result / "results.json", STUDY.dumps(results))
         write_atomic(stage.result / "report.md", to_markdown(blocks))
         write_atomic(stage.result / "report.html", to_html(blocks))
-        for picture in illustrations(blocks):
-            write_atomic(stage.result / picture.name, picture.png)
+        for name, content in linked_files(blocks).items():
+            write_atomic(stage.result / name, content)
         for name, lines in records.items():
             stamped = [{**line, **STUDY_RECORD.stamp({})} for line in lines]
             write_json_lines(stage.result / f"{name}.jsonl", stamped)

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
+from vl_common.outputs.charts import BarChart, LineChart
+from vl_common.outputs.figures import figure_bytes
 from vl_common.outputs.pages import fill_template
 from vl_common.outputs.text import MISSING, latex_text, markdown_text
 
@@ -25,6 +27,20 @@ _LONGEST_LATEX_CELL = 36
 class Heading:
     text: str
     level: int = 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The paragraph that answers the reader's question, which a page sets in larger type."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Glossary:
+    """Words or names, each with what it means."""
+
+    meanings: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -65,8 +81,6 @@ class Illustration:
             buffer = io.BytesIO()
             picture.save(buffer, "PNG")
             return cls(name, description, buffer.getvalue())
-        from vl_common.outputs.figures import figure_bytes  # matplotlib is slow to import
-
         return cls(name, description, figure_bytes(picture, "png"), is_chart=True)
 
 
@@ -90,13 +104,26 @@ class PagePart:
         return fill_template(self.package, self.template, self.context)
 
 
-Block = Heading | Caution | Table | Illustration | Panels | PagePart | str
+Block = Heading | Verdict | Caution | Glossary | Table | BarChart | LineChart | Illustration | Panels | PagePart | str
 
 
-def illustrations(blocks: Sequence[Block]) -> list[Illustration]:
-    """List the pictures that the Markdown links to, and that must be saved beside it."""
-    found = [block for block in blocks if isinstance(block, Illustration)]
-    return found + [picture for block in blocks if isinstance(block, Panels) for picture in block.pictures]
+def linked_files(blocks: Sequence[Block]) -> dict[str, bytes]:
+    """Give the files to save beside the Markdown: its pictures, and each chart as SVG and, for a paper, as PDF."""
+    files = {}
+    for block in blocks:
+        if isinstance(block, BarChart | LineChart):
+            figure = block.figure()
+            files |= {f"figures/{block.name}.{kind}": figure_bytes(figure, kind) for kind in ("svg", "pdf")}
+        elif isinstance(block, Illustration):
+            files[block.name] = block.png
+        elif isinstance(block, Panels):
+            files |= linked_files(block.pictures)
+    return files
+
+
+def without_pictures(blocks: Sequence[Block]) -> list[Block]:
+    """Keep the blocks that a terminal can show."""
+    return [block for block in blocks if not isinstance(block, BarChart | LineChart | Illustration | Panels)]
 
 
 def markdown_table(table: Table) -> str:
@@ -145,6 +172,13 @@ def _markdown(block: Block) -> str:
     match block:
         case Heading():
             return f"{'#' * block.level} {markdown_text(block.text)}"
+        case Verdict():
+            return markdown_text(block.text)
+        case Glossary():
+            pairs = (map(markdown_text, pair) for pair in block.meanings.items())
+            return "\n".join(f"- **{word}**: {meaning}" for word, meaning in pairs)
+        case BarChart() | LineChart():
+            return f"![{markdown_text(block.description)}](figures/{block.name}.svg)"
         case Caution():
             return f"Warning: {markdown_text(block.text)}"
         case Table():

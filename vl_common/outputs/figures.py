@@ -1,4 +1,7 @@
-"""Makes and saves matplotlib figures in one style, with no display and no global state."""
+"""Makes and saves matplotlib figures in one style, with no display and no global state.
+
+matplotlib is slow to import, and most reports are only printed, so each function imports it when it is called.
+"""
 
 import io
 import textwrap
@@ -6,12 +9,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib as mpl
-from matplotlib import font_manager
-from matplotlib.figure import Figure
-from matplotlib.text import Text
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 """Okabe and Ito's colours, which stay distinct under colour blindness."""
@@ -31,7 +32,7 @@ _NO_DATES: Any = {"png": {"Software": None}, "svg": {"Date": None, "Creator": No
 
 
 @contextmanager
-def new_figure(width: float, height: float) -> Iterator[Figure]:
+def new_figure(width: float, height: float) -> Iterator["Figure"]:
     """Give a figure of this size in inches. Draw inside the `with` block, where the shared style holds.
 
     >>> with new_figure(4, 3) as figure:
@@ -39,7 +40,10 @@ def new_figure(width: float, height: float) -> Iterator[Figure]:
     >>> figure_bytes(figure, "pdf")[:4]
     b'%PDF'
     """
-    with mpl.rc_context(_STYLE):
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(_STYLE):
         yield Figure(figsize=(width, height), dpi=120, layout="constrained")
 
 
@@ -51,6 +55,8 @@ def wrapped(name: str, width: int = 36) -> str:
 @cache
 def _font_with(character: str) -> str:
     """Name an installed font that has the character. The usual font comes first, and stands in where none does."""
+    from matplotlib import font_manager
+
     upright = (font for font in font_manager.fontManager.ttflist if font.style == "normal")
     for font in sorted(upright, key=lambda font: (font.name != _FONT, font.name.startswith("Last Resort"), font.name)):
         try:
@@ -61,10 +67,13 @@ def _font_with(character: str) -> str:
     return _FONT
 
 
-def figure_bytes(figure: Figure, kind: str) -> bytes:
+def figure_bytes(figure: "Figure", kind: str) -> bytes:
     """Save a figure as "svg", "pdf" or "png". Names in other scripts use whichever installed font has them."""
+    from matplotlib import rc_context
+    from matplotlib.text import Text
+
     buffer = io.BytesIO()
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+    with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         for text in figure.findobj(Text):
             others = {_font_with(character) for character in text.get_text() if not character.isascii()}

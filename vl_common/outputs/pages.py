@@ -6,6 +6,8 @@ from typing import Any
 
 import jinja2
 
+from vl_common.outputs.text import interval_text
+
 
 def fill_template(
     package: str, template: str, context: Mapping[str, Any], filters: Mapping[str, Callable[..., str]] | None = None
@@ -19,5 +21,7 @@ def fill_template(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(filters or {}, base64=lambda data: base64.b64encode(data).decode())
+    environment.filters.update(
+        filters or {}, interval=interval_text, base64=lambda data: base64.b64encode(data).decode()
+    )
     return environment.get_template(template).render(context)

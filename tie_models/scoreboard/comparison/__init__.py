@@ -18,7 +18,7 @@ from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.files.folders import check_destination, staged_folder, write_atomic
 from vl_common.files.kinds import COMPARISON
-from vl_common.outputs.documents import Block, illustrations, to_html, to_markdown, under_a_title
+from vl_common.outputs.documents import Block, linked_files, to_html, to_markdown, under_a_title
 from vl_common.provenance import versions
 
 __all__ = ["compare_models", "comparison_markdown"]
@@ -74,8 +74,8 @@ def _write(out: Path, comparison: Mapping[str, Any], pictures: Sequence[Block], 
         write_atomic(stage.result / "comparison.md", markdown)
         write_atomic(stage.result / "comparison.html", to_html(blocks))
         write_card(stage.result, card)
-        for block in illustrations(pictures):
-            write_atomic(stage.result / block.name, block.png)
+        for name, content in linked_files(pictures).items():
+            write_atomic(stage.result / name, content)
 
 
 def compare_models(
