@@ -24,8 +24,7 @@ from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.words import build_tokenizer
 from tie_models.presets import PAPER
-from tie_models.training.loop import LoopOptions, fit
-from tie_models.training.stages import make_accelerator
+from tie_models.training.loop import LoopOptions, fit, make_accelerator
 from tie_models.training.tasks import grounder
 
 TARGET = 0.1
@@ -52,7 +51,7 @@ def waiting_share(split: SplitWithDetections, steps: int, seconds: float, worker
         task = grounder.grounder_task(PAPER, "mdetr", split, split, texts, texts)
     task = replace(task, schedule=replace(task.schedule, steps=steps, epochs=0), validate=dict, validations=1)
     with TemporaryDirectory() as scratch, register_optimizer_step_post_hook(lambda *_: ends.append(time.monotonic())):
-        fit(task, Path(scratch, "stage"), make_accelerator(PAPER), 0, LoopOptions(data_workers=workers))
+        fit(task, Path(scratch, "stage"), make_accelerator(), 0, LoopOptions(data_workers=workers))
     starts = model.starts[WARM_UP_STEPS:]
     waits = [start - max(end for end in ends if end <= start) for start in starts]
     return sum(waits) / (ends[-1] - starts[0] + waits[0])

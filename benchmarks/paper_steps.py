@@ -19,10 +19,9 @@ from transformers import AutoTokenizer, ViltConfig, ViltForMaskedLM
 from tie_models.data.examples import SplitWithDetections
 from tie_models.evaluation import load_examples, sampled
 from tie_models.modeling.checkpoints import quiet_transformers
-from tie_models.presets import PAPER, Pretrained
+from tie_models.presets import PAPER, FullSizeModels
 from tie_models.runs import FAMILIES
-from tie_models.training.loop import Task, fit
-from tie_models.training.stages import make_accelerator
+from tie_models.training.loop import LoopOptions, Task, fit, make_accelerator
 from tie_models.training.tasks.cloze import cloze_task
 from tie_models.training.tasks.grounder import grounder_task
 from tie_models.training.tasks.prompt import prompt_task
@@ -39,7 +38,8 @@ def losses(task: Task, steps: int, folder: Path, accelerator: Accelerator) -> tu
         return float(task.model.eval()(**send_to_device(batch, task.model.device))["loss"])
 
     before, schedule = loss(), replace(task.schedule, steps=steps, epochs=0)
-    fit(replace(task, schedule=schedule, batch=lambda _: batch, validate=dict, validations=1), folder, accelerator, 0)
+    on_one_batch = replace(task, schedule=schedule, batch=lambda _: batch, validate=dict, validations=1)
+    fit(on_one_batch, folder, accelerator, 0, LoopOptions())
     return before, loss()
 
 
@@ -51,11 +51,11 @@ def main() -> None:
     given = parser.parse_args()
     quiet_transformers()
     torch.manual_seed(0)
-    examples, preset, sources = sampled(load_examples(given.data, "train", "default"), ROWS), PAPER, Pretrained()
+    examples, preset, sources = sampled(load_examples(given.data, "train", "default"), ROWS), PAPER, FullSizeModels()
     scenes, texts, accelerator, fell = (
         SplitWithDetections(examples, None),
         examples.column("explicit"),
-        make_accelerator(PAPER),
+        make_accelerator(),
         [],
     )
     names = {"prompt": PAPER.prompt_model, "cloze": "a random ViLT-B/32" if given.random_vilt else sources.cloze}

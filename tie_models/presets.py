@@ -1,7 +1,6 @@
 """Sizes and budgets. Every result names the preset that made it."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 
 from vl_common.errors import UserError
@@ -40,8 +39,8 @@ class Transformer:
 
 
 @dataclass(frozen=True)
-class FromScratch:
-    """Models that start from scratch, and read a detector's object tokens."""
+class SmallModels:
+    """A detector, and a cloze model and grounders that are small enough for a CPU because they read its tokens."""
 
     detector_width: int
     detector: Schedule
@@ -65,7 +64,7 @@ class PartRates:
 
 
 @dataclass(frozen=True)
-class Pretrained:
+class FullSizeModels:
     """Where the full-size models start, as Hub names or folders. They read pixels."""
 
     cloze: str = "dandelin/vilt-b32-mlm"
@@ -80,7 +79,8 @@ class Pretrained:
 class Preset:
     """Exactly one of `small` and `pretrained` is set.
 
-    A run's manifest may lack a field that has a default, so a default must never change what such a run trains.
+    A run resumes from the preset in its manifest, which lacks any field that is younger than the run. So a new field's
+    default must leave training as it was.
     """
 
     name: str
@@ -90,8 +90,8 @@ class Preset:
     cloze: Schedule
     grounder: Schedule
     """The same for every model and arm: the gain from TIE depends on the budget."""
-    small: FromScratch | None = None
-    pretrained: Pretrained | None = None
+    small: SmallModels | None = None
+    pretrained: FullSizeModels | None = None
     rule_prompts: bool = False
     """Whether rules design the prompts, so that no T5 is trained."""
     grounders: tuple[str, ...] | None = None
@@ -104,7 +104,7 @@ class Preset:
     def scaled(self, budget: float) -> "Preset":
         """The preset with `budget` times as many steps in every stage."""
         if not 0 < budget <= 1000:
-            raise UserError(f"--budget must be above 0 and at most 1000, not {budget}")
+            raise UserError(f"`budget` must be above 0 and at most 1000, not {budget}")
         if budget == 1:
             return self
         return replace(
@@ -120,7 +120,7 @@ class Preset:
         if name is None:
             return self
         if not self.pretrained:
-            raise UserError(f"--cloze-model is for the paper preset; {self.name} trains its own from scratch")
+            raise UserError(f"`cloze_model` is for the paper preset; {self.name} trains its own from scratch")
         shown = f"{self.name} with another ViLT"
         return replace(self, name=shown, pretrained=replace(self.pretrained, cloze=name))
 
@@ -133,7 +133,7 @@ CPU = Preset(
     prompt=replace(_PROMPT, steps=200),
     cloze=Schedule(steps=4000, batch_size=96, learning_rate=5e-3),
     grounder=Schedule(steps=1400, batch_size=128, learning_rate=2.5e-3, cpu_bfloat16=True),
-    small=FromScratch(
+    small=SmallModels(
         detector_width=16,
         detector=Schedule(steps=3400, batch_size=8, learning_rate=4e-3, cpu_bfloat16=True),
         cloze=Transformer(width=64, layers=4, heads=4, feed_forward=128),
@@ -150,7 +150,7 @@ PAPER = Preset(
     prompt=_PROMPT,
     cloze=Schedule(steps=0, epochs=70, batch_size=32, learning_rate=1e-4, muon=False),
     grounder=Schedule(steps=0, epochs=60, batch_size=16, learning_rate=1e-4, weight_decay=1e-5, muon=False, clip=0.1),
-    pretrained=Pretrained(
+    pretrained=FullSizeModels(
         mdetr_rates=PartRates(backbone=1e-5, text_encoder=5e-5),
         vltvg_rates=PartRates(backbone=1e-5, encoder=1e-5, text_encoder=1e-5),
     ),
@@ -163,7 +163,7 @@ PHOTOGRAPHS = Preset(
     prompt=_PROMPT,
     cloze=Schedule(steps=2500, batch_size=64, learning_rate=5e-3),
     grounder=Schedule(steps=2500, batch_size=64, learning_rate=3e-3),
-    small=FromScratch(
+    small=SmallModels(
         detector_width=16,
         detector=Schedule(steps=3400, batch_size=6, learning_rate=4e-3, cpu_bfloat16=True),
         cloze=Transformer(width=64, layers=3, heads=4, feed_forward=128),
@@ -177,22 +177,14 @@ PHOTOGRAPHS = Preset(
 
 _TINY = Transformer(width=16, layers=1, heads=2, feed_forward=32)
 _BRIEF = Schedule(steps=6, batch_size=4, learning_rate=4e-3)
-SMOKE = Preset("smoke", None, replace(_BRIEF, muon=False), _BRIEF, _BRIEF, FromScratch(4, _BRIEF, _TINY, _TINY))
+SMOKE = Preset("smoke", None, replace(_BRIEF, muon=False), _BRIEF, _BRIEF, SmallModels(4, _BRIEF, _TINY, _TINY))
 
 PRESETS = {preset.name: preset for preset in (CPU, PAPER, PHOTOGRAPHS, SMOKE)}
-_FORMER_CPU = replace(CPU, prompt=_PROMPT, grounder=Schedule(steps=3200, batch_size=64, learning_rate=3e-3))
-
-
-def former_presets(preset: Preset) -> list[Preset]:
-    """What the same command meant in earlier releases, whose runs must still resume."""
-    named = re.fullmatch(r"cpu(?: at (\S+) of its steps)?", preset.name)
-    budget = float(named[1] or 1) if named else 1
-    return [_FORMER_CPU.scaled(budget)] if preset == CPU.scaled(budget) else []
 
 
 def get_preset(preset: str | Preset) -> Preset:
     if isinstance(preset, Preset):
         return preset
     if preset not in PRESETS:
-        raise UserError(f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+        raise UserError(f"`preset` must be one of {', '.join(PRESETS)}, not {preset!r}")
     return PRESETS[preset]

@@ -25,7 +25,7 @@ ARMS = ("implicit", "tie", "explicit")
 
 def checked_arm(text: str) -> str:
     if text not in ARMS:
-        raise UserError(f"--text must be one of {', '.join(ARMS)}, not {text!r}")
+        raise UserError(f"`text` must be one of {', '.join(ARMS)}, not {text!r}")
     return text
 
 
@@ -95,8 +95,8 @@ class TrainingRun:
         if self.has(stage):
             return self.folder / stage
         if self.folder == BUNDLED:
-            raise UserError(f"the bundled models include no {stage}: train a run with train_tie.py, and name it")
-        raise UserError(f"{self.folder} has no trained {stage}: run `train_tie.py --stage {stage}` first")
+            raise UserError(f"the bundled models include no {stage}: train a run with tie train, and name it")
+        raise UserError(f"{self.folder} has no trained {stage}: first run `tie train --stage {stage}`")
 
     def curve(self, stage: str) -> list[dict[str, Any]]:
         """Points with a `step`, a `loss` and `validation` scores."""

@@ -25,6 +25,8 @@ from tie_models.training.overrides import parse_assignments, read_settings
 from vl_common.console import note, parse_list
 from vl_common.models.processes import process_group
 
+Precision = Annotated[str | None, typer.Option(help="float32, bfloat16 or float16. The default suits the device.")]
+
 
 def _settings(
     path: Path | None,
@@ -69,6 +71,7 @@ def train(
     gradient_accumulation: Accumulation = 1,
     data_workers: DataWorkers = None,
     report_to: ReportTo = None,
+    precision: Precision = None,
 ) -> None:
     """Train every stage of TIE, then print its scores. Run it again to resume."""
     changes = _settings(settings, assignments, learning_rate, batch_size, steps)
@@ -91,6 +94,7 @@ def train(
         gradient_accumulation=gradient_accumulation,
         data_workers=data_workers,
         report_to=report_to or (),
+        precision=precision,
     )
     if results:
         print(results_markdown(results))
@@ -118,6 +122,7 @@ def reproduce(
     gradient_accumulation: Accumulation = 1,
     data_workers: DataWorkers = None,
     report_to: ReportTo = None,
+    precision: Precision = None,
 ) -> None:
     """Run the paper's experiments and our controls, and write their tables and figures. Run it again to resume."""
     changes = _settings(settings, assignments, learning_rate, batch_size, steps)
@@ -136,6 +141,7 @@ def reproduce(
         gradient_accumulation=gradient_accumulation,
         data_workers=data_workers,
         report_to=report_to or (),
+        precision=precision,
     )
     if report:
         print(f"Open {report}")

@@ -1,13 +1,16 @@
 """Saves and loads models with `save_pretrained`, under a format version."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import transformers
 from transformers import PreTrainedModel
 
-from vl_common.errors import UserError
+from vl_common.errors import UserError, writing_to
 from vl_common.files.formats import Format
 from vl_common.files.textfiles import read_json
 from vl_common.models.local.weights import load_checkpoint
@@ -19,6 +22,18 @@ _PUBLISHED_VILT_NAMES = {r"^mlm_score\.bias$": "mlm_score.decoder.bias"}
 def quiet_transformers() -> None:
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()  # `load_model` reports missing tensors itself
+
+
+@contextmanager
+def saving_to(path: Path) -> Iterator[None]:
+    """`writing_to`, for safetensors and tokenizers too. They report the system's error in their text alone."""
+    with writing_to(path):
+        try:
+            yield
+        except Exception as error:
+            if number := re.search(r"\(os error (\d+)\)", str(error)):
+                raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+            raise
 
 
 def save_model(model: PreTrainedModel, folder: Path, tokenizer: Any = None) -> None:

@@ -57,7 +57,7 @@ def check_words(schema: Schema) -> None:
             if (word := as_one_word(value)) in meanings:
                 raise UserError(
                     f"TIE cannot learn this dataset: {value!r} is a value of {name}, and also {meanings[word]}. "
-                    "Rename it in the labels, or build again with other --attributes"
+                    "Rename it in the labels, or build again with other attributes"
                 )
             meanings[word] = f"a value of {name}"
 

@@ -24,13 +24,13 @@ def chosen_seeds(seed: int, seeds: int | Sequence[int]) -> list[int]:
     """`seeds` counts from `seed`, or names them all. The run's own comes first."""
     count = seeds if isinstance(seeds, int) else len(seeds)
     if not 1 <= count <= MAX_SEEDS:
-        raise UserError(f"--seeds must be from 1 to {MAX_SEEDS} seeds, not {count}")
+        raise UserError(f"`seeds` must be from 1 to {MAX_SEEDS} seeds, not {count}")
     if isinstance(seeds, int):
         return list(range(seed, seed + seeds))
     if len(set(seeds)) < count:
-        raise UserError("--seeds names a seed twice")
+        raise UserError("`seeds` names a seed twice")
     if seed not in seeds:
-        raise UserError(f"--seeds must include the run's own seed, {seed}, which --seed sets")
+        raise UserError(f"`seeds` must include the run's own seed, {seed}, which `seed` sets")
     return [seed, *(other for other in seeds if other != seed)]
 
 

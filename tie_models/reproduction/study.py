@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from clevr_implicit_builder.checks.baselines import Baselines
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.dataset import load_splits, read_schema
-from tie_models.data.refplus import refplus_source
+from tie_models.data.training_splits import refplus_source
 from tie_models.evaluation import RESULTS
 from tie_models.measures.scoring import ERROR_KINDS, error_kind, score
 from tie_models.outputs.cards import write_cards
@@ -23,7 +24,7 @@ from tie_models.runs import ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, Train
 from tie_models.training.curves import plot_curves
 from tie_models.training.jobs import Job, Report, Train, control_stages, jobs_for
 from tie_models.training.loop import LoopOptions
-from tie_models.training.run import DEFAULT_DATA, chosen_preset, trained
+from tie_models.training.run import DEFAULT_DATA, RunOptions, chosen_preset, is_to_be_built, trained
 from tie_models.training.stages import Stages
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder, write_atomic
@@ -97,20 +98,19 @@ def _write(folder: Path, results: Mapping[str, Any], blocks: Sequence[Block], re
             write_json_lines(stage.result / f"{name}.jsonl", stamped)
 
 
-def _another_seed(first: Stages, seed: int, workers: int | None) -> tuple[TrainingRun, list[Row]]:
+def _another_seed(first: Stages, options: RunOptions, seed: int) -> tuple[TrainingRun, list[Row]]:
     """A run beside the first, with only the stages that the headline needs, and its test records."""
     folder, preset = first.run.folder.resolve(), first.preset
     out = folder.with_name(f"{folder.name}-seed-{seed}")
     compared = [Train(grounder_stage(arm, family)) for family in FAMILIES for arm in ("implicit", "tie")]
     before = [job for job in jobs_for(None, preset) if isinstance(job, Train) and job.stage not in GROUNDER_STAGES]
     wanted: list[Job] = [*before, *compared, *map(Train, control_stages(preset)), Report("test")]
-    settings: dict[str, Any] = {"config": "default", "seed": seed, "workers": workers, "options": first.options}
-    with trained(first.data, out, preset, wanted, lender=first.run, **settings) as stages:
+    with trained(replace(options, data=first.data, out=out, preset=preset, seed=seed), wanted, first.run) as stages:
         return stages.run, controls.records_with_controls(stages, "test")
 
 
 def _refuse_unfit(data: str | Path, preset: Preset) -> None:
-    if Path(data).exists() or str(data) != DEFAULT_DATA:
+    if not is_to_be_built(data):
         if read_schema(data).photographs:
             raise UserError(f"the paper's experiments are on CLEVR scenes; for {data}, use `tie train`")
         if missing := [split for split in SPLITS if split not in load_splits(data)]:
@@ -132,6 +132,7 @@ def reproduce(
     gradient_accumulation: int = 1,
     data_workers: int | None = None,
     report_to: str | Sequence[str] = (),
+    precision: str | None = None,
 ) -> Path | None:
     """Train whatever the run at `out` lacks, and write the paper's tables and figures to `out/reproduce`.
 
@@ -143,20 +144,24 @@ def reproduce(
 
     Returns:
         The HTML report on the main process. Otherwise None.
+
+    Example:
+        report = reproduce("clevr-implicit", "runs/tie", seeds=3)
     """
     out, recipe = Path(out), chosen_preset(preset, data, budget, settings)
-    options = LoopOptions.of(gradient_accumulation, data_workers, report_to)
+    loop = LoopOptions(gradient_accumulation, data_workers, report_to, precision)
+    options = RunOptions(data, out, recipe, budget, "default", seed, workers, loop)
     _, *other_seeds = controls.chosen_seeds(seed, seeds)
     _refuse_unfit(data, recipe)
     wanted = [*jobs_for(None, recipe), *map(Train, [*control_stages(recipe), *EXTRA_STAGES])]
-    with trained(data, out, recipe, wanted, config="default", seed=seed, workers=workers, options=options) as stages:
+    with trained(options, wanted) as stages:
         baselines = Baselines(stages.examples("train").rows)
         implicit = {split: experiments.implicit_records(stages, split, baselines) for split in tables.SPLITS}
         refplus = {split: experiments.refplus_records(stages, split) for split in tables.SPLITS}
         designers = experiments.designer_records(stages)
         runs, by_seed = [stages.run], {seed: implicit["test"]}
         for other in other_seeds:
-            run, by_seed[other] = _another_seed(stages, other, workers)
+            run, by_seed[other] = _another_seed(stages, options, other)
             runs.append(run)
         if not stages.accelerator.is_main_process:
             return None

@@ -1,10 +1,14 @@
-"""The jobs of a run, and what each one waits for. A job's `str` is its name in messages."""
+"""The jobs of a run, and what each one waits for.
 
+`refplus` marks work on single-referent expressions, such as those of CLEVR-Ref+, which only `tie reproduce` needs.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from tie_models.presets import Preset
-from tie_models.runs import CONTROL_ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, STAGES, grounder_stage
+from tie_models.runs import ARMS, CONTROL_ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun, grounder_stage
 from vl_common.errors import UserError
 
 FITTING = ("train", "validation")
@@ -16,26 +20,13 @@ SCORED = ("validation", "test")
 class Train:
     stage: str
 
-    def __str__(self) -> str:
-        return self.stage
-
 
 @dataclass(frozen=True)
 class Detect:
     """Cache the detector's tokens for a split."""
 
     split: str
-
-    def __str__(self) -> str:
-        return f"objects:{self.split}"
-
-
-@dataclass(frozen=True)
-class DetectForRefplus:
-    """Cache the tokens of the images that only single-referent expressions use."""
-
-    def __str__(self) -> str:
-        return "refplus-objects:"
+    refplus: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,9 +35,6 @@ class DesignPrompts:
 
     refplus: bool = False
 
-    def __str__(self) -> str:
-        return "refplus-prompts:" if self.refplus else "prompts:"
-
 
 @dataclass(frozen=True)
 class FillTexts:
@@ -54,19 +42,15 @@ class FillTexts:
 
     refplus: bool = False
 
-    def __str__(self) -> str:
-        return "refplus-texts:" if self.refplus else "texts:"
-
 
 @dataclass(frozen=True)
 class Report:
+    """Score the run on a split."""
+
     split: str
 
-    def __str__(self) -> str:
-        return f"report:{self.split}"
 
-
-Job = Train | Detect | DetectForRefplus | DesignPrompts | FillTexts | Report
+Job = Train | Detect | DesignPrompts | FillTexts | Report
 Plan = dict[Job, list[Job]]
 """Each job and the jobs that it waits for, with the most urgent first."""
 
@@ -77,62 +61,63 @@ def control_stages(preset: Preset) -> list[str]:
     return [grounder_stage(arm, family) for family in FAMILIES for arm in arms]
 
 
-def prerequisites(preset: Preset) -> Plan:
+def _prerequisites(preset: Preset) -> Plan:
     """Every job that a run of this preset can do."""
-    needs: Plan = {}
-    detections: dict[str, list[Job]] = {split: [Detect(split)] if preset.small else [] for split in SPLITS}
-    if preset.small:
-        needs[Train("detector")] = []
-        needs |= {Detect(split): [Train("detector")] for split in SPLITS}
-    scenes = [] if preset.dealt_rows else [job for split in FITTING for job in detections[split]]
-    designer: list[Job] = [] if preset.rule_prompts else [Train("prompt")]
 
+    def detections(splits: Sequence[str], refplus: bool = False) -> list[Job]:
+        return [Detect(split, refplus) for split in splits if preset.small]
+
+    scenes = [] if preset.dealt_rows else detections(FITTING)
+    designer: list[Job] = [] if preset.rule_prompts else [Train("prompt")]
+    needs: Plan = {Train("detector"): []} if preset.small else {}
+    needs |= {job: [Train("detector")] for job in detections(SPLITS)}
     needs |= {job: [] for job in designer}
     needs[DesignPrompts()] = designer
     needs[Train("cloze")] = scenes
-    needs[FillTexts()] = [DesignPrompts(), Train("cloze")]
+    needs[FillTexts()] = [DesignPrompts(), Train("cloze"), *scenes]
     needs[DesignPrompts(refplus=True)] = designer
-    needs[DetectForRefplus()] = [job for split in SPLITS for job in detections[split]]
-    needs[FillTexts(refplus=True)] = [DesignPrompts(refplus=True), DetectForRefplus(), Train("cloze")]
+    needs |= {Detect(split, refplus=True): [Detect(split)] for split in SPLITS if preset.small}
+    needs[FillTexts(refplus=True)] = [DesignPrompts(refplus=True), Train("cloze"), *detections(SPLITS, refplus=True)]
 
     inputs: dict[str, list[Job]] = {
         "tie": [FillTexts()],
-        "refplus": [DetectForRefplus()],
+        "refplus": detections(SPLITS, refplus=True),
         "refplus-tie": [FillTexts(refplus=True)],
     }
     for stage in (*GROUNDER_STAGES, *control_stages(preset), *EXTRA_STAGES):
-        arm = stage.partition("-")[2]
-        needs[Train(stage)] = inputs.get(arm, scenes)
+        needs[Train(stage)] = inputs.get(stage.partition("-")[2], scenes)
     prompts: list[Job] = [] if preset.rule_prompts else [*designer, DesignPrompts()]
     for split in SCORED:
-        needs[Report(split)] = [*prompts, Train("cloze"), *map(Train, GROUNDER_STAGES), *detections[split]]
+        needs[Report(split)] = [*prompts, Train("cloze"), *map(Train, GROUNDER_STAGES), *detections([split])]
     return needs
 
 
-def as_job(job: Job | str, preset: Preset) -> Job:
-    """A job itself, or the one with that name."""
-    by_name = {str(known): known for known in prerequisites(preset)}
-    if str(job) not in by_name:
-        raise UserError(f"the preset {preset.name} has no job {str(job)!r}")
-    return by_name[str(job)]
-
-
 def jobs_for(stage: str | None, preset: Preset) -> list[Job]:
-    """What `--stage` asks for. None is the whole run."""
-    possible = prerequisites(preset)
-    stages = [name for name in STAGES if Train(name) in possible]
-    grounders = preset.grounders or GROUNDER_STAGES
-    reports: list[Job] = [Report(split) for split in SCORED]
+    """The jobs that a user's `stage` stands for. None is the whole run."""
+    possible = _prerequisites(preset)
+    first = [Train(name) for name in ("detector", "prompt", "cloze") if Train(name) in possible]
+    grounders = [Train(name) for name in preset.grounders or GROUNDER_STAGES]
+    reports = [Report(split) for split in SCORED]
     if stage is None:
-        before_grounding = [name for name in stages if name not in GROUNDER_STAGES]
-        return [*map(Train, before_grounding), *map(Train, grounders), *reports]
-    if stage == "report":
-        return reports
-    if stage == "grounding":
-        return [Train(name) for name in grounders]
-    if stage in FAMILIES:
-        return [Train(name) for name in GROUNDER_STAGES if name.startswith(stage)]
-    if Train(stage) not in possible:
-        choices = ", ".join([*stages, "grounding", "report", *FAMILIES])
-        raise UserError(f"--stage must be one of {choices}, not {stage!r}")
-    return [Train(stage)]
+        return [*first, *grounders, *reports]
+    choices: dict[str, Sequence[Job]] = {job.stage: [job] for job in (*first, *map(Train, GROUNDER_STAGES))}
+    choices |= {"grounding": grounders, "report": reports}
+    choices |= {family: [Train(grounder_stage(arm, family)) for arm in ARMS] for family in FAMILIES}
+    if stage not in choices and Train(stage) not in possible:
+        raise UserError(f"`stage` must be one of {', '.join(choices)}, not {stage!r}")
+    return list(choices.get(stage, [Train(stage)]))
+
+
+def make_plan(run: TrainingRun, preset: Preset, wanted: Sequence[Job]) -> Plan:
+    """Plan the wanted jobs that are not done, and the caches that they need. Other stages must exist already."""
+    needs, planned = _prerequisites(preset), set[Job]()
+    queue = [job for job in wanted if not (isinstance(job, Train) and run.has(job.stage))]
+    while queue:
+        job = queue.pop()
+        planned.add(job)
+        for need in needs[job]:
+            if not isinstance(need, Train):
+                queue.append(need)
+            elif need not in wanted and not isinstance(job, Report):  # a report scores whichever grounders exist
+                run.stage(need.stage)
+    return {job: [need for need in needs[job] if need in planned] for job in needs if job in planned}

@@ -6,27 +6,29 @@ import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, Dataset
 
-from tie_models.modeling.checkpoints import save_model
+from tie_models.modeling.checkpoints import save_model, saving_to
 from tie_models.presets import Schedule
 from tie_models.runs import CURVE
-from tie_models.training.optimizer import learning_rate, make_optimizer, uses_cpu_bfloat16
+from tie_models.training.optimizer import learning_rate, make_optimizer
+from tie_models.training.precision import stage_precision
 from tie_models.training.state import load_state, save_state
 from vl_common.console import note, track, warn
-from vl_common.errors import UserError, writing_to
+from vl_common.errors import UserError
 from vl_common.files.folders import write_atomic, write_manifest
 from vl_common.files.kinds import CURVE_FILE, TRAINED_STAGE
+from vl_common.models.processes import process_group
 from vl_common.seeds import Stream, derive_seed
 from vl_common.threads import cores_per_process, usable_cores
 
@@ -44,31 +46,31 @@ Batch = dict[str, torch.Tensor]
 class LoopOptions:
     """How the loop runs. None of it changes the recipe, so a run may resume with other options."""
 
-    accumulation: int = 1
+    gradient_accumulation: int = 1
     """Each batch goes through the model in this many parts."""
     data_workers: int | None = None
     """Processes that prepare batches. By default a CPU has one for the detector, and otherwise none."""
-    report_to: tuple[str, ...] = ()
-    """Names of accelerate's trackers."""
+    report_to: str | Sequence[str] = ()
+    """Names of accelerate's trackers, as a list or with commas."""
+    precision: str | None = None
 
-    @classmethod
-    def of(cls, accumulation: int, data_workers: int | None, report_to: str | Sequence[str]) -> "LoopOptions":
-        """`report_to` may be one text with commas. As in transformers, "none" is no tracker."""
-        names = report_to.split(",") if isinstance(report_to, str) else report_to
-        trackers = [name.strip().lower() for name in names]
-        return cls(accumulation, data_workers, tuple(name for name in trackers if name not in ("", "none")))
+    @property
+    def trackers(self) -> list[str]:
+        """As in transformers, "none" is no tracker."""
+        names = self.report_to.split(",") if isinstance(self.report_to, str) else self.report_to
+        return [name for name in (name.strip().lower() for name in names) if name not in ("", "none")]
 
     def __post_init__(self) -> None:
-        if self.accumulation < 1:
-            raise UserError(f"--gradient-accumulation must be 1 or more, not {self.accumulation}")
+        if self.gradient_accumulation < 1:
+            raise UserError(f"`gradient_accumulation` must be 1 or more, not {self.gradient_accumulation}")
         if (self.data_workers or 0) < 0:
-            raise UserError(f"--data-workers must be 0 or more, not {self.data_workers}")
-        for name in self.report_to:
+            raise UserError(f"`data_workers` must be 0 or more, not {self.data_workers}")
+        for name in self.trackers:
             if name not in LOGGER_TYPE_TO_CLASS:
-                raise UserError(f"--report-to must be among {', '.join(LOGGER_TYPE_TO_CLASS)}, not {name!r}")
+                raise UserError(f"`report_to` must be among {', '.join(LOGGER_TYPE_TO_CLASS)}, not {name!r}")
             if name not in map(str, get_available_trackers()):
                 package = "'clevr-implicit[tensorboard]'" if name == "tensorboard" else name
-                raise UserError(f"--report-to {name} needs its package: pip install {package}")
+                raise UserError(f"`report_to='{name}'` needs its package: pip install {package}")
 
 
 @dataclass
@@ -95,6 +97,14 @@ class Task:
     """Whether its batches cost so much, beside its model, that even a CPU should prepare them in a second process."""
     scene_sizes: Sequence[int] | None = None
     """If given, batches hold scenes with about as many objects."""
+    overflows_float16: bool = False
+    """Whether its activations can pass float16's range, so that it takes float32 in that precision's place."""
+
+
+def make_accelerator() -> Accelerator:
+    """It has no mixed precision, since a process can set that only once. The loop sets each stage's own."""
+    unused = DistributedDataParallelKwargs(find_unused_parameters=True)  # ViLT's pooler, for one, gets no gradient
+    return Accelerator(cpu=process_group().device == "cpu", mixed_precision="no", kwargs_handlers=[unused])
 
 
 def labelled_tokens(batch: Batch) -> int:
@@ -117,8 +127,8 @@ def batch_numbers(
 ) -> torch.Tensor:
     """A step's examples. They follow from the step alone, so a resumed run keeps its data order.
 
-    With `lengths`, a few batches' examples are sorted and then cut into batches. With `scene_sizes` too, several such
-    rounds are sorted together, and each range of lengths is dealt to the rounds by those sizes.
+    With `lengths`, the examples of a round of a few batches are sorted, and then cut into batches. With `scene_sizes`
+    too, several rounds are sorted together, and each range of lengths is divided between them by those sizes.
     """
     group = BATCHES_SORTED_TOGETHER if lengths else 1
     rounds = ROUNDS_SORTED_TOGETHER if scene_sizes else 1
@@ -165,7 +175,7 @@ def _batches(
     device = accelerator.device.type
     if sys.platform != "linux":  # a task holds closures, which only a forked worker can inherit
         if workers:
-            warn("--data-workers has no effect, as it needs Linux")
+            warn("`data_workers` has no effect, as it needs Linux")
         workers = 0
     elif workers is None and device == "cpu":
         workers = int(task.decodes_images and usable_cores() > accelerator.num_processes)
@@ -186,20 +196,21 @@ def _batches(
         yield send_to_device(batch, accelerator.device, non_blocking=device == "cuda")
 
 
-def _backward(model: Any, batch: Batch, task: Task, accumulation: int, accelerator: Accelerator) -> float:
+def _backward(
+    model: Any, batch: Batch, task: Task, options: LoopOptions, scaler: torch.GradScaler, accelerator: Accelerator
+) -> float:
     """Add up the whole batch's gradient, and return its loss. Each part counts by its share of the loss's terms."""
     parts, shares = [batch], [1.0]
-    if accumulation > 1 and task.loss_terms:
-        pieces = {name: tensor.chunk(accumulation) for name, tensor in batch.items()}
+    if options.gradient_accumulation > 1 and task.loss_terms:
+        pieces = {name: tensor.chunk(options.gradient_accumulation) for name, tensor in batch.items()}
         parts = [dict(zip(pieces, tensors, strict=True)) for tensors in zip(*pieces.values(), strict=True)]
         shares = [task.loss_terms(part) / task.loss_terms(batch) for part in parts]
-    rounded = uses_cpu_bfloat16(task.schedule, accelerator.device)
-    total = 0.0
+    total, dtype = 0.0, getattr(torch, str(options.precision))
     for part, share in zip(parts, shares, strict=True):
         with nullcontext() if part is parts[-1] else accelerator.no_sync(model):
-            with torch.autocast("cpu", torch.bfloat16) if rounded else nullcontext():
+            with nullcontext() if dtype == torch.float32 else torch.autocast(accelerator.device.type, dtype):
                 loss = share * model(**part)["loss"]
-            accelerator.backward(loss)
+            accelerator.backward(scaler.scale(loss))
         total += loss.item()
     return total
 
@@ -217,39 +228,50 @@ def _tracking(accelerator: Accelerator, trackers: Sequence[str], folder: Path, s
             accelerator.trackers.pop().finish()
 
 
-def fit(task: Task, folder: Path, accelerator: Accelerator, seed: int, options: LoopOptions | None = None) -> None:
-    """Train, then save to `folder`, which appears only once it is whole."""
-    options, main = options or LoopOptions(), accelerator.is_main_process
-    schedule = task.schedule.over(task.examples)
+def fit(task: Task, folder: Path, accelerator: Accelerator, seed: int, options: LoopOptions) -> None:
+    """Train, then save to `folder`, which appears only once it is whole. An interrupted call resumes."""
+    schedule, device, main = task.schedule.over(task.examples), accelerator.device, accelerator.is_main_process
     if schedule.batch_size < accelerator.num_processes:
         raise UserError(f"{folder.name} has batches of {schedule.batch_size}: use at most that many processes")
-    if main and options.accumulation > 1 and not task.loss_terms:
-        warn(f"--gradient-accumulation has no effect on {folder.name}, whose loss needs the whole batch at once")
+    if main and options.gradient_accumulation > 1 and not task.loss_terms:
+        warn(f"gradient accumulation has no effect on {folder.name}, whose loss needs the whole batch at once")
+    precision = stage_precision(options.precision, schedule, device)
+    if precision == "float16" and task.overflows_float16:
+        precision = "float32"
+    options = replace(options, precision=precision)
+
     unfinished = folder.with_name(f".{folder.name}.partial")
     state = unfinished / "state.safetensors"
-    optimizer = make_optimizer(task.model.to(accelerator.device), schedule, task.part_rates)
+    optimizer = make_optimizer(task.model.to(device), schedule, task.part_rates, precision)
     progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "losses": [], "points": []}
     if state.exists():
         progress = load_state(state, task.model, optimizer)
         if main:
             note(f"Resuming {folder.name} at step {progress['step']:,}")
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    progress["ran_in"] = list(dict.fromkeys([*progress.get("ran_in", []), f"{precision} on {hardware}"]))
+    # Small gradients would vanish in float16. The scaler enlarges the loss, and skips any step that then overflows.
+    scaler = torch.GradScaler(device.type, enabled=precision == "float16")
+    if progress.get("scaler"):
+        scaler.load_state_dict(progress["scaler"])
 
-    model, prepared = accelerator.prepare(task.model, optimizer)
-    model.train()
+    model = accelerator.prepare(task.model).train()
     checks = {math.ceil(schedule.steps * (k + 1) / task.validations) for k in range(task.validations)}
     steps = range(progress["step"], schedule.steps)
     shown = track(steps, f"Training {folder.name}", schedule.steps, steps.start) if main else steps
     batches = _batches(task, steps, seed, accelerator, options.data_workers)
     next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
-    with _tracking(accelerator, options.report_to, folder, schedule), closing(batches):
+    with _tracking(accelerator, options.trackers, folder, schedule), closing(batches):
         for step in shown:
             started, rate = time.monotonic(), learning_rate(schedule, step)
-            for group in prepared.param_groups:
+            for group in optimizer.param_groups:
                 group["lr"] = rate * group["share"]
-            loss = _backward(model, next(batches), task, options.accumulation, accelerator)
+            loss = _backward(model, next(batches), task, options, scaler, accelerator)
+            scaler.unscale_(optimizer)
             accelerator.clip_grad_norm_(model.parameters(), schedule.clip)
-            prepared.step()
-            prepared.zero_grad()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
             progress["losses"].append(loss)
             progress["step"] = step + 1
             if step % STEPS_BETWEEN_LOGS == 0:
@@ -260,21 +282,26 @@ def fit(task: Task, folder: Path, accelerator: Accelerator, seed: int, options: 
             finished = time.monotonic()
             progress["seconds"] += finished - started
             if main and finished >= next_save:
-                save_state(state, task.model, optimizer, progress)
+                save_state(state, task.model, optimizer, {**progress, "scaler": scaler.state_dict()})
                 took = time.monotonic() - finished
                 next_save = time.monotonic() + SECONDS_BETWEEN_SAVES * max(1.0, took)
 
     if main:
-        with writing_to(folder):
-            save_model(task.model, unfinished / "model", task.tokenizer)
-            curve = {"schedule": asdict(schedule), "seconds": round(progress["seconds"]), "points": progress["points"]}
-            curve["used_cpu_bfloat16"] = uses_cpu_bfloat16(schedule, accelerator.device)
-            write_atomic(unfinished / "model" / CURVE_FILE, CURVE.dumps(curve))
-            write_manifest(unfinished / "model", TRAINED_STAGE, {})
-            (unfinished / "model").rename(folder)
-            shutil.rmtree(unfinished)
+        curve = {"schedule": asdict(schedule), "seconds": round(progress["seconds"])}
+        _save_stage(task, curve | {name: progress[name] for name in ("ran_in", "points")}, unfinished, folder)
     accelerator.wait_for_everyone()
     accelerator.free_memory()
+
+
+def _save_stage(task: Task, curve: Mapping[str, Any], unfinished: Path, folder: Path) -> None:
+    written = unfinished / "model"
+    with saving_to(folder):
+        shutil.rmtree(written, ignore_errors=True)  # what a failed attempt left
+        save_model(task.model, written, task.tokenizer)
+        write_atomic(written / CURVE_FILE, CURVE.dumps(curve))
+        write_manifest(written, TRAINED_STAGE, {})
+        written.rename(folder)
+        shutil.rmtree(unfinished)
 
 
 def _validate(task: Task, progress: dict[str, Any], name: str) -> dict[str, float]:

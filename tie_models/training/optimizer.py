@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from tie_models.presets import Schedule
-from vl_common.models.local.cpu_kernels import has_bfloat16_instructions
 
 MOMENTUM = 0.95
 STACKED_WEIGHTS = 2**16
@@ -65,12 +64,8 @@ class MuonAdamW(torch.optim.AdamW):
                 torch._foreach_add_(alike, updates.unbind(), alpha=-rate * 0.2 * max(matrices.shape[1:]) ** 0.5)
 
 
-def uses_cpu_bfloat16(schedule: Schedule, device: torch.device) -> bool:
-    return schedule.cpu_bfloat16 and device.type == "cpu" and has_bfloat16_instructions()
-
-
 def make_optimizer(
-    model: nn.Module, schedule: Schedule, part_rates: Mapping[str, float] | None = None
+    model: nn.Module, schedule: Schedule, part_rates: Mapping[str, float] | None = None, precision: str = "float32"
 ) -> torch.optim.Optimizer:
     """`part_rates` gives the modules with these names their own rates. Each group's `share` is of the schedule's."""
     groups = defaultdict(list)
@@ -85,11 +80,11 @@ def make_optimizer(
         {"params": weights, "muon": muon, "weight_decay": schedule.weight_decay if matrix else 0.0, "share": share}
         for (muon, matrix, share), weights in groups.items()
     ]
-    # On a GPU a fused optimizer would be trusted to skip fp16's overflows itself, which Muon's step does not.
-    device = next(model.parameters()).device
-    on_cpu = device.type == "cpu"
-    optimizer = MuonAdamW(settings, lr=schedule.learning_rate, betas=(0.9, 0.98), fused=on_cpu, foreach=not on_cpu)
-    if uses_cpu_bfloat16(schedule, device):
+    on_cpu = next(model.parameters()).is_cpu
+    # The loss scaler trusts a fused optimizer to skip float16's overflows itself, which Muon's step does not.
+    fused = on_cpu and precision != "float16"
+    optimizer = MuonAdamW(settings, lr=schedule.learning_rate, betas=(0.9, 0.98), fused=fused, foreach=not fused)
+    if on_cpu and precision == "bfloat16":
         optimizer.muon_dtype = torch.bfloat16
     return optimizer
 

@@ -9,7 +9,7 @@ from typing import Any, get_args, get_type_hints
 
 import yaml
 
-from tie_models.presets import Preset, Schedule, Transformer
+from tie_models.presets import PRESETS, Preset, Schedule, Transformer
 from vl_common.errors import UserError
 from vl_common.files.textfiles import read_text
 
@@ -55,12 +55,12 @@ def _refuse_repeated_keys(node: yaml.Node | None, path: Path) -> None:
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
-    """The values of `--set KEY=VALUE`."""
+    """Read settings that are written KEY=VALUE."""
     settings = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:
-            raise UserError(f"--set takes KEY=VALUE, such as cloze.steps=2000, not {assignment!r}")
+            raise UserError(f"a setting is written KEY=VALUE, such as cloze.steps=2000, not {assignment!r}")
         settings[key] = value.strip()
     return dict(_flattened(settings))
 
@@ -128,19 +128,14 @@ def with_settings(preset: Preset, settings: Mapping[str, Any]) -> Preset:
     return preset if changed == preset else replace(changed, name=f"{preset.name} with changed settings")
 
 
-def as_recorded(preset: Preset, record: Mapping[str, Any]) -> Preset | None:
-    """The preset that a run's manifest records, or None when `preset` contradicts that record.
+def agrees(asked: Preset, budget: float, recorded: Preset) -> bool:
+    """Whether a run that began under `recorded` is the one that is asked for, so that it may resume.
 
-    What the record lacks takes its default, so a run goes on as it began, whatever the preset has gained since.
+    Their names must agree, and so must each setting that the user changed. The other settings may differ, since a
+    release may retune a preset.
     """
-    now = dict(_flattened(asdict(preset)))
-    for key, value in _flattened(record):
-        if key not in now or now[key] != (tuple(value) if isinstance(value, list) else value):
-            return None
-    return _recorded_part(preset, record)
-
-
-def _recorded_part(part: Any, record: Mapping[str, Any]) -> Any:
-    values = {name: getattr(part, name) for name in record}
-    inner = {name: _recorded_part(value, record[name]) for name, value in values.items() if is_dataclass(value)}
-    return type(part)(**values | inner)
+    stock = PRESETS.get(asked.name.partition(" ")[0])
+    usual = dict(_flattened(asdict(stock.scaled(budget)))) if stock else {}
+    theirs = dict(_flattened(asdict(recorded)))
+    changed = {key: value for key, value in _flattened(asdict(asked)) if key not in usual or usual[key] != value}
+    return asked.name == recorded.name and changed.items() <= theirs.items()

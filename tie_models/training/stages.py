@@ -1,87 +1,81 @@
-"""The jobs of a run: training a stage, caching what a frozen stage says, and scoring a split."""
+"""Does the jobs of a run: training a stage, caching what a finished stage says, and scoring a split."""
 
-import os
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from safetensors.torch import load, save
 
 from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
-from tie_models.data.dealing import dealt_split
 from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, SplitWithDetections
-from tie_models.data.held_out import Splits
-from tie_models.data.refplus import refplus_examples
+from tie_models.data.made_up_scenes import made_up_split
+from tie_models.data.training_splits import Splits, refplus_examples
 from tie_models.evaluation import evaluate
+from tie_models.modeling.batches import use_all_cores
+from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.detector import Detector
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.predictions import design, fill_prompts
 from tie_models.predictor.pipeline import load_detector, load_filler
 from tie_models.presets import Preset
 from tie_models.runs import CONTROL_ARMS, TrainingRun
-from tie_models.training.cache import cached_objects, cached_texts
 from tie_models.training.jobs import (
     FITTING,
     DesignPrompts,
     Detect,
-    DetectForRefplus,
     FillTexts,
     Job,
     Report,
     Train,
-    as_job,
-    prerequisites,
 )
-from tie_models.training.loop import LoopOptions, Task, fit
+from tie_models.training.loop import LoopOptions, Task, fit, make_accelerator
 from tie_models.training.tasks.cloze import cloze_task
 from tie_models.training.tasks.detector import detector_task
 from tie_models.training.tasks.grounder import grounder_task
 from tie_models.training.tasks.prompt import prompt_task
+from vl_common.files.folders import file_checksum, write_atomic
+from vl_common.files.formats import Format, fields
 from vl_common.files.kinds import RESULTS_FOLDER
-from vl_common.models.processes import process_group
 from vl_common.seeds import derive_seed
 
-
-def make_accelerator(preset: Preset) -> Accelerator:
-    """The full-size models use mixed precision on a GPU, unless the launcher names a precision."""
-    # ViLT's pooler, for one, gets no gradient.
-    options: dict[str, Any] = {"kwargs_handlers": [DistributedDataParallelKwargs(find_unused_parameters=True)]}
-    options["cpu"] = process_group().device == "cpu"
-    if preset.pretrained and _precision_is_open():
-        options["mixed_precision"] = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return Accelerator(**options)
-
-
-def _precision_is_open() -> bool:
-    asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no"
-    return torch.cuda.is_available() and not asked and os.environ.get("ACCELERATE_USE_CPU", "").lower() != "true"
-
-
-def job_needs(preset: Preset) -> dict[str, list[str]]:
-    """`prerequisites`, by the jobs' names."""
-    return {str(job): [str(need) for need in needs] for job, needs in prerequisites(preset).items()}
+CACHE = Format("TIE cache", 1, record=fields(texts=list[str]))
 
 
 class Stages:
     """Makes each stage from the stages before it. The test split plays no part in training."""
 
-    def __init__(
-        self,
-        run: TrainingRun,
-        preset: Preset,
-        data: str | Path,
-        accelerator: Accelerator,
-        options: LoopOptions | None = None,
-    ) -> None:
-        self.run, self.preset, self.data, self.accelerator = run, preset, data, accelerator
-        self.options = options or LoopOptions()
+    def __init__(self, run: TrainingRun, preset: Preset, data: str | Path, options: LoopOptions) -> None:
+        quiet_transformers()
+        use_all_cores()
+        self.run, self.preset, self.data, self.options = run, preset, data, options
+        self.accelerator = make_accelerator()
         self.config, self.seed = run.manifest["settings"]["config"], run.manifest["settings"]["seed"]
         self.schema, self.splits = run.schema, Splits(data, self.config)
         self._examples: dict[tuple[str, bool], Examples] = {}
         self._detected: dict[tuple[str, bool], SplitWithDetections] = {}
-        self._dealt: dict[str, SplitWithDetections] = {}
+        self._made_up: dict[str, SplitWithDetections] = {}
+
+    def _cached(self, name: str, stages: Sequence[str], compute: Callable[[], bytes | str]) -> Path:
+        """The file that holds what `compute` returns. Its name has a hash of the weights of the `stages` behind it."""
+        digest = hashlib.sha256()
+        for stage in stages:
+            for weights in sorted(self.run.stage(stage).glob("*.safetensors")):
+                digest.update(bytes.fromhex(file_checksum(weights)))
+        path = self.run.folder / "cache" / name
+        path = path.with_stem(f"{path.stem}-v{CACHE.version}-{digest.hexdigest()[:12]}")
+        missing = not path.exists()
+        self.accelerator.wait_for_everyone()  # all processes must agree on whether to compute
+        if missing:
+            content = compute()
+            if self.accelerator.is_main_process:
+                write_atomic(path, content)
+        self.accelerator.wait_for_everyone()
+        return path
+
+    def _cached_texts(self, name: str, stages: Sequence[str], compute: Callable[[], list[str]]) -> list[str]:
+        return CACHE.read(self._cached(f"{name}.json", stages, lambda: CACHE.dumps({"texts": compute()})))["texts"]
 
     def examples(self, split: str, refplus: bool = False) -> Examples:
         if (split, refplus) not in self._examples:
@@ -103,23 +97,22 @@ class Stages:
             examples, objects = self.examples(split, refplus), None
             if self.preset.small:
                 known = dict(self.with_detections(split).objects or {}) if refplus else {}
-                name = f"refplus-{split}" if refplus else split
-                objects = known | cached_objects(self.run, name, lambda: examples.detect(self._detector(), known))
+                name = f"objects-{'refplus-' * refplus}{split}.safetensors"
+                path = self._cached(name, ["detector"], lambda: save(examples.detect(self._detector(), known)))
+                objects = known | load(path.read_bytes())
             self._detected[split, refplus] = SplitWithDetections(examples, objects)
         return self._detected[split, refplus]
-
-    seen = with_detections  # its released name
 
     def _scenes_to_fit(self, split: str, refplus: bool = False) -> SplitWithDetections:
         """What the cloze model and the grounders train and validate on."""
         if refplus or not self.preset.dealt_rows:
             return self.with_detections(split, refplus)
-        if split not in self._dealt:
+        if split not in self._made_up:
             count = self.preset.dealt_rows if split == "train" else min(self.preset.dealt_rows, VALIDATION_ROWS)
             kinds = KINDS if self.config == "default" else [self.config]
             photographs, seed = self.labelled_images(split), derive_seed(self.seed, split)
-            self._dealt[split] = dealt_split(photographs, self.examples(split), count, kinds, seed)
-        return self._dealt[split]
+            self._made_up[split] = made_up_split(photographs, self.examples(split), count, kinds, seed)
+        return self._made_up[split]
 
     def _rows_to_fit(self, split: str, refplus: bool = False) -> Examples:
         """The rows of `_scenes_to_fit`, without a need for the detector."""
@@ -144,7 +137,7 @@ class Stages:
             found = self.designer(texts)
         else:
             name = "refplus-prompts" if refplus else "prompts"
-            found = cached_texts(self.run, name, ["prompt"], lambda: design(self.designer, texts))
+            found = self._cached_texts(name, ["prompt"], lambda: design(self.designer, texts))
         return dict(zip(texts, found, strict=True))
 
     def texts(self, arm: str, split: str) -> list[str]:
@@ -161,7 +154,7 @@ class Stages:
 
         sources = ["detector"] if self.preset.small and not self.preset.dealt_rows else []
         sources += ["cloze"] if self.preset.rule_prompts else ["prompt", "cloze"]
-        return cached_texts(self.run, f"{arm}-{split}", sources, transform)
+        return self._cached_texts(f"{arm}-{split}", sources, transform)
 
     def _task(self, stage: str) -> Task:
         family, _, arm = stage.partition("-")
@@ -193,16 +186,12 @@ class Stages:
             prompts=None if self.preset.rule_prompts else self.prompts(),
         )
 
-    def do(self, job: Job | str) -> None:
-        """Run a job, or the one with that name."""
-        match as_job(job, self.preset):
+    def do(self, job: Job) -> None:
+        match job:
             case Train(stage):
                 fit(self._task(stage), self.run.folder / stage, self.accelerator, self.seed, self.options)
-            case Detect(split):
-                self.with_detections(split)
-            case DetectForRefplus():
-                for split in SPLITS:
-                    self.with_detections(split, refplus=True)
+            case Detect(split, refplus):
+                self.with_detections(split, refplus)
             case DesignPrompts(refplus):
                 self.prompts(refplus)
             case FillTexts(refplus):

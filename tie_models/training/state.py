@@ -9,7 +9,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from vl_common.errors import UserError, writing_to
+from tie_models.modeling.checkpoints import saving_to
+from vl_common.errors import UserError
 from vl_common.files.formats import Format, fields
 
 STATE = Format("TIE training state", 1, record=fields(step=int, seconds=float, losses=list, points=list))
@@ -24,13 +25,13 @@ def save_state(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimi
         name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
     }
     temporary = path.with_suffix(".tmp")
-    with writing_to(path):
+    with saving_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             save_file(copies, temporary, {"progress": STATE.dumps(progress)})
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
-        temporary.replace(path)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def load_state(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def test_the_runs_card_has_the_headline_and_every_grounders_row_names_its_size(s
 def test_seeds_are_counted_or_named():
     assert (chosen_seeds(5, 3), chosen_seeds(1, [0, 1, 7])) == ([5, 6, 7], [1, 0, 7])
     for wrong in (0, [1, 2], [0, 0]):
-        with pytest.raises(UserError, match="--seeds"):
+        with pytest.raises(UserError, match="`seeds`"):
             chosen_seeds(0, wrong)
 
 

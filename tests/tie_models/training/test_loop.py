@@ -10,11 +10,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from transformers import BertConfig, BertForMaskedLM
 
-from tie_models.presets import SMOKE, Schedule
+from tie_models.presets import PAPER, SMOKE, Schedule
 from tie_models.runs import CURVE
 from tie_models.training import loop
-from tie_models.training.loop import LoopOptions, Task, fit, labelled_tokens
-from tie_models.training.stages import make_accelerator
+from tie_models.training.loop import LoopOptions, Task, fit, labelled_tokens, make_accelerator
+from tie_models.training.precision import PRECISIONS, run_precision
 from vl_common.errors import UserError
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,7 @@ def small_task(dropout=0.1, steps=5):
 
 
 def fitted(task, folder, **options):
-    fit(task, folder, make_accelerator(SMOKE), 0, LoopOptions(**options))
+    fit(task, folder, make_accelerator(), 0, LoopOptions(**options))
     return (folder / "model.safetensors").read_bytes()
 
 
@@ -53,20 +53,78 @@ def test_a_run_resumes_to_the_same_weights_with_any_number_of_data_workers(tmp_p
     assert fitted(small_task(), tmp_path / "resumed", data_workers=1) == alone
 
 
-@pytest.mark.parametrize("parts", [2, 3, 50])
-def test_a_batch_in_parts_gives_the_same_gradient(parts):
-    whole, pieces, accelerator = small_task(dropout=0), small_task(dropout=0), make_accelerator(SMOKE)
-    batch = whole.batch(torch.arange(7))
-    losses = [loop._backward(task.model, batch, task, n, accelerator) for task, n in ((whole, 1), (pieces, parts))]
-    assert losses[1] == pytest.approx(losses[0], rel=1e-5)
-    for ours, theirs in zip(pieces.model.parameters(), whole.model.parameters(), strict=True):
-        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-6, rtol=1e-4)
+@pytest.mark.parametrize(
+    "options", [{"gradient_accumulation": 2}, {"gradient_accumulation": 50}, {"precision": "float16"}]
+)
+def test_neither_parts_nor_loss_scaling_change_the_gradient(tmp_path, options):
+    def gradient(name, **options):
+        task, found = small_task(dropout=0, steps=1), []
+        task.schedule = replace(task.schedule, clip=1e9)
+
+        def keep(*_):
+            found.append(torch.cat([weight.grad.flatten() for weight in task.model.parameters()]))
+
+        with register_optimizer_step_pre_hook(keep):
+            fitted(task, tmp_path / name, **options)
+        return found[0]
+
+    changed, plain = gradient("changed", **options), gradient("plain")
+    assert (changed - plain).norm() / plain.norm() < (1e-2 if "precision" in options else 1e-5)
+
+
+def test_float16_skips_a_step_that_overflows_and_resumes_with_its_scale(tmp_path, monkeypatch):
+    def overflowing():
+        task = small_task(steps=8)
+        task.schedule = replace(task.schedule, muon=True)
+        task.model.register_forward_hook(lambda model, given, output: {"loss": 8 * output["loss"]})
+        return task
+
+    def dies(path, model, optimizer, progress, save=loop.save_state):
+        save(path, model, optimizer, progress)
+        if progress["step"] == 6:
+            assert progress["scaler"]["scale"] < 2**16
+            raise KeyboardInterrupt
+
+    alone = fitted(overflowing(), tmp_path / "alone", precision="float16")
+    assert all(weight.isfinite().all() for weight in load_file(tmp_path / "alone" / "model.safetensors").values())
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(loop, "save_state", dies)
+    with pytest.raises(KeyboardInterrupt):
+        fitted(overflowing(), tmp_path / "resumed", precision="float16")
+    assert fitted(overflowing(), tmp_path / "resumed", precision="float16") == alone
+
+
+def test_one_process_trains_in_several_precisions_and_records_each(tmp_path):
+    weights = {fitted(small_task(), tmp_path / name, precision=name) for name in PRECISIONS}
+    assert len(weights) == len(PRECISIONS)
+    for name in PRECISIONS:
+        assert CURVE.read(tmp_path / name / "curve.json")["ran_in"] == [f"{name} on cpu"]
+
+
+@pytest.mark.parametrize(
+    ("has_bfloat16", "preset", "asked", "launchers", "chosen"),
+    [
+        (False, PAPER, None, "no", "float16"),
+        (False, PAPER, None, "bf16", "float16"),
+        (False, SMOKE, "bfloat16", "no", "float16"),
+        (False, SMOKE, None, "no", None),
+        (True, PAPER, None, "no", "bfloat16"),
+        (True, PAPER, "float16", "bf16", "float16"),
+        (True, PAPER, "float32", "no", "float32"),
+    ],
+)
+def test_a_gpu_gets_a_precision_that_it_really_has(monkeypatch, has_bfloat16, preset, asked, launchers, chosen):
+    monkeypatch.setattr(
+        "torch.cuda.is_bf16_supported", lambda including_emulation=True: including_emulation or has_bfloat16
+    )
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launchers)
+    assert run_precision(asked, preset, torch.device("cuda")) == chosen
 
 
 def test_accumulation_shrinks_what_the_model_sees_and_keeps_the_update(tmp_path):
     task, rows = small_task(dropout=0), []
     task.model.bert.embeddings.word_embeddings.register_forward_pre_hook(lambda _, given: rows.append(len(given[0])))
-    fitted(task, tmp_path / "parts", accumulation=3)
+    fitted(task, tmp_path / "parts", gradient_accumulation=3)
     fitted(small_task(dropout=0), tmp_path / "whole")
     assert rows == [3, 3, 1] * 5
     name = "bert.embeddings.word_embeddings.weight"
@@ -74,8 +132,8 @@ def test_accumulation_shrinks_what_the_model_sees_and_keeps_the_update(tmp_path)
 
 
 def test_a_loss_that_needs_its_whole_batch_gets_a_warning(tmp_path, capsys):
-    fitted(replace(small_task(steps=1), loss_terms=None), tmp_path / "stage", accumulation=2)
-    assert "--gradient-accumulation has no effect on stage" in capsys.readouterr().err
+    fitted(replace(small_task(steps=1), loss_terms=None), tmp_path / "stage", gradient_accumulation=2)
+    assert "gradient accumulation has no effect on stage" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("seconds_to_save", [0.1, 4, 60])
@@ -125,8 +183,8 @@ def test_a_part_takes_its_own_learning_rate_and_the_gradient_is_clipped(tmp_path
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [((0, None, ()), "--gradient-accumulation"), ((1, -1, ()), "--data-workers"), ((1, 0, "tensorbored"), "among")],
+    [((0, None, ()), "`gradient_accumulation`"), ((1, -1, ()), "`data_workers`"), ((1, 0, "tensorbored"), "among")],
 )
 def test_a_wrong_option_is_named(given, message):
     with pytest.raises(UserError, match=message):
-        LoopOptions.of(*given)
+        LoopOptions(*given)

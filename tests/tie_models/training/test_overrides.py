@@ -1,13 +1,9 @@
-import json
-from dataclasses import asdict
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tie_models.presets import CPU, PAPER, PRESETS, PartRates, Schedule, former_presets
-from tie_models.runs import TrainingRun
-from tie_models.training.overrides import as_recorded, parse_assignments, read_settings, with_settings
+from tie_models.presets import CPU, PAPER
+from tie_models.training.overrides import parse_assignments, read_settings, with_settings
 from vl_common.errors import UserError
 
 
@@ -52,30 +48,3 @@ def test_assigned_values_arrive_whole_and_steps_overrule_epochs(steps, rate):
     preset = with_settings(PAPER, parse_assignments([f"grounder.steps={steps}", f"grounder.learning_rate = {rate}"]))
     assert (preset.grounder.over(999).steps, preset.grounder.learning_rate) == (steps, rate)
     assert preset.cloze == PAPER.cloze
-
-
-@pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)
-def test_a_record_gives_back_its_own_preset_and_no_other(preset):
-    record = json.loads(json.dumps(asdict(preset)))
-    assert as_recorded(preset, record) == preset
-    assert as_recorded(with_settings(preset, {"cloze.batch_size": 3}), record) is None
-
-
-def test_a_run_from_before_the_official_rates_goes_on_without_them():
-    record = json.loads(json.dumps(asdict(PAPER)))
-    del record["grounder"]["clip"], record["pretrained"]["mdetr_rates"], record["rule_prompts"]
-    preset = as_recorded(PAPER, record)
-    assert (preset.grounder.clip, preset.pretrained.mdetr_rates, preset.grounder.epochs) == (1.0, PartRates(), 60)
-
-
-@pytest.mark.parametrize("budget", [1, 0.08])
-def test_a_run_of_the_first_releases_cpu_preset_resumes_under_its_own_values(budget):
-    record = TrainingRun.open(None).manifest["settings"]["preset"]
-    if budget != 1:
-        record["name"] = f"cpu at {budget} of its steps"
-        for schedule in (record["prompt"], record["cloze"], record["grounder"], record["small"]["detector"]):
-            schedule["steps"] = round(schedule["steps"] * budget)
-    (former,) = former_presets(CPU.scaled(budget))
-    assert as_recorded(former, record).grounder == Schedule(round(3200 * budget), 64, 3e-3)
-    assert not as_recorded(former, record).small.sorts_scenes
-    assert former_presets(with_settings(CPU, {"steps": 5})) == []

@@ -13,7 +13,7 @@ from tie_models import TiePipeline
 from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.modeling.detr import full_size_grounder
 from tie_models.modeling.mdetr import Mdetr
-from tie_models.presets import PAPER, SMOKE, Pretrained
+from tie_models.presets import PAPER, SMOKE, FullSizeModels
 from tie_models.training.optimizer import make_optimizer
 from tie_models.training.run import train_tie
 from tie_models.training.tasks.grounder import grounder_task
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def pretrained(tmp_path):
     text = save(bert, tmp_path / "bert")
-    return Pretrained(save(vilt, tmp_path / "vilt"), save(detr, tmp_path / "detr"), text, text)
+    return FullSizeModels(save(vilt, tmp_path / "vilt"), save(detr, tmp_path / "detr"), text, text)
 
 
 def test_models_that_read_pixels_train_score_and_predict(pretrained, tiny_dataset, tmp_path):

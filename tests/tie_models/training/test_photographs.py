@@ -13,9 +13,9 @@ from clevr_implicit_builder.scenes.schema import Group, Schema
 from clevr_implicit_builder.storage.dataset import read_schema
 from tie_models import TiePipeline
 from tie_models.cli import main
-from tie_models.data.dealing import dealt_split
 from tie_models.data.examples import Examples, LabelledImages
-from tie_models.data.held_out import Splits
+from tie_models.data.made_up_scenes import made_up_split
+from tie_models.data.training_splits import Splits
 from tie_models.measures.metrics import box_hits
 from tie_models.modeling.prompt import RuleDesigner
 from tie_models.modeling.solver import solve
@@ -68,7 +68,7 @@ def test_photographs_train_score_and_predict_with_no_preset_named(board, command
     assert set(result.explicit.split()) - set(row["prompt"].split()) <= set(value_words(read_schema(board)))
 
 
-def test_the_papers_experiments_and_the_dealing_preset_refuse_the_wrong_data(board, tiny_dataset, tmp_path, command):
+def test_the_papers_experiments_and_the_photographs_preset_refuse_other_data(board, tiny_dataset, tmp_path, command):
     assert "use `tie train`" in command(main, "reproduce", "--data", board, "--out", tmp_path / "run")[2]
     options = "--data", tiny_dataset, "--out", tmp_path / "run", "--preset", "photographs"
     assert "is for a dataset of photographs" in command(main, "train", *options)[2]
@@ -83,10 +83,10 @@ def test_no_held_out_photograph_is_trained_on(board):
     assert set() < set(splits.expressions("validation")["image_id"]) <= held_out
 
 
-def test_dealt_rows_are_true_and_their_tokens_solve_them(board):
+def test_made_up_rows_are_true_and_their_tokens_solve_them(board):
     splits, schema = Splits(board, "default"), read_schema(board)
     photographs, real = LabelledImages(splits.photographs("train"), schema), Examples(splits.expressions("train"))
-    dealt, solved = dealt_split(photographs, real, 100, ["same", "different"], 0), 0
+    dealt, solved = made_up_split(photographs, real, 100, ["same", "different"], 0), 0
     for number, row in enumerate(dealt.rows):
         assert solve_implicit(row["expression"], row["objects"], schema.stored()).target == row["target"]
         assert RuleDesigner(schema)([row["expression"]]) == [row["prompt"]]

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 
 from tie_models.evaluation import evaluate
 from tie_models.measures.scoring import read_predictions
-from tie_models.runs import STAGES, TrainingRun
+from tie_models.runs import CURVE, STAGES
+from tie_models.training.run import train_tie
 
 pytestmark = pytest.mark.slow
 
@@ -58,14 +59,17 @@ def test_two_processes_train_resume_and_score_each_example_once(tiny_dataset, tm
     assert shared == alone
 
 
-def test_every_stage_trains_in_mixed_precision(tiny_dataset, smoke_run, tmp_path):
-    options = ["--preset", "smoke", "--data", tiny_dataset, "--out", tmp_path / "run"]
-    done = launch("-m", "tie_models.train", *options, ACCELERATE_MIXED_PRECISION="bf16")
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert "mixed precision: bf16" in done.stderr
+@pytest.mark.parametrize(("launchers", "precision"), [("bf16", "bfloat16"), ("fp16", "float16")])
+def test_every_stage_trains_in_the_launchers_precision(
+    tiny_dataset, smoke_run, tmp_path, monkeypatch, launchers, precision
+):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launchers)
+    train_tie(tiny_dataset, tmp_path / "run", preset="smoke")
     for stage in STAGES:
         assert all(one.isfinite().all() for one in load_file(tmp_path / "run" / stage / "model.safetensors").values())
-        assert (
-            TrainingRun.open(tmp_path / "run").curve(stage)[0]["loss"]
-            != TrainingRun.open(smoke_run).curve(stage)[0]["loss"]
-        )
+        ours, in_float32 = (CURVE.read(run / stage / "curve.json") for run in (tmp_path / "run", smoke_run))
+        if (stage, precision) == ("prompt", "float16"):
+            assert ours["ran_in"] == ["float32 on cpu"]
+        else:
+            assert ours["ran_in"] == [f"{precision} on cpu"]
+            assert ours["points"][0]["loss"] != in_float32["points"][0]["loss"]

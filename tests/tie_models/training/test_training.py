@@ -10,12 +10,11 @@ from clevr_implicit_builder.storage.dataset import load_split
 from tie_models.cli import main
 from tie_models.evaluation import RESULTS, evaluate
 from tie_models.measures.scoring import read_predictions, score
-from tie_models.presets import SMOKE
+from tie_models.presets import PRESETS, SMOKE
 from tie_models.runs import STAGES, TrainingRun
 from tie_models.training import loop
-from tie_models.training.jobs import Report, Train, jobs_for
-from tie_models.training.run import _plan, train_tie, trained, wanted_jobs
-from tie_models.training.stages import job_needs
+from tie_models.training.jobs import Report, Train, jobs_for, make_plan
+from tie_models.training.run import train_tie
 from vl_common.errors import UserError
 
 pytestmark = pytest.mark.slow
@@ -121,13 +120,39 @@ def test_stages_trained_side_by_side_learn_as_those_trained_in_turn(smoke_run, t
     assert predictions(tmp_path / "run/results/test").keys() == predictions(smoke_run / "results/test").keys()
 
 
-def test_jobs_still_go_by_their_names(smoke_run, tiny_dataset, tmp_path):
-    assert wanted_jobs("report", SMOKE) == ["report:validation", "report:test"]
-    assert job_needs(SMOKE)["refplus-texts:"] == ["refplus-prompts:", "refplus-objects:", "cloze"]
-    run = shutil.copytree(smoke_run, tmp_path / "run", ignore=shutil.ignore_patterns("cache"))
-    with trained(tiny_dataset, run, SMOKE, ["prompts:"], config="default", seed=0, workers=None) as stages:
-        stages.do("objects:test")
-    assert sorted(path.name.partition("-v1")[0] for path in (run / "cache").iterdir()) == ["objects-test", "prompts"]
+@pytest.mark.parametrize(("stage", "workers"), [("mdetr-tie", 1), ("vltvg", 2)])
+def test_a_disk_with_no_room_gets_a_message_and_the_run_resumes(
+    smoke_run, tiny_dataset, tmp_path, command, stage, workers
+):
+    resource = pytest.importorskip("resource")
+    run = shutil.copytree(smoke_run, tmp_path / "run", ignore=shutil.ignore_patterns(f"{stage}*"))
+    options = "train", "--preset", "smoke", "--data", tiny_dataset, "--out", run, "--stage", stage
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, usual[1]))
+    try:
+        status, _, errors = command(main, *options, "--workers", workers)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert (status, f"cannot write to {run / stage}" in errors) == (2, True)
+    assert command(main, *options)[0] == 0
+    trained = stage.partition("-")[0] + "-tie"
+    assert weights(run / trained) == weights(smoke_run / trained)
+
+
+def test_a_run_resumes_from_the_preset_in_its_manifest(tiny_dataset, tmp_path, monkeypatch):
+    def steps(stage, **settings):
+        train_tie(tiny_dataset, tmp_path / "run", preset="smoke", budget=0.5, stage=stage, settings=settings)
+        return TrainingRun.open(tmp_path / "run").curve(stage)[-1]["step"]
+
+    assert steps("detector", clip=2) == 3
+    manifest = json.loads((tmp_path / "run" / "manifest.json").read_text())
+    del manifest["settings"]["preset"]["small"]["sorts_scenes"]  # as in a run that is older than a setting
+    (tmp_path / "run" / "manifest.json").write_text(json.dumps(manifest))
+    monkeypatch.setitem(PRESETS, "smoke", replace(SMOKE, cloze=replace(SMOKE.cloze, steps=40)))
+    assert steps("cloze", clip=2) == 3
+    for other in ({"clip": 3}, {}):
+        with pytest.raises(UserError, match="a different preset"):
+            steps("cloze", **other)
 
 
 def test_options_with_nothing_to_act_on_get_a_warning(smoke_run, tiny_dataset, command):
@@ -201,7 +226,7 @@ def test_a_newer_or_damaged_run_exits_2(smoke_run, tiny_dataset, tmp_path, comma
 @pytest.mark.parametrize("stage", ["prompt", "cloze"])
 def test_a_report_waits_for_a_stage_that_trains_again(smoke_run, tmp_path, stage):
     run = TrainingRun.open(shutil.copytree(smoke_run, tmp_path / "run", ignore=shutil.ignore_patterns(stage)))
-    plan = _plan(run, SMOKE, jobs_for(None, SMOKE))
+    plan = make_plan(run, SMOKE, jobs_for(None, SMOKE))
     assert all(Train(stage) in plan[Report(split)] for split in ("validation", "test"))
 
 

@@ -1,63 +1,65 @@
 import os
 import subprocess
 import sys
-import threading
-from unittest.mock import Mock
+import time
+from contextlib import suppress
+from threading import get_native_id
 
+import psutil
 import pytest
 
-from tie_models.training import workers
-from tie_models.training.jobs import Train
+from tie_models.training.jobs import Report, Train
+from tie_models.training.workers import NICENESS, side_by_side
 from vl_common.errors import UserError
 
+pytestmark = pytest.mark.slow
 
-@pytest.fixture
-def worker_that_prints(monkeypatch):
-    start = subprocess.Popen
+SLEEPS_IN_A_WORKER = """
+import os, time
+from tie_models.training.jobs import Train
+from tie_models.training.workers import side_by_side
 
-    def make(output):
-        program = [sys.executable, "-c", f"print({output!r})"]
-        monkeypatch.setattr(subprocess, "Popen", lambda _, **options: start(program, **options))
-        return workers._Worker((), threads=1)
-
-    return make
+side_by_side({Train("cloze"): []}, lambda: lambda job: (print(os.getpid(), flush=True), time.sleep(600)), 1, 1)
+"""
 
 
-@pytest.mark.parametrize("before", ["", "a line\n", "\x1b[?25h"])
-def test_a_jobs_end_is_seen_whatever_was_printed_before_it(worker_that_prints, before):
-    worker_that_prints(before + workers._DONE).do("cloze")
-    with pytest.raises(UserError, match=r"^no rows$"):
-        worker_that_prints(before + workers._REFUSED + "no rows").do("cloze")
-    with pytest.raises(RuntimeError, match="the process that ran cloze ended"):
-        worker_that_prints(before).do("cloze")
-
-
-@pytest.mark.parametrize(
-    ("grounders", "may_add_one", "together"),
-    [("abc", True, 3), ("ab", True, 2), ("abcd", False, 2), ("abc", False, 1)],
-)
-def test_the_last_job_gets_a_further_worker_only_if_allowed(monkeypatch, grounders, may_add_one, together):
-    done, started, all_running = [], [], threading.Barrier(together, timeout=60)
+def logged(plan, folder, workers, may_add_one=False):
+    """Each job's name, its worker and its priority, in the order in which they were done."""
 
     def do(job):
-        if job != "report":
-            all_running.wait()
-        done.append(job)
+        with (folder / "log").open("a") as log:
+            print(getattr(job, "stage", "report"), os.getpid(), psutil.Process(get_native_id()).nice(), file=log)
 
-    def start(setup, threads):
-        started.append(Mock(do=do))
-        return started[-1]
-
-    monkeypatch.setattr(workers, "_Worker", start)
-    workers.side_by_side({**{job: [] for job in grounders}, "report": list(grounders)}, (), 2, 1, may_add_one)
-    assert (sorted(done[:-1]), done[-1]) == (list(grounders), "report")
-    assert len(started) == max(2, together)
-    assert all(worker.process.kill.called for worker in started)
+    side_by_side(plan, lambda: do, workers, 1, may_add_one)
+    return [line.split() for line in (folder / "log").read_text().splitlines()]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives each thread a priority")
-def test_t5_gives_way_and_the_next_job_does_not():
-    usual, found = os.nice(0), []
-    for stage in ("prompt", "cloze"):
-        workers._do_at_its_priority(lambda _: found.append(os.nice(0)), Train(stage))
-    assert found == [min(19, usual + workers.NICENESS), usual]
+@pytest.mark.parametrize(("may_add_one", "workers"), [(True, 3), (False, 2)])
+def test_the_last_job_gets_a_further_worker_only_if_allowed(tmp_path, may_add_one, workers):
+    grounders = [Train(name) for name in "abc"]
+    lines = logged({**{job: [] for job in grounders}, Report("test"): grounders}, tmp_path, 2, may_add_one)
+    assert (sorted(line[0] for line in lines[:-1]), lines[-1][0]) == (list("abc"), "report")
+    assert len({line[1] for line in lines}) == workers
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives each thread a priority")
+def test_t5_gives_way_and_the_next_job_does_not(tmp_path):
+    lines = logged({Train("prompt"): [], Train("cloze"): []}, tmp_path, 1)
+    assert [int(line[2]) for line in lines] == [min(19, os.nice(0) + NICENESS), os.nice(0)]
+
+
+def test_a_killed_worker_gets_a_message():
+    with pytest.raises(UserError, match="was killed"):
+        side_by_side({Train("cloze"): []}, lambda: lambda job: os._exit(9), 1, 1)
+
+
+def test_a_worker_ends_when_its_run_is_killed():
+    with subprocess.Popen([sys.executable, "-c", SLEEPS_IN_A_WORKER], stdout=subprocess.PIPE) as run:
+        worker = psutil.Process(int(run.stdout.readline()))
+        run.kill()
+    deadline = time.monotonic() + 30
+    with suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)

@@ -1,5 +1,7 @@
 """Fine-tunes T5 to turn expressions into prompts."""
 
+from dataclasses import replace
+
 import torch
 
 from tie_models.data.examples import Examples
@@ -45,6 +47,5 @@ def prompt_task(preset: Preset, train: Examples, validation: Examples) -> Task:
         return {"exact": exact(own), "held-out": exact(unseen)}
 
     lengths = [len(prompt.split()) for _, prompt in pairs]
-    return Task(
-        designer.model, preset.prompt, len(pairs), batch, validate, designer.tokenizer, 3, lengths, labelled_tokens
-    )
+    task = Task(designer.model, preset.prompt, len(pairs), batch, validate, designer.tokenizer, validations=3)
+    return replace(task, lengths=lengths, loss_terms=labelled_tokens, overflows_float16=True)

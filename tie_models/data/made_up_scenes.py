@@ -1,4 +1,4 @@
-"""Made-up scenes: new values dealt onto the boxes of real photographs.
+"""Made-up scenes: new attribute values on the boxes of real photographs.
 
 The small cloze model and grounders read only tokens, so they can learn from scenes that have no pixels.
 """
@@ -25,17 +25,17 @@ LEAD, SHARPNESS = 4.0, 2.0
 MAX_SCENES_PER_ROW = 20
 
 
-def _deal(things: Sequence[Row], all_labels: Sequence[Row], width: int, stream: Stream) -> list[Row]:
+def _made_up_scene(things: Sequence[Row], all_labels: Sequence[Row], width: int, stream: Stream) -> list[Row]:
     """Some of a photograph's boxes. Its own labels are shuffled among them, and a random share is drawn afresh."""
     most = min(len(things), MAX_OBJECTS)
     count = MIN_OBJECTS + max(stream.below(most - MIN_OBJECTS + 1) for _ in range(2))
     fresh_share = stream.random() ** 2
-    dealt = []
+    scene = []
     for place, own in zip(stream.shuffled(things)[:count], stream.shuffled(things), strict=False):
         labels = stream.choice(all_labels) if stream.random() < fresh_share else own
         left, *rest = place["bbox"]
-        dealt.append({**labels, "bbox": [left + round(stream.uniform(-JITTER, JITTER) * width), *rest]})
-    return dealt
+        scene.append({**labels, "bbox": [left + round(stream.uniform(-JITTER, JITTER) * width), *rest]})
+    return scene
 
 
 def _as_detected(things: Sequence[Row], size: tuple[int, int], schema: Schema, noise: torch.Generator) -> torch.Tensor:
@@ -52,13 +52,13 @@ def _as_detected(things: Sequence[Row], size: tuple[int, int], schema: Schema, n
 
 
 def _distinct_labels(photographs: LabelledImages) -> list[Row]:
-    """Each combination of values that occurs, once, so that rare ones are dealt too."""
+    """Each combination of values that occurs, once, so that rare ones are drawn too."""
     names = photographs.schema.attributes
     found = {tuple(thing[name] for name in names): thing for row in photographs.rows for thing in row["objects"]}
     return list(found.values())
 
 
-def dealt_split(
+def made_up_split(
     photographs: LabelledImages, real: Examples, count: int, kinds: Collection[str], seed: int
 ) -> SplitWithDetections:
     """`count` rows of the given `kinds`, by the dataset's own rules, in the form of the `real` ones."""
@@ -70,13 +70,13 @@ def dealt_split(
     for number in range(MAX_SCENES_PER_ROW * count):
         layout, name = stream.choice(layouts), f"dealt-{number}"
         size = photographs.sizes[layout["image_id"]]
-        things = _deal(layout["objects"], all_labels, size[0], stream)
+        things = _made_up_scene(layout["objects"], all_labels, size[0], stream)
         if rows := [row for row in rows_for(things, schema, size[0], stream, name) if row["kind"] in kinds]:
             examples.rows += rows[: count - len(examples.rows)]
             examples.sizes[name], tokens[name] = size, _as_detected(things, size, schema, noise)
         if len(examples.rows) == count:
             return SplitWithDetections(examples, tokens)
     raise UserError(
-        f"values dealt onto these photographs gave only {len(examples.rows):,} of {count:,} rows: "
-        "train on the dataset's own rows, with --set small.dealt_rows=0"
+        f"scenes made up from these photographs gave only {len(examples.rows):,} of {count:,} rows: "
+        "train on the dataset's own rows, with the setting small.dealt_rows=0"
     )
