@@ -15,8 +15,9 @@ from masking_bench.models.captioners import Captioner
 from masking_bench.models.hub_captioner import HubCaptioner, ModelCaptioner, ServedCaptioner
 from vl_common.console import duration, note
 from vl_common.errors import UserError
-from vl_common.models.asking import Request, fill_cache
+from vl_common.models.asking import Question, _Asking, _Request
 from vl_common.models.cache import ReplyCache, image_digest, settings_key
+from vl_common.models.processes import ProcessGroup
 from vl_common.models.protocol import Failure, Reply
 from vl_common.replies.thinking import without_thinking
 
@@ -66,16 +67,17 @@ def caption_positions(
         captioner.load()
     model, wanted = _Asked(captioner, batch_size), set(positions)
     images = (item.load() for position, item in enumerate(benchmark) if position in wanted)
-    requests = (Request((key, image_digest(image)), image, None) for image in images)
-    left = len(wanted)
+    requests = (_Request((key, image_digest(image)), "", Question(image, None)) for image in images)
+    left, asking = len(wanted), _Asking(model, (), (), (), cache, bool, ProcessGroup(), quiet=True)
     if not isinstance(captioner, ServedCaptioner):
         first, left = list(islice(requests, 1)), left - 1  # alone, so that a fault or an estimate comes early
         start = time.perf_counter()
-        fill_cache(model, first, 1, cache, quiet=True)
+        list(asking._arrivals(first))
         seconds = time.perf_counter() - start
         if left:
             note(f"The first caption took {seconds:.1f} s. Expect up to {duration(seconds * left)} more.")
-    failures = fill_cache(model, requests, left, cache)
+    outcomes = asking._arrivals(requests)
+    failures = {address: outcome for address, outcome in outcomes if isinstance(outcome, Failure)}
     if isinstance(captioner, HubCaptioner):
         captioner.unload()
     if failures:

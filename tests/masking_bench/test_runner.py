@@ -182,7 +182,7 @@ def test_newer_or_damaged_stores_are_refused(photos, run, tmp_path):
     with pytest.raises(UserError, match="format version 2"):
         run(photos, GRID)
     (tmp_path / "cache" / "captions.sqlite").write_text("not a database")
-    with pytest.raises(UserError, match="--cache"):
+    with pytest.raises(UserError, match="`cache`"):
         run(photos, GRID)
     lines = (folder / "results.jsonl").read_text().splitlines()
     for kept, message in (

@@ -45,6 +45,8 @@ class Response:
     status: int
     body: dict | str
     headers: dict = field(default_factory=dict)
+    seconds_a_byte: float = 0.0
+    """Above 0, the body trickles."""
 
 
 def completion(content, finish_reason="stop", **message):
@@ -107,7 +109,10 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(content)
+        step = 1 if response.seconds_a_byte else len(content) or 1
+        for start in range(0, len(content), step):
+            threading.Event().wait(response.seconds_a_byte)
+            self.wfile.write(content[start : start + step])
 
     def log_message(self, *_):
         pass

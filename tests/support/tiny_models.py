@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers as hf
+from PIL import Image
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -16,6 +18,10 @@ SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "nu
 TEXT = {**SMALL, **IDS, "vocab_size": len(VOCABULARY)}
 VISION = {**SMALL, "image_size": 32, "patch_size": 16}
 TEMPLATE = "{% for part in messages[0].content %}{{ part.text or '<image>' }} {% endfor %}w0"
+
+
+def noise(seed=0, size=(40, 30)):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(*size[::-1], 3), dtype=np.uint8))
 
 
 def tokenizer(*marks, **named):

@@ -7,7 +7,7 @@ import torch
 from tie_models.presets import Preset, Schedule
 from vl_common.console import warn
 from vl_common.errors import UserError
-from vl_common.models.local.cpu_kernels import has_bfloat16_instructions
+from vl_common.models.local.weights import has_bfloat16
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 _LAUNCHERS_NAMES = {"no": None, "bf16": "bfloat16", "fp16": "float16"}
@@ -34,5 +34,5 @@ def run_precision(asked: str | None, preset: Preset, device: torch.device) -> st
 
 def stage_precision(of_run: str | None, schedule: Schedule, device: torch.device) -> str:
     """Unless the run has a precision, a stage uses bfloat16 only where that makes a CPU faster."""
-    gains = schedule.cpu_bfloat16 and device.type == "cpu" and has_bfloat16_instructions()
+    gains = schedule.cpu_bfloat16 and device.type == "cpu" and has_bfloat16("cpu")
     return of_run or ("bfloat16" if gains else "float32")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import groupby
 from queue import SimpleQueue
 from threading import Thread
 
@@ -12,14 +14,20 @@ from PIL import Image
 
 from vl_common.console import note, track
 from vl_common.errors import UserError
-from vl_common.models.cache import ReplyCache, image_digest, open_cache, settings_key
+from vl_common.models.cache import Address, ReplyCache, image_digest, open_cache, settings_key
+from vl_common.models.endpoint import ServedModel
+from vl_common.models.functions import FunctionModel
+from vl_common.models.local.model import LocalModel
+from vl_common.models.processes import ProcessGroup
 from vl_common.models.protocol import Failure, ImageModel, Reply
-
-Address = tuple[str, str]
-"""Where the cache keeps a reply: a key for the settings and the prompt, and the image's digest."""
+from vl_common.replies.thinking import without_thinking
 
 _MOST_PIXELS_IN_A_BATCH = 100_000_000
 _FAILURES_THAT_RULE_A_MODEL_OUT = 8
+_CUT_SHORT = Failure(
+    "the reply reached the default token limit before any answer. Raise `max_new_tokens`, "
+    "or set it to count such replies as misses"
+)
 
 
 @dataclass(frozen=True)
@@ -27,98 +35,223 @@ class Question:
     image: Image.Image | Callable[[], Image.Image]
     """An RGB image, or a function that loads it, so that a long list of questions holds no pixels."""
     prompt: str | None
+    choices: tuple[str, ...] = ()
+    """The only possible answers, if there are such. A local model then replies with the likeliest of them."""
+    digest: str | None = None
+    """The image's `image_digest`, if it is known. The image is then loaded only if it has to be asked about."""
+    label: str | None = None
+    """What an error calls the image."""
 
     def load(self) -> Image.Image:
         return self.image() if callable(self.image) else self.image
 
 
 @dataclass(frozen=True)
-class Request:
+class _Request:
     """A question that the cache cannot answer."""
 
     address: Address
-    image: Image.Image
-    prompt: str | None
+    digest: str
+    question: Question
 
 
-_Answered = tuple[list[Request], Sequence[Reply | Failure]]
+_Answered = tuple[list[_Request], Sequence[Reply | Failure]]
 
 
 def ask(
-    model: ImageModel, questions: Sequence[Question], cache: ReplyCache | None = None, *, quiet: bool = False
+    model: ImageModel,
+    questions: Iterable[Question],
+    cache: ReplyCache | None = None,
+    *,
+    holds_answer: Callable[[str], bool] = lambda text: bool(without_thinking(text).strip()),
+    group: ProcessGroup | None = None,
+    quiet: bool = False,
 ) -> list[Reply | Failure]:
     """One outcome for each question, in order. Only what `cache` lacks is asked, and equal questions only once.
+
+    Where the model's settings have no `revision`, nothing would show that its weights have changed. Its stored replies
+    then serve only to resume the run: one that was stopped, or one with failed requests that can now be filled in.
+
+    Example:
+        with open_cache() as cache:
+            (reply,) = ask(open_model("owner/name"), [Question(image, "What is this?")], cache)
+
+    Args:
+        questions: a list, or anything else that can be walked several times. They are never all held at once.
+        holds_answer: whether a reply's text has an answer in it. One that has none, and that the default token
+            limit cut short, is a `Failure`.
+        group: processes that all make this call. Each asks its share of the images, and gets every outcome.
 
     Raises:
         UserError: the model cannot be reached, or fails on everything. The replies so far are in the cache.
     """
     if cache is None:
         with open_cache(keep=False) as for_this_call:
-            return ask(model, questions, for_this_call, quiet=quiet)
-    settings = dict(model.settings)
-    addresses = [(settings_key({**settings, "prompt": each.prompt}), image_digest(each.load())) for each in questions]
-    distinct = dict(zip(addresses, questions, strict=True))
-    missing = {address: each for address, each in distinct.items() if cache.reply(*address) is None}
-    reused = len(distinct) - len(missing)
-    if not quiet:
-        note(f"{model.name}: {len(missing):,} to ask, {reused:,} reused.")
-    requests = (Request(address, each.load(), each.prompt) for address, each in missing.items())
-    failures = fill_cache(model, requests, len(missing), cache, has_replied=reused > 0, quiet=quiet)
-    return [cache.reply(*address) or failures[address] for address in addresses]
+            return ask(model, questions, for_this_call, holds_answer=holds_answer, group=group, quiet=quiet)
+    group = group or ProcessGroup()
+    questions = list(questions) if isinstance(questions, Iterator) else questions
+    addresses = _addresses(model, questions)
+    digests = [digest for _, digest in addresses]
+    run = None if model.settings.get("revision") else cache.begin_run(addresses)
+    if run:
+        addresses = [(run, key + digest) for key, digest in addresses]
+    asking = _Asking(model, questions, addresses, digests, cache, holds_answer, group, quiet)
+    outcomes = asking.outcomes()
+    if run:
+        asked_now = [each for each in outcomes if isinstance(each, Failure) or not each.reused]
+        nothing_was_cured = bool(asked_now) and all(isinstance(each, Failure) for each in asked_now)
+        # Otherwise one input that always fails would keep a run open for ever, whatever weights came later.
+        if any(group.gather([nothing_was_cured and cache.ended_with_failures(run)])):
+            if group.is_main:
+                note(f"{model.name}: the last run's requests failed again, so this is a new run.")
+                cache.forget(run)
+            group.wait_for_everyone()
+            outcomes = asking.outcomes()
+        if group.is_main:  # a reply that was cut short is cured only by another limit, or other weights
+            cache.end_run(run, with_failures=any(isinstance(each, Failure) and each != _CUT_SHORT for each in outcomes))
+    return outcomes
 
 
-def fill_cache(
-    model: ImageModel,
-    requests: Iterable[Request],
-    count: int,
-    cache: ReplyCache,
-    *,
-    has_replied: bool = False,
-    quiet: bool = False,
-) -> dict[Address, Failure]:
-    """Store the reply to each of `count` requests as it arrives, and return the failures.
+@dataclass(frozen=True)
+class _Asking:
+    """One call of `ask`. `addresses` and `digests` have an item for each question."""
 
-    No request is sent in an answered one's place until that reply is stored, so a kill loses only what is in flight.
-    `has_replied` says that the model is known to work, so that failures are put down to their own requests.
-    """
-    answered = _answer(model, _batches(requests, model.batch_size))
-    if not quiet:
-        unit = f", in batches of {model.batch_size}" if model.batch_size > 1 else ""
-        answered = track(answered, f"Asking {model.name}{unit}", math.ceil(count / model.batch_size))
-    failures: dict[Address, Failure] = {}
-    for batch, outcomes in answered:
-        by_address = {request.address: outcome for request, outcome in zip(batch, outcomes, strict=True)}
-        replies = {address: outcome for address, outcome in by_address.items() if isinstance(outcome, Reply)}
-        cache.store(replies)
-        failures |= {address: outcome for address, outcome in by_address.items() if isinstance(outcome, Failure)}
-        has_replied = has_replied or bool(replies)
+    model: ImageModel
+    questions: Iterable[Question]
+    addresses: Sequence[Address]
+    digests: Sequence[str]
+    cache: ReplyCache
+    holds_answer: Callable[[str], bool]
+    group: ProcessGroup
+    quiet: bool
+
+    def outcomes(self) -> list[Reply | Failure]:
+        model, group = self.model, self.group
+        outcomes, missing = self._own_share()
+        if not self.quiet:
+            share = f" in process {group.index + 1} of {group.size}" if group.size > 1 else ""
+            note(f"{model.name}: {len(missing):,} to ask, {len(outcomes):,} reused{share}.")
         # Refusals come back sooner than replies, so more must fail than can be in flight beside the first request.
-        if not has_replied and len(failures) >= min(count, _FAILURES_THAT_RULE_A_MODEL_OUT + model.concurrency - 1):
-            reason = next(iter(failures.values())).reason
-            raise UserError(f"{model.name} gave no reply: {len(failures)} request(s) failed. The first: {reason}")
-    return failures
+        patience = min(len(missing), _FAILURES_THAT_RULE_A_MODEL_OUT + model.concurrency - 1)
+        arrivals = self._arrivals(self._requests(missing, patience))
+        if group.is_main and not self.quiet:
+            arrivals = track(arrivals, f"Asking {model.name}", len(missing))
+        has_replied = bool(outcomes)
+        for address, outcome in arrivals:
+            outcomes[address] = outcome
+            has_replied = has_replied or isinstance(outcome, Reply)
+            if not has_replied and isinstance(outcome, Failure) and len(outcomes) >= patience:
+                failed = f"{len(outcomes)} request(s) failed. The last: {outcome.reason}"
+                raise UserError(f"{model.name} gave no reply: {failed}")
+        outcomes = dict(group.gather(list(outcomes.items())))
+        return [outcomes[address] for address in self.addresses]
+
+    def _own_share(self) -> tuple[dict[Address, Reply | Failure], list[int]]:
+        """This process's stored replies, and the positions of the distinct questions that it has yet to ask."""
+        stored: dict[Address, Reply | Failure] = {}
+        missing: dict[Address, int] = {}
+        numbers = {digest: number for number, digest in enumerate(dict.fromkeys(self.digests))}
+        for position, (address, digest) in enumerate(zip(self.addresses, self.digests, strict=True)):
+            if numbers[digest] % self.group.size == self.group.index and address not in stored:
+                if (reply := self.cache.reply(*address)) and isinstance(self._judged(reply), Reply):
+                    stored[address] = replace(reply, reused=True)
+                else:
+                    missing.setdefault(address, position)
+        return stored, list(missing.values())
+
+    def _requests(self, missing: list[int], first: int) -> Iterator[_Request]:
+        questions, rounds = self.questions, [missing]
+        if isinstance(self.model, ServedModel):
+            # A flagged image's questions are neighbours, so a server is first tried on some from all over the list.
+            spread = {missing[number * len(missing) // first] for number in range(first)}
+            rounds = [sorted(spread), [position for position in missing if position not in spread]]
+        elif isinstance(self.model, LocalModel) and isinstance(questions, Sequence):
+            rounds = [
+                sorted(missing, key=lambda position: self.digests[position] if questions[position].choices else "")
+            ]
+        for positions in rounds:
+            for position, question in _picked(questions, positions):
+                yield _Request(self.addresses[position], self.digests[position], question)
+
+    def _arrivals(self, requests: Iterable[_Request]) -> Iterator[tuple[Address, Reply | Failure]]:
+        """Each outcome as it arrives. A reply is stored before another request is sent, so a kill loses little."""
+        model = self.model
+        answer, batches = partial(_answer, model), _batches(model, requests)
+        # A served model runs an event loop, and so needs a thread of its own in a notebook.
+        needs_threads = model.concurrency > 1 or isinstance(model, ServedModel)
+        answered = _as_they_arrive(answer, batches, model.concurrency) if needs_threads else map(answer, batches)
+        for batch, outcomes in answered:
+            arrived = {request.address: self._judged(each) for request, each in zip(batch, outcomes, strict=True)}
+            self.cache.store({address: each for address, each in arrived.items() if isinstance(each, Reply)})
+            yield from arrived.items()
+
+    def _judged(self, outcome: Reply | Failure) -> Reply | Failure:
+        if isinstance(outcome, Failure):
+            return Failure(_storable(outcome.reason))
+        limit_is_default = isinstance(self.model, LocalModel | ServedModel) and self.model.limit_is_default
+        if limit_is_default and outcome.cut_short and not self.holds_answer(outcome.text):
+            return _CUT_SHORT
+        return replace(outcome, text=_storable(outcome.text))
 
 
-def _batches(requests: Iterable[Request], size: int) -> Iterator[list[Request]]:
-    batch = []
-    for request in requests:
-        batch.append(request)
-        if len(batch) == size or sum(math.prod(each.image.size) for each in batch) > _MOST_PIXELS_IN_A_BATCH:
+def _storable(text: str) -> str:
+    """A server may send half of a surrogate pair, which UTF-8 cannot hold."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def _addresses(model: ImageModel, questions: Iterable[Question]) -> list[Address]:
+    identity = dict(model.identity if isinstance(model, ServedModel | FunctionModel) else model.settings)
+
+    @lru_cache(maxsize=1024)
+    def key(prompt: str | None, choices: tuple[str, ...]) -> str:
+        asked = {} if prompt is None and isinstance(model, FunctionModel) else {"prompt": prompt}
+        return settings_key({**identity, **asked, **({"choices": choices} if choices else {})})
+
+    return [(key(each.prompt, tuple(each.choices)), each.digest or image_digest(each.load())) for each in questions]
+
+
+def _picked(questions: Iterable[Question], positions: Sequence[int]) -> Iterator[tuple[int, Question]]:
+    if isinstance(questions, Sequence):
+        yield from ((position, questions[position]) for position in positions)
+    elif wanted := set(positions):
+        yield from ((position, question) for position, question in enumerate(questions) if position in wanted)
+
+
+def _batches(model: ImageModel, requests: Iterable[_Request]) -> Iterator[list[_Request]]:
+    """The requests, with their images loaded. A local model takes all the choices about one image together."""
+
+    def shared_image(request: _Request) -> str | None:
+        return request.digest if request.question.choices and isinstance(model, LocalModel) else None
+
+    for digest, neighbours in groupby(requests, shared_image):
+        batch: list[_Request] = []
+        pixels = 0
+        for request in neighbours:
+            image = batch[0].question.load() if digest and batch else request.question.load()
+            batch.append(replace(request, question=replace(request.question, image=image)))
+            pixels += math.prod(image.size)
+            if not digest and (len(batch) == model.batch_size or pixels > _MOST_PIXELS_IN_A_BATCH):
+                yield batch
+                batch, pixels = [], 0
+        if batch:
             yield batch
-            batch = []
-    if batch:
-        yield batch
 
 
-def _answer(model: ImageModel, batches: Iterator[list[Request]]) -> Iterator[_Answered]:
-    def answer(batch: list[Request]) -> _Answered:
-        return batch, model.replies([each.image for each in batch], [each.prompt for each in batch])
-
-    return map(answer, batches) if model.concurrency == 1 else _as_they_arrive(answer, batches, model.concurrency)
+def _answer(model: ImageModel, batch: list[_Request]) -> _Answered:
+    questions = [request.question for request in batch]
+    images, prompts = [each.load() for each in questions], [each.prompt for each in questions]
+    try:
+        if questions[0].choices and isinstance(model, LocalModel):
+            return batch, model.choose(images[0], prompts, [each.choices for each in questions])
+        return batch, model.replies(images, prompts)
+    except Exception as error:
+        if labels := [each.label for each in questions if each.label]:
+            error.add_note(f"{model.name} was being asked about {', '.join(labels)}. Its earlier replies are kept.")
+        raise
 
 
 def _as_they_arrive(
-    answer: Callable[[list[Request]], _Answered], batches: Iterator[list[Request]], most: int
+    answer: Callable[[list[_Request]], _Answered], batches: Iterator[list[_Request]], most: int
 ) -> Iterator[_Answered]:
     """After an error nothing more is sent, but what is in flight, and paid for, is awaited before it is raised.
 
@@ -126,7 +259,7 @@ def _as_they_arrive(
     """
     arrivals: SimpleQueue[_Answered | BaseException] = SimpleQueue()
 
-    def work(batch: list[Request]) -> None:
+    def work(batch: list[_Request]) -> None:
         try:
             arrivals.put(answer(batch))
         except BaseException as error:

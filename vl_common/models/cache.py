@@ -1,11 +1,14 @@
-"""Remembers replies across runs, by the image's pixels, the prompt and the model's settings."""
+"""Remembers replies across runs, by the image's pixels, the prompt and the model's settings.
+
+Where the settings cannot tell that the weights have changed, replies are kept only until their run has finished.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,8 +20,12 @@ from vl_common.errors import UserError, writing_to
 from vl_common.files.formats import Format
 from vl_common.models.protocol import Reply
 
+Address = tuple[str, str]
+"""Where a reply is kept: a key for the model's settings and the prompt, and the image's digest."""
+
 CACHE = Format("caption cache", 1)
 _SECONDS_TO_WAIT_FOR_A_WRITER = 120
+_ENDED = "ended"  # in place of an image's digest, it marks a run that ended with failed requests
 # `endings` is optional in this format: a reply without a row there may or may not have been cut short.
 _TABLES = {"captions": "caption TEXT NOT NULL", "endings": "cut_short INTEGER NOT NULL"}
 
@@ -41,8 +48,9 @@ def image_digest(image: Image.Image) -> str:
 class ReplyCache:
     """An SQLite file that several processes may share. Get one from `open_cache`, and use it on that thread."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    def __init__(self, database: sqlite3.Connection, run: str) -> None:
+        self._database, self._run = database, run
+        self._ended: dict[str, bool] = {}
 
     def reply(self, key: str, digest: str) -> Reply | None:
         query = (
@@ -52,14 +60,37 @@ class ReplyCache:
         row = self._database.execute(query, (key, digest)).fetchone()
         return Reply(row[0], None if row[1] is None else bool(row[1])) if row else None
 
-    def store(self, replies: Mapping[tuple[str, str], Reply]) -> None:
-        """Store replies by key and image digest, all or none. One that is already there stays."""
+    def store(self, replies: Mapping[Address, Reply]) -> None:
+        """Store all of the replies, or none."""
         with self._database:
             for address, reply in replies.items():
-                text = reply.text.encode("utf-8", "backslashreplace").decode()  # UTF-8 holds no lone surrogate
-                added = self._database.execute("INSERT OR IGNORE INTO captions VALUES (?, ?, ?)", (*address, text))
-                if added.rowcount and reply.cut_short is not None:
+                self._database.execute("REPLACE INTO captions VALUES (?, ?, ?)", (*address, reply.text))
+                if reply.cut_short is not None:
                     self._database.execute("REPLACE INTO endings VALUES (?, ?, ?)", (*address, reply.cut_short))
+
+    def begin_run(self, addresses: Sequence[Address]) -> str:
+        """A key that only this run has, and any that repeats it with the same model and the same questions."""
+        digest = hashlib.sha256(self._run.encode(errors="backslashreplace"))
+        for address in addresses:
+            digest.update("".join(address).encode())
+        key = f"run-{digest.hexdigest()[:32]}"
+        self._settle(key)
+        return key
+
+    def end_run(self, key: str, *, with_failures: bool) -> None:
+        """Say that every question was asked. It takes effect when the cache closes, with the results written."""
+        self._ended[key] = with_failures
+
+    def ended_with_failures(self, key: str) -> bool:
+        return self.reply(key, _ENDED) is not None
+
+    def _settle(self, key: str) -> None:
+        """Drop the replies of a run that has ended, unless it has failed requests to fill in."""
+        if key in self._ended:
+            if self._ended.pop(key):
+                self.store({(key, _ENDED): Reply("")})
+            else:
+                self.forget(key)
 
     def get(self, key: str, digest: str) -> str | None:
         """A reply's text alone."""
@@ -77,9 +108,17 @@ class ReplyCache:
 
 
 @contextmanager
-def open_cache(folder: Path | None = None, *, keep: bool = True) -> Iterator[ReplyCache]:
-    """The cache in `folder`; or, without `keep`, an empty one in memory that touches no file."""
-    path = (folder or default_cache_folder()) / "captions.sqlite"
+def open_cache(
+    folder: str | Path | None = None, *, keep: bool = True, run: str | Path | None = None
+) -> Iterator[ReplyCache]:
+    """The cache in `folder`; or, without `keep`, an empty one in memory that touches no file.
+
+    Write the results inside the `with` block: a run that leaves it by an error can still be resumed.
+
+    Args:
+        run: the folder that the results go to. A run that writes elsewhere does not resume this one.
+    """
+    path = Path(folder or default_cache_folder()) / "captions.sqlite"
     if keep:
         with writing_to(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,9 +127,12 @@ def open_cache(folder: Path | None = None, *, keep: bool = True) -> Iterator[Rep
             (version,) = database.execute("PRAGMA user_version").fetchone()
             CACHE.check_version(version, path)
             _add_tables(database)
-            yield ReplyCache(database)
+            cache = ReplyCache(database, str(Path(run).resolve()) if run else "")
+            yield cache
+            for key in list(cache._ended):
+                cache._settle(key)
     except sqlite3.Error as error:
-        raise UserError(f"cannot use the reply cache {path}: {error}. Name another folder with --cache.") from error
+        raise UserError(f"cannot use the reply cache {path}: {error}. Name another folder with `cache`.") from error
 
 
 def _add_tables(database: sqlite3.Connection) -> None:
@@ -110,6 +152,3 @@ def _add_tables(database: sqlite3.Connection) -> None:
             raise
         database.rollback()  # a read-only cache can still be read
         database.execute(f"CREATE TEMP TABLE endings (settings TEXT, image TEXT, {_TABLES['endings']})")
-
-
-CaptionCache = ReplyCache

@@ -2,140 +2,179 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import io
+import json
 import os
+import random
+import re
+import time
 from collections.abc import Mapping, Sequence
+from itertools import count
 from threading import Lock
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+import httpx2
 from PIL import Image
 
 from vl_common.console import warn
 from vl_common.errors import UserError
-from vl_common.models.cache import settings_key
+from vl_common.models.families import TOKENS_TO_THINK, Family
+from vl_common.models.hub import public_name
+from vl_common.models.options import ModelOptions
 from vl_common.models.protocol import Failure, Reply
 
-KEY_VARIABLE = "OPENAI_API_KEY"
 DEFAULT_CONCURRENCY = 8
-MOST_CONCURRENCY = 512
 DEFAULT_TIMEOUT = 300.0
-"""Seconds for one attempt, which include its wait in the server's queue."""
+"""Seconds for one request: its wait in the server's queue, its reply and its retries."""
 RETRIES = 5
 
+_LONGEST_WAIT = 120
 _FAULTS_THAT_MEAN_AN_OUTAGE = 5
+_LIMITS = ("max_tokens", "max_completion_tokens")
+_EXCEEDS_THE_CONTEXT = re.compile(r"max_(new_|completion_)?tokens|context (length|window|size)")
 _ADVICE = {
-    401: f"Put its key in {KEY_VARIABLE}.",
     402: "Check the account's credit.",
-    403: f"Check the key in {KEY_VARIABLE}.",
     404: "Check the model's name, and the address, which usually ends in /v1.",
     405: "Check the address, which usually ends in /v1.",
-    429: "Wait, or lower --concurrency.",
+    429: "Wait, or lower `concurrency`.",
 }
-_RESUME = "Run the command again to go on from the cached replies."
+_RESUME = "Run it again to go on from the replies so far."
 
 
 class ServedModel:
-    """One request for each image, with greedy decoding. The image goes as a PNG, so the server sees its exact pixels.
-
-    The client library retries timeouts, lost connections, 408, 409, 429 and 5xx, and waits as Retry-After says.
-    """
+    """One request for each image, with greedy decoding. The image goes as a PNG, which keeps its exact pixels."""
 
     batch_size = 1
+    family = Family()
 
-    def __init__(
-        self,
-        name: str,
-        endpoint: str,
-        *,
-        max_new_tokens: int = 64,
-        concurrency: int = DEFAULT_CONCURRENCY,
-        timeout: float = DEFAULT_TIMEOUT,
-        retries: int = RETRIES,
-    ) -> None:
-        import openai
-
-        if not 1 <= concurrency <= MOST_CONCURRENCY:
-            raise UserError(f"--concurrency must be from 1 to {MOST_CONCURRENCY}, not {concurrency}")
-        if not timeout > 0:
-            raise UserError(f"--timeout must be above 0 seconds, not {timeout}")
-        url, key = _base_url(endpoint), os.environ.get(KEY_VARIABLE, "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise UserError(f"{KEY_VARIABLE} holds characters that no key has; paste it again")
-        query = dict(parse_qsl(url.query))
-        self.name, self.concurrency = name, concurrency
+    def __init__(self, name: str, options: ModelOptions) -> None:
+        url, extra = _base_url(options.endpoint or ""), options.extra_body or {}
+        self.name, self.options = public_name(name), options
+        self.concurrency = options.concurrency or DEFAULT_CONCURRENCY
         self.endpoint = url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
-        self.settings: dict[str, Any] = {
-            "endpoint": self.endpoint,
-            "model": name,
-            "decoding": {"max_new_tokens": max_new_tokens, "temperature": 0},
-            **({"query_hash": settings_key(query)[:8]} if query else {}),  # it may hold a version, or a key
-        }
-        self._secrets = [each for each in (key, unquote(url.password or ""), *query.values()) if len(each) > 3]
-        self._options: dict[str, Any] = {"max_tokens": max_new_tokens, "temperature": 0}
+        limit_is_extra = any(key in extra for key in _LIMITS)
+        self.limit_is_default = options.max_new_tokens is None and not limit_is_extra
+        limit = {} if limit_is_extra else {"max_tokens": options.max_new_tokens or TOKENS_TO_THINK}
+        self._decoding: dict[str, Any] = limit | ({} if "temperature" in extra else {"temperature": 0})
+        self.identity = {**self.settings, "model": name, "query": url.query}
+        """What the cache knows it by: the settings as they were asked for, with the parts that results leave out."""
+
+        self._served_name, self._url = name, url._replace(path=f"{url.path}/chat/completions").geturl()
+        self._is_openai = url.scheme == "https" and f".{url.hostname}".endswith(".api.openai.com")
+        self._key_variable = options.api_key_env or ("OPENAI_API_KEY" if self._is_openai else None)
+        self._headers = _credentials(self._key_variable, self._is_openai)
+        secrets = [value.removeprefix("Bearer ") for value in self._headers.values()]
+        secrets += [unquote(url.password or ""), *dict(parse_qsl(url.query)).values()]
+        self._hidden = {secret: "***" for secret in secrets if len(secret) > 3}
+        self._hidden |= dict.fromkeys((name, json.dumps(name)[1:-1]), self.name)
+        self._certificates = httpx2.create_ssl_context()
         self._lock, self._faults_in_a_row, self._name_is_checked = Lock(), 0, False
-        self._client = openai.OpenAI(
-            base_url=url._replace(query="").geturl(),
-            api_key=key or "none",  # the client insists on one, and a local server ignores it
-            default_query=query,
-            timeout=openai.Timeout(timeout, connect=min(timeout, 10)),
-            max_retries=retries,
-        )
-        self._completions = self._client.chat.completions.with_raw_response  # imported here, and not on many threads
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What is being sent. A temperature or a limit that the server has refused is None."""
+        limit = next((self._decoding[key] for key in _LIMITS if key in self._decoding), None)
+        given = self.options.given()
+        return {
+            "endpoint": self.endpoint,
+            "model": self.name,
+            "decoding": {"max_new_tokens": limit, "temperature": self._decoding.get("temperature")},
+            **{key: given[key] for key in ("revision", "extra_body", "max_side") if key in given},
+        }
 
     def replies(self, images: Sequence[Image.Image], prompts: Sequence[str | None]) -> list[Reply | Failure]:
         return [self._reply(image, prompt) for image, prompt in zip(images, prompts, strict=True)]
 
     def _reply(self, image: Image.Image, prompt: str | None) -> Reply | Failure:
-        import openai
-
-        content = [{"type": "image_url", "image_url": {"url": data_url(image)}}]
+        content = [{"type": "image_url", "image_url": {"url": data_url(self.options.shown(image))}}]
+        messages = [{"role": "user", "content": [*content, {"type": "text", "text": prompt}] if prompt else content}]
+        deadline = time.monotonic() + (self.options.timeout or DEFAULT_TIMEOUT)
         try:
-            response = self._post([*content, {"type": "text", "text": prompt}] if prompt else content)
-        except openai.APITimeoutError:
-            return self._fault("no reply in time; raise --timeout, or lower --concurrency")
-        except openai.APIConnectionError as error:
-            if type(error.__cause__).__name__ != "ConnectError":
-                return self._fault(self._quoted(f"the connection was lost: {error.__cause__ or error}"))
-            raise UserError(f"cannot reach {self.endpoint}: {self._quoted(error.__cause__)}. {_RESUME}") from None
-        except openai.APIStatusError as error:
-            status = error.status_code
-            reason = f"HTTP {status}: {self._quoted(error.response.text)}"
-            if status in _ADVICE:
-                wait = error.response.headers.get("retry-after")
-                reason += f" (Retry-After: {self._quoted(wait)})" if wait else ""
-                raise UserError(f"{self.endpoint} answered {reason}. {_ADVICE[status]} {_RESUME}") from None
-            return self._fault(reason) if status >= 500 else Failure(reason)
+            while True:
+                with self._lock:
+                    decoding = dict(self._decoding)
+                body = {"model": self._served_name, "messages": messages, **decoding, **(self.options.extra_body or {})}
+                response = self._post_with_retries(body, deadline)
+                if response.status_code not in (400, 422) or not self._give_way(decoding, response.text):
+                    return self._outcome(response)
+        except TimeoutError:
+            return self._fault("no reply in time; raise `timeout`, or lower `concurrency`")
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            raise UserError(f"cannot reach {self.endpoint}: {self._quoted(error) or 'no answer'}. {_RESUME}") from None
+        except httpx2.RequestError as error:
+            return self._fault(f"the connection was lost: {self._quoted(error)}")
+
+    def _post_with_retries(self, body: Mapping[str, Any], deadline: float) -> httpx2.Response:
+        """Try again after a lost connection, a 408, 409, 429 or 5xx, if the wait for it ends before the deadline."""
+        for attempt in count():
+            wait = 2**attempt * random.uniform(0.4, 0.5)
+            try:
+                response = asyncio.run(self._post(body, deadline))
+            except httpx2.TransportError:
+                if attempt == RETRIES or time.monotonic() + wait >= deadline:
+                    raise
+            else:
+                asked = response.headers.get("retry-after", "")
+                wait = float(asked) if re.fullmatch(r"\d+(\.\d+)?", asked) else wait
+                can_wait = attempt < RETRIES and wait <= _LONGEST_WAIT and time.monotonic() + wait < deadline
+                if not (can_wait and _is_worth_retrying(response.status_code)):
+                    break
+            time.sleep(wait)
+        return response
+
+    async def _post(self, body: Mapping[str, Any], deadline: float) -> httpx2.Response:
+        """Asynchronous for the deadline's sake: a client's own timeout is for each read, which a trickle resets."""
+        # A redirect to another server loses the key, but would keep OpenAI's ids.
+        client = httpx2.AsyncClient(
+            verify=self._certificates, timeout=httpx2.Timeout(None, connect=10), follow_redirects=not self._is_openai
+        )
+        async with client, asyncio.timeout(deadline - time.monotonic()):
+            return await client.post(self._url, json=body, headers=self._headers)
+
+    def _give_way(self, sent: Mapping[str, Any], complaint: str) -> bool:
+        """Stop sending what a server complains of, if the choice was ours. Returns whether there was such a thing."""
+        with self._lock:
+            if "temperature" in sent and "temperature" in complaint.lower():
+                if self._decoding.pop("temperature", None) is not None:
+                    warn(f"{self.name} refuses a temperature of 0, so its replies are samples at its own temperature")
+            elif "max_tokens" in sent and "max_completion_tokens" in complaint:  # OpenAI's reasoning models
+                if "max_tokens" in self._decoding:
+                    self._decoding["max_completion_tokens"] = self._decoding.pop("max_tokens")
+            elif self.limit_is_default and sent.keys() & _LIMITS and _EXCEEDS_THE_CONTEXT.search(complaint):
+                for key in _LIMITS:  # a model with a short context then gets all that it has left
+                    self._decoding.pop(key, None)
+            else:
+                return False
+        return True
+
+    def _outcome(self, response: httpx2.Response) -> Reply | Failure:
+        status, said = response.status_code, self._quoted(response.text)
+        if status == 401 or status in _ADVICE:
+            wait = response.headers.get("retry-after")
+            said += f" (Retry-After: {self._quoted(wait)})" if wait and status == 429 else ""
+            advice = _ADVICE.get(status) or self._advice_on_the_key()
+            raise UserError(f"{self.endpoint} answered HTTP {status}: {said}. {advice} {_RESUME}")
+        if _is_worth_retrying(status):
+            return self._fault(f"HTTP {status}: {said}")
+        if not response.is_success:  # it may be this input alone that is refused
+            advice = {403: f". {self._advice_on_the_key()}", 413: ". Lower `max_side`."}.get(status, "")
+            return Failure(f"HTTP {status}: {said}{advice}")
         try:
             completion = response.json()
-            outcome = _read_choice(completion["choices"][0])
+            outcome = _read_completion(completion)
         except (ValueError, LookupError, TypeError, AttributeError):
-            return self._fault(f"not a chat completion: {self._quoted(response.text)}")
+            return self._fault(f"not a chat completion: {said}")
         self._faults_in_a_row = 0
         self._check_name(completion.get("model"))
-        return outcome
+        return Failure(self._quoted(outcome.reason)) if isinstance(outcome, Failure) else outcome
 
-    def _post(self, content: list[Any]) -> Any:
-        """OpenAI's reasoning models refuse two options that other servers need. Each is given up once it is refused."""
-        import openai
-
-        options = dict(self._options)
-        try:
-            messages: Any = [{"role": "user", "content": content}]
-            return self._completions.create(model=self.name, messages=messages, **options).http_response
-        except openai.BadRequestError as error:
-            if error.param not in options or error.param == "max_completion_tokens":
-                raise
-            if error.param == "max_tokens" and "max_completion_tokens" not in error.message:
-                raise
-            with self._lock:
-                if error.param == "max_tokens":
-                    self._options["max_completion_tokens"] = options["max_tokens"]
-                elif "temperature" in self._options:
-                    warn(f"{self.name} refuses a temperature of 0, so its replies are samples at its own temperature")
-                self._options.pop(error.param, None)
-        return self._post(content)
+    def _advice_on_the_key(self) -> str:
+        if self._key_variable:
+            return f"Check the key in {self._key_variable}."
+        return "No key was sent: OPENAI_API_KEY goes only to OpenAI. Name the key's variable with `api_key_env`."
 
     def _fault(self, reason: str) -> Failure:
         """A failure of the server's own. Many in a row end the run, which would otherwise retry every question."""
@@ -150,14 +189,39 @@ class ServedModel:
         with self._lock:
             is_first, self._name_is_checked = not self._name_is_checked, True
         if is_first and isinstance(served, str) and served and self.name.lower() not in served.lower():
-            warn(f"{self.endpoint} was asked for {self.name}, and calls the model that answered {self._quoted(served)}")
+            answered = self._quoted(public_name(served))
+            warn(f"{self.endpoint} was asked for {self.name}, and calls the model that answered {answered}")
 
     def _quoted(self, said: object) -> str:
-        """One short line of what a server said. It may have repeated the key."""
+        """One short line of what a server said. It may have repeated the key, or the path that names the model."""
         text = str(said)
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
+        for private, shown in self._hidden.items():
+            text = text.replace(private, shown)
         return " ".join(text.split())[:300]
+
+
+def _is_worth_retrying(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
+def _credentials(key_variable: str | None, is_openai: bool) -> dict[str, str]:
+    """The headers that say who asks. No server gets a key that was not meant for it."""
+    variables = {"Authorization": key_variable} if key_variable else {}
+    if is_openai:
+        variables |= {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+    headers = {}
+    for header, variable in variables.items():
+        if value := os.environ.get(variable, "").strip():
+            if not (value.isascii() and value.isprintable()):
+                raise UserError(f"{variable} holds characters that no key has; paste it again")
+            headers[header] = f"Bearer {value}" if header == "Authorization" else value
+    if key_variable and "Authorization" not in headers:
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", key_variable):  # it may be the key itself, so it is not repeated
+            raise UserError("`api_key_env` must name an environment variable that holds the key; there is none such")
+        raise UserError(
+            f"the environment variable {key_variable} holds no key. Set it, or name another with `api_key_env`"
+        )
+    return headers
 
 
 def _base_url(endpoint: str) -> SplitResult:
@@ -168,7 +232,7 @@ def _base_url(endpoint: str) -> SplitResult:
     except ValueError:
         is_valid = False
     if not is_valid:
-        raise UserError("--endpoint must be an http or https address, such as http://127.0.0.1:8000/v1")
+        raise UserError("`endpoint` must be an http or https address, such as http://127.0.0.1:8000/v1")
     return url._replace(path=url.path.rstrip("/").removesuffix("/chat/completions") or "/v1", fragment="")
 
 
@@ -178,13 +242,24 @@ def data_url(image: Image.Image) -> str:
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _read_choice(choice: Mapping[str, Any]) -> Reply | Failure:
-    message, ending = choice["message"], choice.get("finish_reason")
-    if ending in ("content_filter", "error", "abort"):
-        return Failure(f"the server ended the reply with {ending!r}")
-    content = message.get("content") or message.get("refusal") or ""
-    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-    thinking, cut_short = message.get("reasoning_content") or message.get("reasoning"), ending == "length"
+def _read_completion(completion: Mapping[str, Any]) -> Reply | Failure:
+    """Read the body of a 200, which may still say that the request failed."""
+    if error := completion.get("error") or completion["choices"][0].get("error"):
+        return Failure(f"the server sent an error: {error}")
+    choice = completion["choices"][0]
+    ending = str(choice.get("finish_reason")).lower()
+    if ending.startswith(("content_filter", "refusal", "safety", "error", "abort")):
+        return Failure(f"the server ended the reply with {choice['finish_reason']!r}")
+    message = choice["message"]
+    content = message.get("content") or ""
+    parts = [{"text": content}] if isinstance(content, str) else content
+    if refusals := [each["refusal"] for each in (message, *parts) if each.get("refusal")]:
+        return Failure(f"the model's provider refused the request: {refusals[0]}")
+    text, cut_short = (
+        "".join(part.get("text", "") for part in parts),
+        ending in ("length", "max_tokens", "model_length"),
+    )
+    thinking = message.get("reasoning_content") or message.get("reasoning")
     if isinstance(thinking, str) and thinking.strip():
         closing = "" if cut_short and not text else "</think>"
         text = f"<think>{thinking}{closing}{text}"

@@ -1,14 +1,23 @@
-"""Imports the function that a user names as `file.py:function` or `module:function`."""
+"""A user's own function as a model: given from Python, or named as `file.py:function` or `module:function`."""
 
 import importlib
+import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
+
+from PIL import Image
 
 from vl_common.errors import UserError
+from vl_common.models.cache import settings_key
+from vl_common.models.hub import public_name
+from vl_common.models.options import ModelOptions
+from vl_common.models.protocol import Reply
 from vl_common.models.revisions import files_digest
 
 _FUNCTION_NAME = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):([A-Za-z_]\w*)")
@@ -21,27 +30,87 @@ def names_a_function(name: str, *, served: bool = False) -> bool:
     return bool(_FUNCTION_NAME.fullmatch(name)) and not Path(name).is_dir()
 
 
+def _caption(function: Callable[..., Any], image: Image.Image, prompt: str | None) -> Any:
+    return function(image)
+
+
+@dataclass(frozen=True)
+class FunctionModel:
+    """A user's function as a model. By default it takes one Pillow image and returns its caption.
+
+    Give a `revision`, and change it whenever the function's behaviour changes, to have later runs reuse its replies.
+
+    Example:
+        FunctionModel(lambda image: my_model.describe(image), name="mine", revision="epoch-3")
+    """
+
+    function: Callable[..., Any]
+    name: str
+    revision: str | None = None
+    code: str | None = None
+    """A hash of its source. That is no revision: the same code may load other weights."""
+    call: Callable[[Callable[..., Any], Image.Image, Any], Any] = _caption
+    """Calls the function about an image and a prompt, and gives its answer as text."""
+
+    batch_size: ClassVar[int] = 1  # so that an exception loses no other answer
+    concurrency: ClassVar[int] = 1
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"revision": self.revision, **({"code": self.code} if self.code else {})}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What the cache knows it by. A revision may be just "1", so the name counts too."""
+        return {**self.settings, "name": self.name}
+
+    def replies(self, images: Sequence[Image.Image], prompts: Sequence[str | None]) -> list[Reply]:
+        texts = [self.call(self.function, image, prompt) for image, prompt in zip(images, prompts, strict=True)]
+        for text in texts:
+            if not isinstance(text, str):
+                raise UserError(f"{self.name} must give one string for each image; it gave {repr(text)[:100]}")
+        return [Reply(text.strip(), None) for text in texts]
+
+
+def open_function(
+    given: str | Callable[..., Any], options: ModelOptions, call: Callable[..., Any] = _caption, argument: str = "model"
+) -> FunctionModel:
+    """A function, or the one named by `file.py:function` or `module:function`, as a model.
+
+    Messages call the name's `argument` so.
+    """
+    if isinstance(given, str):
+        function, file = import_function(given, argument)
+        return FunctionModel(
+            function, public_name(given), options.revision, files_digest([file]) if file else None, call
+        )
+    code = None
+    with suppress(OSError, TypeError):  # not every callable has a source
+        code = settings_key({"source": inspect.getsource(given)})
+    return FunctionModel(given, getattr(given, "__name__", type(given).__name__), options.revision, code, call)
+
+
 def find_function(name: str, option: str) -> tuple[Callable[..., Any], str | None]:
-    """The function, and its revision: a hash of its file, so that editing the file makes it another model."""
+    """The function, and a hash of its file."""
     function, file = import_function(name, option)
     return function, files_digest([file]) if file else None
 
 
-def import_function(name: str, option: str) -> tuple[Callable[..., Any], Path | None]:
-    """The function, and the file that holds it. `option` names the flag in messages."""
+def import_function(name: str, argument: str) -> tuple[Callable[..., Any], Path | None]:
+    """The function that `name` stands for, and the file that holds it. Messages say that `argument` gave the name."""
     place, _, attribute = name.rpartition(":")
-    file = Path(place) if place.endswith(".py") else None
+    file, given = Path(place) if place.endswith(".py") else None, f"`{argument.lstrip('-')}` {name}"
     if file and not file.is_file():
-        raise UserError(f"{option} {name}: {file} does not exist")
+        raise UserError(f"{given}: {file} does not exist")
     folder = str(file.resolve().parent if file else Path.cwd())
     if folder not in sys.path:  # as for a script, so that it can import its neighbours
         sys.path.append(folder)
     try:
         members = vars(_import_file(file) if file else importlib.import_module(place))
     except (ImportError, SyntaxError) as error:
-        raise UserError(f"{option} {name}: {error}") from error
+        raise UserError(f"{given}: {error}") from error
     if not callable(members.get(attribute)):
-        raise UserError(f"{option} {name}: {place} has no function {attribute}")
+        raise UserError(f"{given}: {place} has no function {attribute}")
     return members[attribute], Path(members["__file__"]) if members.get("__file__") else None
 
 

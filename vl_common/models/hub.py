@@ -8,6 +8,7 @@ from pathlib import Path
 from traceback import walk_tb
 
 from vl_common.errors import UserError
+from vl_common.provenance import without_private_details
 
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
@@ -20,6 +21,15 @@ def is_repo_id(name: str) -> bool:
 def is_hub_name(name: str) -> bool:
     """`runs/typo` is a missing folder, and not a repository, when `runs` exists."""
     return is_repo_id(name) and not Path(name).parent.exists()
+
+
+def public_name(name: str | Path) -> str:
+    """What results call a model. They get shared, so a path to it is cut to its last part.
+
+    >>> public_name("/home/me/checkpoints/step-900"), public_name("owner/name")
+    ('step-900', 'owner/name')
+    """
+    return without_private_details(re.sub(r"^\.(?=[/\\].+[/\\].)", "", str(name)))
 
 
 def split_revision(name: str | Path) -> tuple[str, str]:

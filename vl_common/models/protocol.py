@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from PIL import Image
@@ -15,6 +15,8 @@ class Reply:
     """All that the model wrote. Thinking that a server sends apart comes first, between `<think>` tags."""
     cut_short: bool | None = False
     """Whether the limit on new tokens ended it. None where that is not known, as for a function's caption."""
+    reused: bool = field(default=False, compare=False)
+    """Whether it came from the cache, and not from the model just now."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,17 @@ class Failure:
 
 
 class ImageModel(Protocol):
+    """What `ask` needs of a model."""
+
     @property
     def name(self) -> str: ...
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        """All that can change a reply, apart from its image and prompt, as JSON. It holds no secret."""
+        """All that can change a reply, apart from its image and prompt, as JSON. It holds no secret.
+
+        Replies outlast their run only if it has a `revision`, which must change whenever the weights do.
+        """
 
     @property
     def batch_size(self) -> int:

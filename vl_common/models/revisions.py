@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import hf_hub_download
 
@@ -27,10 +28,13 @@ class ModelVersion:
     """The Hub commit, or a hash of the folder's model files."""
     config: Path
 
+    def read_config(self) -> dict[str, Any]:
+        config = read_json(self.config)
+        return config if isinstance(config, dict) else {}
+
     @property
     def model_type(self) -> str:
-        config = read_json(self.config)
-        return str(config.get("model_type", "")) if isinstance(config, dict) else ""
+        return str(self.read_config().get("model_type", ""))
 
 
 def find_model(name: str) -> ModelVersion:

@@ -11,7 +11,7 @@ from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.models.asking import Question, ask
 from vl_common.models.cache import open_cache
-from vl_common.models.local.families import Family
+from vl_common.models.families import Family
 from vl_common.models.local.model import LocalModel
 from vl_common.models.naming import open_model
 from vl_common.models.processes import process_group

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from vl_common.models.local.weights import has_bfloat16
+
 MOST_PARAMETERS = 1_500_000_000
 """Packed weights are a second copy, so larger models are left as they are."""
 
@@ -65,11 +67,6 @@ class OneImageAtATime(nn.Module):
         return type(outputs[0])(last_hidden_state=torch.cat([output.last_hidden_state for output in outputs]))
 
 
-def has_bfloat16_instructions() -> bool:
-    found = torch.cpu.get_capabilities()
-    return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16", "sve_bf16"))
-
-
 def speed_up(model: nn.Module) -> None:
     """Swap `model`'s layers in place. A model on a GPU, or in another precision, is left alone."""
     from vl_common.models.local import cpu_attention  # not at the top: it imports transformers
@@ -79,7 +76,7 @@ def speed_up(model: nn.Module) -> None:
     if kinds not in ({("cpu", torch.float32)}, {("cpu", torch.bfloat16)}):
         return
     stored = weights[0].dtype
-    multiplied = stored if has_bfloat16_instructions() else torch.float32
+    multiplied = stored if has_bfloat16("cpu") else torch.float32
     pack = sum(weight.numel() for weight in weights) <= MOST_PARAMETERS and _packing_works(stored, multiplied)
     if stored == torch.bfloat16 and cpu_attention.is_faster_here():
         cpu_attention.use_in(model)

@@ -3,37 +3,61 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+
+from vl_common.models.local.smolvlm import greedy_tokens, is_plainly_greedy
 from vl_common.models.protocol import Reply
+from vl_common.replies.thinking import without_thinking
 
 _THINKING_MARK = re.compile("think|thought|channel", re.IGNORECASE)
-_OPEN_THOUGHT = re.compile(r"(<think>|<thinking>|◁think▷|\[THINK\])\s*$")
+_CLOSING_MARKS = {"<think>": "</think>", "<thinking>": "</thinking>", "◁think▷": "◁/think▷", "[THINK]": "[/THINK]"}
+_LOOP_TOKENS, _LONGEST_PERIOD = 256, 64
 
 
 def generate_replies(
     model: Any, tokenizer: Any, inputs: Mapping[str, Any], decoding: Mapping[str, Any], keep_special_tokens: bool
 ) -> list[Reply]:
-    """`decoding` goes to `generate`, and holds `max_new_tokens`."""
-    from vl_common.models.local.smolvlm import greedy_tokens, is_plainly_greedy
+    """One reply for each row of `inputs`. `decoding` goes to `generate`, and holds `max_new_tokens`.
 
-    prompts = None if model.config.is_encoder_decoder else inputs.get("input_ids")
+    A reply that only repeats itself is ended early. More tokens would not help it, so it does not count as cut short,
+    unless it is still thinking.
+    """
+    prompts, limit = None if model.config.is_encoder_decoder else inputs.get("input_ids"), decoding["max_new_tokens"]
+    start = 1 if prompts is None else prompts.shape[1]  # after the start token, or the prompt
+
+    def looping_rows(tokens: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        return torch.tensor([is_looping(row) for row in tokens[:, start:][:, -_LOOP_TOKENS:].tolist()]).to(
+            tokens.device
+        )
+
     if is_plainly_greedy(model, decoding):
-        rows = greedy_tokens(model, inputs, decoding["max_new_tokens"])
+        rows = greedy_tokens(model, inputs, limit, is_looping)
     else:
-        start = 1 if prompts is None else prompts.shape[1]  # after the start token, or the prompt
-        rows = model.generate(**inputs, **decoding)[:, start:].tolist()
+        stops = {"stopping_criteria": [looping_rows]} if limit > _LOOP_TOKENS else {}
+        rows = model.generate(**inputs, **decoding, **stops)[:, start:].tolist()
     ends = _end_tokens(model, tokenizer, decoding)
     dropped = ends | {tokenizer.bos_token_id} if keep_special_tokens else _special_tokens(tokenizer)
     # Where the last token is forced to be an end, the one before tells whether the model had finished.
     last = -2 if model.generation_config.forced_eos_token_id is not None and len(rows[0]) > 1 else -1
-    opening = "" if prompts is None else _thought_opened_by(tokenizer.decode(prompts[0, -8:]))
+    opening = "" if prompts is None else thought_opened_by(tokenizer.decode(prompts[0, -8:]))[0]
     replies = []
     for row in rows:
-        text = tokenizer.decode([token for token in row if token not in dropped]).strip()
-        replies.append(Reply(opening + text, len(row) >= decoding["max_new_tokens"] and row[last] not in ends))
+        text = opening + tokenizer.decode([token for token in row if token not in dropped]).strip()
+        is_lost_in_thought = (
+            is_looping([token for token in row if token not in ends]) and text and not without_thinking(text)
+        )
+        replies.append(Reply(text, bool(is_lost_in_thought) or (len(row) >= limit and row[last] not in ends)))
     return replies
+
+
+def is_looping(tokens: Sequence[int]) -> bool:
+    """Whether the last `_LOOP_TOKENS` tokens are one short run of them, over and over."""
+    tail = tokens[-_LOOP_TOKENS:]
+    periods = range(1, _LONGEST_PERIOD + 1)
+    return len(tail) == _LOOP_TOKENS and any(tail[period:] == tail[:-period] for period in periods)
 
 
 def _end_tokens(model: Any, tokenizer: Any, decoding: Mapping[str, Any]) -> set[int]:
@@ -52,7 +76,6 @@ def _special_tokens(tokenizer: Any) -> set[int]:
     return {number for number in special if not _THINKING_MARK.search(tokenizer.convert_ids_to_tokens(number))}
 
 
-def _thought_opened_by(prompt_ending: str) -> str:
-    """Some chat templates open the thought themselves, so the reply alone would not show that it began as one."""
-    found = _OPEN_THOUGHT.search(prompt_ending)
-    return found[1] if found else ""
+def thought_opened_by(prompt: str) -> tuple[str, str]:
+    """The mark with which a chat template leaves a thought open at the prompt's end, and the mark that closes it."""
+    return next((marks for marks in _CLOSING_MARKS.items() if prompt.rstrip().endswith(marks[0])), ("", ""))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,12 @@ def is_plainly_greedy(model: Any, decoding: Mapping[str, Any]) -> bool:
     )
 
 
-def greedy_tokens(model: Any, inputs: Mapping[str, Any], limit: int) -> list[list[int]]:
+def greedy_tokens(
+    model: Any, inputs: Mapping[str, Any], limit: int, is_stuck: Callable[[list[int]], bool]
+) -> list[list[int]]:
     """Each row's new tokens. A finished row leaves the batch, where `generate` would go on computing its padding."""
     mask = inputs["attention_mask"]  # (rows, tokens so far)
-    ends = torch.tensor(model.generation_config.eos_token_id, device=mask.device)
+    ends = np.atleast_1d(model.generation_config.eos_token_id).tolist()
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     step = {**inputs, "position_ids": positions}
     replies: list[list[int]] = [[] for _ in mask]
@@ -64,12 +66,12 @@ def greedy_tokens(model: Any, inputs: Mapping[str, Any], limit: int) -> list[lis
         tokens = output.logits[:, -1].argmax(-1)
         for reply, token in zip(unfinished, tokens.tolist(), strict=True):
             reply.append(token)
-        kept = torch.isin(tokens, ends, invert=True).nonzero()[:, 0]
-        if not len(kept):
+        kept = [place for place, reply in enumerate(unfinished) if reply[-1] not in ends and not is_stuck(reply)]
+        if not kept:
             break
         if len(kept) < len(unfinished):
-            output.cache.batch_select_indices(kept)
-            unfinished = [unfinished[place] for place in kept.tolist()]
+            output.cache.batch_select_indices(torch.tensor(kept, device=mask.device))
+            unfinished = [unfinished[place] for place in kept]
         mask, positions = torch.nn.functional.pad(mask[kept], (0, 1), value=1), positions[kept, -1:] + 1
         step = {"input_ids": tokens[kept, None], "attention_mask": mask, "position_ids": positions}
         step["cache"] = output.cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,37 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
+from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.models.hub import loading_model, split_revision
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def choose_precision(asked: str | None, device: str, config: Mapping[str, Any]) -> str:
+    """The precision to run in: the user's; or else float32 on a CPU, and on a GPU the one in the model's `config`.
+
+    A GPU that only emulates bfloat16, as a T4 does, runs such a checkpoint in float16.
+    """
+    if asked == "bfloat16" and not has_bfloat16(device):
+        warn(f"this {device} has no bfloat16 instructions, so `precision='bfloat16'` will be slower than float32")
+    if asked or device == "cpu":
+        return asked or "float32"
+    parts = config, config.get("text_config") or {}
+    saved = next((part[key] for part in parts for key in ("dtype", "torch_dtype") if part.get(key)), "float32")
+    return "float16" if saved == "bfloat16" and not has_bfloat16(device) else str(saved)
+
+
+def has_bfloat16(device: str) -> bool:
+    """Whether the device has instructions for bfloat16, and does not just emulate them."""
+    import torch
+
+    if device.startswith("cuda"):
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device == "cpu":
+        found = torch.cpu.get_capabilities()
+        return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16", "sve_bf16"))
+    return device != "mps" or torch.backends.mps.is_macos_or_newer(14, 0)
 
 
 def load_part(part_class: Any, name: str | Path, **options: Any) -> Any:

@@ -4,18 +4,13 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from PIL import Image
 
 from vl_common.models.local import cpu_attention
 from vl_common.models.local.cpu_kernels import InPlaceGelu, speed_up
-from vl_common.models.local.model import GREEDY, LocalModel
 from vl_common.models.local.smolvlm import can_resize_ahead, greedy_tokens, is_plainly_greedy, resized_ahead
+from vl_common.models.naming import open_model
 
-from tiny_models import VISION, save, smolvlm
-
-
-def noise(width, height):
-    return Image.fromarray(np.random.default_rng(width).integers(256, size=(height, width, 3), dtype=np.uint8))
+from tiny_models import VISION, noise, save, smolvlm
 
 
 def test_the_cpu_kernels_keep_a_vision_towers_output():
@@ -49,8 +44,8 @@ def test_the_cpu_kernels_keep_bfloat16_as_near_to_float32_as_it_was():
 
 @pytest.mark.parametrize("prompts", [["w1 w2"] * 3, ["w1", "w2 w3 w4", "w5 w6"]], ids=["even", "padded"])
 def test_our_attention_gives_the_fused_attentions_logits_at_every_step(tmp_path, prompts):
-    local = LocalModel(save(smolvlm, tmp_path, spread=0.5))
-    inputs, model = local._encode([noise(20 + number, 30) for number in range(3)], prompts), local._loaded.model
+    local = open_model(save(smolvlm, tmp_path, spread=0.5))
+    inputs, model = local.encode([noise(20 + number, (20 + number, 30)) for number in range(3)], prompts), local.network
     options = {"max_new_tokens": 4, "min_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
     expected = model.generate(**inputs, **options).logits
     cpu_attention.use_in(model)
@@ -62,7 +57,7 @@ def test_our_attention_gives_the_fused_attentions_logits_at_every_step(tmp_path,
 @pytest.mark.parametrize("size", [(1, 1), (40, 3), (3, 40), (32, 32), (33, 21), (64, 48), (150, 201)])
 def test_resizing_ahead_gives_the_processors_own_pixels(size):
     processor = hf.Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
-    options, image = {"do_image_splitting": False}, noise(*size)
+    options, image = {"do_image_splitting": False}, noise(size=size)
     assert can_resize_ahead(processor, options)
     assert not can_resize_ahead(processor, {})
     found = processor(resized_ahead(processor, [image]), do_resize=False, **options)
@@ -70,16 +65,18 @@ def test_resizing_ahead_gives_the_processors_own_pixels(size):
 
 
 def test_rows_that_leave_the_batch_get_the_tokens_that_generate_gives(tmp_path):
-    local = LocalModel(save(smolvlm, tmp_path, spread=0.5))
-    inputs = local._encode([noise(20 + number, 30) for number in range(6)], ["w1", "w2 w3 w4", "w5 w6"] * 2)
-    model, ends = local._loaded.model, list(range(5, 15))
+    local = open_model(save(smolvlm, tmp_path, spread=0.5))
+    inputs = local.encode(
+        [noise(20 + number, (20 + number, 30)) for number in range(6)], ["w1", "w2 w3 w4", "w5 w6"] * 2
+    )
+    model, ends = local.network, list(range(5, 15))
     model.generation_config.eos_token_id = ends
     with torch.inference_mode():
-        found = greedy_tokens(model, inputs, 12)
+        found = greedy_tokens(model, inputs, 12, lambda tokens: False)
         padded = model.generate(**inputs, max_new_tokens=12)[:, inputs["input_ids"].shape[1] :].tolist()
     assert [row + [0] * (len(padded[0]) - len(row)) for row in found] == padded
     assert len({len(row) for row in found}) > 2
     assert is_plainly_greedy(model, local.decoding)
-    assert not is_plainly_greedy(model, {**GREEDY, "num_beams": 2, "max_new_tokens": 12})
+    assert not is_plainly_greedy(model, {**local.decoding, "num_beams": 2})
     model.generation_config.repetition_penalty = 1.2
     assert not is_plainly_greedy(model, local.decoding)

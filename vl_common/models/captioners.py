@@ -1,0 +1,68 @@
+"""A captioner is a model and the one prompt that it is asked about every image."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from vl_common.models.families import SHORT_NAMES, Family
+from vl_common.models.functions import FunctionModel, names_a_function, open_function
+from vl_common.models.naming import open_model
+from vl_common.models.options import CACHE, ModelOptions, options_in, warn_of_unused
+from vl_common.models.protocol import ImageModel, Reply
+from vl_common.replies.thinking import without_thinking
+
+CaptionerLike = str | Path | ImageModel | Callable[[Image.Image], str]
+
+
+@dataclass(frozen=True)
+class Captioner:
+    model: ImageModel
+    prompt: str | None
+    """None for a function, or a model that captions unprompted."""
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What results record about it."""
+        return {**self.model.settings, **({} if isinstance(self.model, FunctionModel) else {"prompt": self.prompt})}
+
+
+def open_captioner(given: CaptionerLike, options: ModelOptions) -> Captioner:
+    """A captioner from a model's name or folder, a function, `file.py:function`, or a model that is already open.
+
+    Example:
+        captioner = open_captioner("smolvlm", ModelOptions())
+        (reply,) = ask(captioner.model, [Question(image, captioner.prompt)])
+        caption_in(reply)
+    """
+    is_served = options.endpoint is not None
+    if callable(given) or (isinstance(given, str | Path) and names_a_function(str(given), served=is_served)):
+        function = open_function(given if callable(given) else str(given), options, argument="captioner")
+        options.warn_of_unused(f"on {function.name}, which is a function", used=options_in(CACHE))
+        return Captioner(function, None)
+    if isinstance(given, FunctionModel):
+        options.warn_of_unused(f"on {given.name}, which is a function", used=("cache", "no_cache"))
+        return Captioner(given, None)
+    if not isinstance(given, str | Path):
+        options.warn_of_unused(f"on {given.name}, which is already open", used=("prompt", "cache", "no_cache"))
+        return Captioner(given, options.prompt or getattr(given, "family", Family()).caption_prompt)
+    name = str(given)
+    if not is_served or name.lower() == "smolvlm":  # `llava` is also what Ollama calls its own copy
+        name = SHORT_NAMES.get(name.lower(), name)
+    model = open_model(name, options, for_captions=True)
+    if model.family.caption_prompt is None:
+        warn_of_unused({"prompt": options.prompt}, f"on {model.name}, which captions unprompted")
+    return Captioner(model, model.family.caption_prompt and (options.prompt or model.family.caption_prompt))
+
+
+def caption_in(reply: Reply) -> str:
+    """A reply's caption, which is what follows any thinking."""
+    return without_thinking(reply.text).strip()
