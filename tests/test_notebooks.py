@@ -1,8 +1,11 @@
+import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 from nbclient import NotebookClient
 
 from endpoint_stand_in import Endpoint
@@ -34,8 +37,33 @@ def test_notebooks_hold_no_outputs_and_share_one_install_cell():
     assert [path.stem for path in NOTEBOOKS] == list(SMALL)
     cells = [code_cells(nbformat.read(path, 4)) for path in NOTEBOOKS]
     assert not any(cell.outputs or cell.execution_count for each in cells for cell in each)
-    (install,) = {each[0].source for each in cells}
-    assert '%pip install --quiet "git+{REPOSITORY}"' in install
+    assert len({each[0].source for each in cells}) == 1
+
+
+def test_notebooks_import_from_the_top_of_our_packages():
+    code = "\n".join(cell.source for path in NOTEBOOKS for cell in code_cells(nbformat.read(path, 4)))
+    assert re.findall(r"from (?:clevr_implicit_builder|tie_models|masking_bench|hub_cards|vl_common)\.\S+", code) == []
+
+
+@pytest.mark.parametrize(
+    ("repository", "installed"),
+    [("https://git.example/project", "git+https://git.example/project"), ("", "clevr_implicit-1-py3-none-any.whl")],
+)
+def test_the_first_cell_installs_an_address_or_a_wheel_and_restarts(tmp_path, monkeypatch, repository, installed):
+    (tmp_path / "clevr_implicit-1-py3-none-any.whl").touch()
+    monkeypatch.chdir(tmp_path)
+    steps = []
+    shell = SimpleNamespace(
+        run_line_magic=lambda name, line: steps.append(f"{name} {line.format(**names)}"),
+        kernel=SimpleNamespace(do_shutdown=lambda restart: steps.append("restart")),
+    )
+    names = {"get_ipython": lambda: shell}
+    cell = code_cells(nbformat.read(NOTEBOOKS[0], 4))[0].source.replace('= ""', f"= {repository!r}")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: bool(steps))
+    with pytest.raises(SystemExit, match="again from the top"):
+        exec(TransformerManager().transform_cell(cell), names)
+    exec(TransformerManager().transform_cell(cell), names)
+    assert steps == [f'pip install --quiet "{installed}"', "restart"]
 
 
 @pytest.mark.slow
