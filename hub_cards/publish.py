@@ -35,6 +35,8 @@ def push(folder: str | Path, repo_id: str, *, public: bool = False, dry_run: boo
         repo_id: `OWNER/NAME`. It is created if it is missing.
         public: Let anyone see it. Without this, a new repository is private and a public one is refused.
         dry_run: Only print the files and the card, which needs no network and no token.
+
+    >>> push("runs/tie", "owner/name", dry_run=True)
     """
     folder = Path(folder)
     check_name(repo_id)

@@ -38,7 +38,7 @@ def find_repo(api: HfApi, repo_id: str, repo_type: str, public: bool | None) -> 
     except RepositoryNotFoundError:
         return None
     if public is False and not found.private:
-        raise UserError(f"{repo_id} is public: pass --public to push to it, or name another repository")
+        raise UserError(f"{repo_id} is public: pass `public=True` to push to it, or name another repository")
     return found
 
 

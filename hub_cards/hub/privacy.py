@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from vl_common.errors import UserError
 
-_TEXT_SUFFIXES = {".csv", ".html", ".json", ".jsonl", ".md", ".txt", ".yaml"}
+_TEXT_SUFFIXES = {".csv", ".html", ".json", ".jsonl", ".md", ".svg", ".tex", ".txt", ".yaml"}
 # Neither the middle of a web address nor a stretch of an embedded image counts.
 _START = rb"(?<![\w+/.-])"
 _TOKEN = re.compile(_START + rb"hf_[A-Za-z0-9]{30,}")

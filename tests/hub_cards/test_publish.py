@@ -68,9 +68,9 @@ def test_only_the_flag_makes_anything_public(hub, folder):
     push(folder, "owner/open", public=True)
     assert not any(repo.private for repo in hub.repos.values())
     hub.calls.clear()
-    with pytest.raises(UserError, match="is public: pass --public"):
+    with pytest.raises(UserError, match="is public: pass `public=True`"):
         push(folder, NAME)
-    with pytest.raises(UserError, match="is public: pass --public"):
+    with pytest.raises(UserError, match="is public: pass `public=True`"):
         check_access(NAME, repo_type="dataset", public=False)
     assert set(hub.calls) == {"info"}
 
