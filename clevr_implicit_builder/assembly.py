@@ -1,30 +1,77 @@
 """Assembles finished blocks into a dataset folder: Parquet files, an audit and a card."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import datasets
+
 from clevr_implicit_builder.checks.audit import audit_files
+from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.outputs.card import dataset_card, dataset_picture, dataset_title
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
 from clevr_implicit_builder.storage.blocks import Fingerprint, read_blocks
-from clevr_implicit_builder.storage.builder import ClevrImplicit
-from clevr_implicit_builder.storage.configs import STANDARD_CONFIGS, TABLES, Origin
+from clevr_implicit_builder.storage.configs import STANDARD_CONFIGS, TABLES, Origin, features_of
 from hub_cards.outputs.cards import write_card
 from hub_cards.outputs.evaluations import write_eval_tasks
 from hub_cards.outputs.pictures import PREVIEW
 from hub_cards.storage.dataset_folder import write_shards
-from vl_common.console import warn
+from vl_common.console import track, warn
+from vl_common.errors import UserError
 from vl_common.files.folders import StagedFolder, write_atomic
 from vl_common.provenance import versions
 
 Blocks = Mapping[str, Sequence[Path]]
+"""The block files of each part of a build."""
+ROW_GROUP_BYTES = 8 * 2**20
+"""The most bytes of photographs in a row group, which is held in memory several times over while it is written."""
+
+
+class ClevrImplicit(datasets.GeneratorBasedBuilder):
+    """The `datasets` builder, which turns finished blocks into one table's Parquet files."""
+
+    DEFAULT_WRITER_BATCH_SIZE = 100  # rows in a row group, which the Hub's viewer reads whole
+
+    def __init__(self, table: str, blocks: Blocks, origin: Origin, cache_dir: Path) -> None:
+        self._features = features_of(table, origin.schema)
+        self._name, self._table, self._blocks, self._origin = table, TABLES[table], blocks, origin
+        rows = self.DEFAULT_WRITER_BATCH_SIZE
+        if origin.image_bytes and "image" in self._features:
+            rows = max(1, min(rows, ROW_GROUP_BYTES // origin.image_bytes))
+        super().__init__(cache_dir=str(cache_dir), dataset_name="clevr_implicit", writer_batch_size=rows)
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo(features=self._features)
+
+    def parts_with_rows(self) -> list[str]:
+        return [part for part in self._table.parts if any(self._rows(part, self._blocks.get(part, [])))]
+
+    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        return [
+            datasets.SplitGenerator(part if part in SPLITS else "test", gen_kwargs={"part": part})
+            for part in self.parts_with_rows()
+        ]
+
+    def _rows(self, part: str, paths: Iterable[Path]) -> Iterator[Row]:
+        origin = replace(self._origin, recipe=self._origin.recipe.in_split(part))
+        for annotated, encoded in read_blocks(paths, with_images="image" in self._features):
+            suffix = ".png" if encoded.startswith(b"\x89PNG") else ".jpg"
+            image = {"bytes": encoded, "path": annotated.image_id + suffix}
+            for row in self._table.rows(annotated, encoded, origin):
+                yield {name: image if name == "image" else row[name] for name in self._features}
+
+    def _generate_examples(self, part: str) -> Iterator[tuple[str, Row]]:
+        paths = self._blocks[part]
+        for row in self._rows(part, track(paths, f"Writing {self._name}, {part}", len(paths))):
+            yield row["id"], row
 
 
 def _summary(blocks: Blocks) -> dict[str, Any]:
-    """The default config's counts, and a fingerprint of the annotations that is the same on every machine."""
+    """Count the default config's rows, and give the annotations a fingerprint that is the same on every machine."""
     fingerprint, images, rows = Fingerprint(), Counter[str](), Counter[str]()
     for split in SPLITS:
         for annotated, _ in read_blocks(blocks.get(split, [])):
@@ -35,7 +82,7 @@ def _summary(blocks: Blocks) -> dict[str, Any]:
 
 
 def _write_tables(stage: StagedFolder, blocks: Blocks, origin: Origin) -> dict[str, dict[str, list[str]]]:
-    """Each config's files, by split."""
+    """Write every config, and list each one's files by split."""
     optional = stage.manifest["settings"]["configs"]
     tables = {}
     for table in (*STANDARD_CONFIGS, *optional, *(["photographs"] if origin.schema.photographs else [])):
@@ -43,7 +90,7 @@ def _write_tables(stage: StagedFolder, blocks: Blocks, origin: Origin) -> dict[s
         if builder.parts_with_rows():
             tables[table] = write_shards(builder, stage.result, f"data/{table}")
         elif table in optional:
-            warn(f"--configs {table} has no effect: no image in {' or '.join(TABLES[table].parts)} gives it a row")
+            warn(f"`configs={table}` has no effect: no image in {' or '.join(TABLES[table].parts)} gives it a row")
     default = {}
     for split in SPLITS:
         if files := [file for kind in KINDS for file in tables.get(kind, {}).get(split, [])]:
@@ -51,14 +98,32 @@ def _write_tables(stage: StagedFolder, blocks: Blocks, origin: Origin) -> dict[s
     return {"default": default, **tables}
 
 
+def _check_imported_rows(blocks: Blocks, recipe: Recipe) -> None:
+    """Refuse a recipe that the source's own scenes turn out not to meet."""
+
+    def compared(split: str) -> set[frozenset[str]]:
+        images = read_blocks(blocks.get(split, []))
+        return {frozenset(row["attributes"]) for annotated, _ in images for row in annotated.expressions}
+
+    if not any(map(compared, SPLITS)):
+        raise UserError("no row of the source is within the limits of `objects`, `compare` and `hold_out`")
+    for combination in recipe.hold_out:
+        if not any(attributes.issuperset(combination) for attributes in compared("test")):
+            raise UserError(f"`hold_out`: no row in the source's test split compares {'+'.join(combination)}")
+
+
 def assemble(stage: StagedFolder, blocks: Blocks, name: str) -> None:
     """Fill `stage.result` and its manifest. `name` is what the card's snippets pass to `load_dataset`."""
-    seed, imported = stage.manifest["settings"]["seed"], stage.manifest.get("imported") or {}
-    schema = Schema.from_stored(stage.manifest.get("schema"))
-    origin = Origin(seed, imported.get("has_refexps", False), schema, imported.get("image_bytes", 0))
+    settings, imported = stage.manifest["settings"], stage.manifest.get("imported") or {}
+    schema, recipe = Schema.from_stored(stage.manifest.get("schema")), Recipe.from_settings(settings)
+    if imported and recipe:
+        _check_imported_rows(blocks, recipe)
+    origin = Origin(
+        settings["seed"], imported.get("has_refexps", False), schema, imported.get("image_bytes", 0), recipe
+    )
     configs = _write_tables(stage, blocks, origin)
     stage.manifest.update(_summary(blocks), configs=configs, versions=versions("datasets", "numba", "numpy", "pillow"))
-    stage.manifest["audit"] = audit_files(stage.result, configs, seed, schema)
+    stage.manifest["audit"] = audit_files(stage.result, stage.manifest, schema)
     write_atomic(stage.result / PREVIEW, dataset_picture(stage.result, stage.manifest))
     write_eval_tasks(stage.result, configs, name=dataset_title(stage.manifest))
     write_card(stage.result, dataset_card(stage.result, stage.manifest, name))

@@ -1,8 +1,8 @@
 """Builds CLEVR-Implicit, whole or in shards."""
 
-import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,81 +10,92 @@ from typing import Any
 from clevr_implicit_builder.assembly import assemble
 from clevr_implicit_builder.expressions.annotation import Annotated
 from clevr_implicit_builder.expressions.comparisons import PAPER_IMAGES
+from clevr_implicit_builder.expressions.recipe import Recipe, name_list
 from clevr_implicit_builder.render import Rendering, encode_png
 from clevr_implicit_builder.scenes.schema import Schema
+from clevr_implicit_builder.sources.construction import check_recipe, recipe_scenes
 from clevr_implicit_builder.sources.layouts import prepare_source
 from clevr_implicit_builder.sources.photographs.importer import ACCOUNT_KEYS
-from clevr_implicit_builder.sources.plans import Job, Plan, Prepared, Request
-from clevr_implicit_builder.sources.selection import select_hard_scenes, select_scenes, split_ranges
+from clevr_implicit_builder.sources.plans import Job, Prepared, Request
+from clevr_implicit_builder.sources.selection import config_scenes, select_scenes, split_ranges
 from clevr_implicit_builder.storage.blocks import block_name, block_ranges, write_block
-from clevr_implicit_builder.storage.configs import CLEVR_CONFIGS, OPTIONAL_CONFIGS, STANDARD_CONFIGS
+from clevr_implicit_builder.storage.configs import CLEVR_CONFIGS, OPTIONAL_CONFIGS, RENDERED_ROWS, TABLES
 from clevr_implicit_builder.storage.dataset import DATASET, SHARD, is_read_as_pattern
 from hub_cards.outputs.cards import local_name
 from hub_cards.storage.integrity import check_folder
-from vl_common import __version__
-from vl_common.console import note, track, warn
+from vl_common.console import note, parse_shard, track, warn
 from vl_common.errors import UserError, writing_to
 from vl_common.files.folders import check_destination, staged_folder
 from vl_common.files.formats import MANIFEST
 from vl_common.threads import in_threads
 
 MIN_IMAGES, MAX_IMAGES = 3, 1_000_000
-HARD_ROWS = 2400
+GENERATOR_RELEASE = "0.1.0"
+"""The last release that changed what given settings generate. Blocks from it and from later ones can be joined."""
 
 
-def _drawn(
-    select: Callable[[int, range], Iterator[tuple[Annotated, Rendering]]], seed: int, numbers: range
-) -> list[Job]:
+def _rendering_jobs(scenes: Callable[[range], Iterator[tuple[Annotated, Rendering]]], numbers: range) -> list[Job]:
     def draw(block: range) -> Iterator[tuple[Annotated, bytes]]:
-        return ((annotated, encode_png(picture.pixels())) for annotated, picture in select(seed, block))
+        return ((annotated, encode_png(picture.pixels())) for annotated, picture in scenes(block))
 
     return [partial(draw, block) for block in block_ranges(numbers)]
 
 
 def _prepare_renders(request: Request) -> Prepared:
-    images = request.images or PAPER_IMAGES
-    plan: Plan = {
-        split: _drawn(select_scenes, request.seed, numbers) for split, numbers in split_ranges(images).items()
-    }
+    images, plan = request.images or PAPER_IMAGES, {}
+    splits = split_ranges(images)
+    check_recipe(request.recipe, list(splits))
+    for split, numbers in splits.items():
+        if request.recipe:
+            scenes = partial(recipe_scenes, request.seed, recipe=request.recipe, part=split)
+            plan[split] = _rendering_jobs(scenes, range(len(numbers)))
+        else:
+            plan[split] = _rendering_jobs(partial(select_scenes, request.seed), numbers)
     return Prepared(plan, {"images": images})
 
 
-def _parse_shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
-    if not match or int(match[1]) >= int(match[2]):
-        raise UserError(f"--shard must be I/N with I from 0 to N-1, such as 0/4, not {text!r}")
-    return int(match[1]), int(match[2])
+def _prepare_import(source: Path, request: Request) -> Prepared:
+    """Read a source. Its scenes cannot be chosen, so a recipe drops the rows that it does not allow."""
+    prepared = prepare_source(source, request)
+    request.recipe.check_attributes(prepared.schema)
+
+    def allowed(job: Job, recipe: Recipe) -> Iterator[tuple[Annotated, bytes]]:
+        for annotated, image in job():
+            rows = [row for row in annotated.expressions if recipe.allows_row({**row, "objects": annotated.objects})]
+            yield replace(annotated, expressions=rows), image
+
+    for split, jobs in prepared.plan.items():
+        jobs[:] = [partial(allowed, job, request.recipe.in_split(split)) for job in jobs]
+    return prepared
 
 
-def _config_names(names: Sequence[str]) -> list[str]:
-    names = [name.lower() for name in names]
-    for name in names:
-        if name not in (*OPTIONAL_CONFIGS, *STANDARD_CONFIGS, "default", "photographs", "all"):
-            raise UserError(f"--configs: unknown config {name!r}; choose from {', '.join(OPTIONAL_CONFIGS)} or all")
-    return names
-
-
-def _check_numbers(images: int | None, hard_rows: int | None, workers: int | None) -> None:
-    for flag, value, least in (("--images", images, MIN_IMAGES), ("--hard-rows", hard_rows, 1)):
+def _check_options(named: Sequence[str], request: Request, sizes: Mapping[str, int | None]) -> None:
+    for name in named:
+        if name not in (*TABLES, "default", "all"):
+            raise UserError(f"`configs`: unknown config {name!r}; choose from {', '.join(OPTIONAL_CONFIGS)} or all")
+    numbers = ("images", request.images, MIN_IMAGES), *((f"{config}_rows", rows, 1) for config, rows in sizes.items())
+    for argument, value, least in numbers:
         if value is not None and not least <= value <= MAX_IMAGES:
-            raise UserError(f"{flag} must be between {least} and {MAX_IMAGES:,}, not {value:,}")
-    if workers is not None and workers < 1:
-        raise UserError(f"--workers must be at least 1, not {workers}")
+            raise UserError(f"`{argument}` must be between {least} and {MAX_IMAGES:,}, not {value:,}")
+    if (sizes["diagnostic"] or 0) % 2:
+        raise UserError(f"`diagnostic_rows` must be even, as each row has a twin, not {sizes['diagnostic']:,}")
+    if request.workers is not None and request.workers < 1:
+        raise UserError(f"`workers` must be at least 1, not {request.workers}")
 
 
 def _warn_of_idle_options(named: Sequence[str], request: Request, schema: Schema) -> None:
-    """`named` are the configs that the user named one by one."""
+    """Warn of options that are for the other kind of source. `named` are the configs that were named one by one."""
     if schema.photographs:
         for name in sorted(set(named) & set(CLEVR_CONFIGS)):
-            warn(f"--configs {name} has no effect: only CLEVR scenes have that config, and these are photographs")
+            warn(f"`configs={name}` has no effect: only CLEVR scenes have that config, and these are photographs")
         return
-    for flag, given in (
-        ("--attributes", bool(request.attributes)),
-        ("--noun", request.noun is not None),
-        ("--configs photographs", "photographs" in named),
+    for argument, given in (
+        ("attributes", bool(request.attributes)),
+        ("noun", request.noun is not None),
+        ("configs=photographs", "photographs" in named),
     ):
         if given:
-            warn(f"{flag} has no effect: it is for a --source of photographs, in COCO's or YOLO's layout")
+            warn(f"`{argument}` has no effect: it is for a `source` of labelled photographs")
 
 
 def build_dataset(
@@ -97,6 +108,10 @@ def build_dataset(
     overwrite: bool = False,
     configs: Sequence[str] = (),
     hard_rows: int | None = None,
+    diagnostic_rows: int | None = None,
+    objects: int | str | Sequence[int] | None = None,
+    compare: Sequence[str] = (),
+    hold_out: Sequence[str] = (),
     shard: str | None = None,
     attributes: Sequence[str] = (),
     noun: str | None = None,
@@ -106,31 +121,47 @@ def build_dataset(
     Args:
         images: How many to render (10,000 by default), or the most with rows to take from `source`.
         workers: Threads; one for each core by default. The result does not depend on it.
-        source: What to annotate instead of rendering: CLEVR's files, or photographs in COCO's or YOLO's layout.
-        configs: Which of `explicit`, `hard`, `paraphrased` and `unanswerable` to add, or `all`.
+        source: What to annotate instead of rendering: CLEVR's files, or a folder of labelled photographs.
+        configs: Which of `explicit`, `hard`, `paraphrased`, `unanswerable` and `diagnostic` to add, or `all`.
         hard_rows: The size of `hard`; 2,400 by default.
+        diagnostic_rows: The size of `diagnostic`, which is twice its number of twins; 2,000 by default.
+        objects: The number of objects in a scene, or a range such as "4-8".
+        compare: The only attributes that rows may compare.
+        hold_out: Combinations such as "color+shape", which only test rows may compare.
         shard: "I/N" makes only every N-th block, from the I-th. `merge_shards` joins the N folders.
         attributes: For photographs: names for the parts of a class name, or the annotations' attributes to compare.
         noun: For photographs: what one labelled thing is called, such as "piece".
+
+    Example:
+        >>> build_dataset("small", images=100, objects="4-8", configs=["diagnostic"], diagnostic_rows=40)["rows"]
+        {'train': 60, 'validation': 20, 'test': 20}
     """
-    out, named = Path(out), _config_names(_as_list(configs))
-    index, count = _parse_shard(shard) if shard else (0, 1)
-    _check_numbers(images, hard_rows, workers)
+    out, named = Path(out), [name.lower() for name in name_list(configs)]
+    configs = [name for name in OPTIONAL_CONFIGS if name in named or "all" in named]
+    recipe, sizes = Recipe.parse(objects, compare, hold_out), {"hard": hard_rows, "diagnostic": diagnostic_rows}
+    request = Request(seed, images, configs, name_list(attributes), noun, workers, recipe)
+    _check_options(named, request, sizes)
+    index, count = parse_shard(shard) if shard else (0, 1)
     kind = SHARD if shard else DATASET
     check_destination(out, kind, overwrite)
 
-    configs = [name for name in OPTIONAL_CONFIGS if name in named or "all" in named]
-    request = Request(seed, images, configs, _as_list(attributes), noun, workers)
-    prepared = _prepare_renders(request) if source is None else prepare_source(Path(source), request)
+    prepared = _prepare_renders(request) if source is None else _prepare_import(Path(source), request)
     _warn_of_idle_options(named, request, prepared.schema)
     if prepared.schema.photographs:
         configs = [name for name in configs if name not in CLEVR_CONFIGS]
-    plan, settings = prepared.plan, {"release": __version__, "seed": seed, "configs": configs, **prepared.settings}
-    if "hard" in configs:
-        settings["hard_rows"] = hard_rows or HARD_ROWS
-        plan["hard"] = _drawn(select_hard_scenes, seed, range(settings["hard_rows"]))
-    elif hard_rows is not None:
-        warn("--hard-rows has no effect without the `hard` config (see --configs)")
+    plan = prepared.plan
+    settings = {"release": GENERATOR_RELEASE, "seed": seed, "configs": configs, **prepared.settings}
+    for config, rows in sizes.items():
+        if config in configs:
+            check_recipe(recipe, [config])
+            settings[f"{config}_rows"] = rows = rows or RENDERED_ROWS[config]
+            plan[config] = _rendering_jobs(
+                partial(config_scenes, config, seed, recipe=recipe, purpose=config), range(rows)
+            )
+        elif rows is not None:
+            warn(f"`{config}_rows` has no effect without the {config} config (see `configs`)")
+    if recipe:
+        settings["recipe"] = asdict(recipe)
     if shard:
         settings["shard"] = [index, count]
 
@@ -157,11 +188,6 @@ def build_dataset(
     return kind.read_manifest(out)
 
 
-def _as_list(names: Sequence[str]) -> list[str]:
-    """A program may pass "color,type", as the command line does."""
-    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else list(names)
-
-
 def _mention_pattern(out: Path) -> None:
     if is_read_as_pattern(out):
         note(f"`datasets.load_dataset` reads a path like {out} as a pattern: use `clevr_implicit_builder.load_splits`.")
@@ -170,7 +196,12 @@ def _mention_pattern(out: Path) -> None:
 def merge_shards(
     shards: Sequence[str | Path], out: str | Path = "clevr-implicit", *, overwrite: bool = False
 ) -> dict[str, Any]:
-    """Join the folders of `build_dataset(shard=...)` into the dataset that one build would give."""
+    """Join the folders of `build_dataset(shard=...)` into the dataset that one build would give.
+
+    Example:
+        >>> merge_shards(["shard-0", "shard-1"], "clevr-implicit")["fingerprint"]
+        '762f2bf5617c5388'
+    """
     out = Path(out)
     check_destination(out, DATASET, overwrite)
     manifests = {Path(folder): check_folder(Path(folder), SHARD) for folder in shards}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from hub_cards.options import Public, PushToHub, publisher
-from vl_common.console import note, parse_list, run_app
+from vl_common.console import note, run_app
 from vl_common.errors import UserError
 
 app = typer.Typer(
@@ -30,6 +30,8 @@ def _announce(manifest: dict[str, Any], out: Path) -> None:
         print(describe_yield(manifest["imported"]))
         print("Rows: " + ", ".join(f"{count:,} {split}" for split, count in manifest["rows"].items()) + ".")
     print(f"Wrote {rows:,} expressions on {images:,} images to {out} (fingerprint {manifest['fingerprint']}).")
+    if twins := manifest["settings"].get("diagnostic_rows", 0) // 2:
+        print(f"The diagnostic config has {twins:,} pairs of twins.")
 
 
 @app.command()
@@ -38,12 +40,18 @@ def build(
     images: Annotated[int | None, typer.Option(help="How many to render (10,000), or the most to import.")] = None,
     seed: int = 0,
     workers: Workers = None,
-    source: Annotated[
-        Path | None, typer.Option(help="Import instead: CLEVR's files, or a COCO or YOLO folder.")
-    ] = None,
+    source: Annotated[Path | None, typer.Option(help="Import instead: CLEVR's files, or labelled photographs.")] = None,
     overwrite: Overwrite = False,
-    configs: Annotated[str, typer.Option(help="More configs: explicit, hard, paraphrased, unanswerable, or all.")] = "",
+    configs: Annotated[
+        str, typer.Option(help="More configs: explicit, hard, paraphrased, unanswerable, diagnostic, or all.")
+    ] = "",
     hard_rows: Annotated[int | None, typer.Option(help="The size of the hard config (2,400).")] = None,
+    diagnostic_rows: Annotated[int | None, typer.Option(help="The size of the diagnostic config (2,000).")] = None,
+    objects: Annotated[str | None, typer.Option(metavar="N|N-M", help="Objects in a scene, as in 6 or 4-8.")] = None,
+    compare: Annotated[str, typer.Option(metavar="NAMES", help="Compare only these, as in color,shape.")] = "",
+    hold_out: Annotated[
+        list[str] | None, typer.Option(metavar="A+B", help="Compare these together only in test, as in color+shape.")
+    ] = None,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Make one of N parts, from 0, for `merge`.")] = None,
     push_to_hub: PushToHub = None,
     public: Public = False,
@@ -65,10 +73,14 @@ def build(
         workers=workers,
         source=source,
         overwrite=overwrite,
-        configs=parse_list(configs, str, "--configs") if configs else (),
+        configs=configs,
         hard_rows=hard_rows,
+        diagnostic_rows=diagnostic_rows,
+        objects=objects,
+        compare=compare,
+        hold_out=",".join(hold_out or ()),
         shard=shard,
-        attributes=parse_list(attributes, str, "--attributes") if attributes else (),
+        attributes=attributes,
         noun=noun,
     )
     if shard:

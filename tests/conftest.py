@@ -44,7 +44,7 @@ def tiny_dataset(tmp_path_factory):
     from clevr_implicit_builder.build import build_dataset
 
     folder = tmp_path_factory.mktemp("built") / "tiny"
-    build_dataset(folder, images=30, configs=["all"], hard_rows=8)
+    build_dataset(folder, images=30, configs=["all"], hard_rows=8, diagnostic_rows=8)
     return folder
 
 

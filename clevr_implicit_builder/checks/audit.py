@@ -13,11 +13,14 @@ import pyarrow as pa
 from clevr_implicit_builder.checks.baselines import MAX_FITTING_ROWS, Baselines
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, Cell, cell_name
+from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.expressions.wording import masks_per_attribute
-from clevr_implicit_builder.scenes.schema import CLEVR, Schema, candidates_of
-from clevr_implicit_builder.scenes.vocabulary import SPLITS
-from clevr_implicit_builder.sources.selection import select_hard_scenes
+from clevr_implicit_builder.scenes.schema import Schema, candidates_of
+from clevr_implicit_builder.scenes.vocabulary import SIDES, SPLITS
+from clevr_implicit_builder.sources.construction import allowed_cases
+from clevr_implicit_builder.sources.selection import config_scenes
 from clevr_implicit_builder.storage.blocks import block_ranges
+from clevr_implicit_builder.storage.configs import RENDERED_ROWS
 from clevr_implicit_builder.storage.dataset import (
     annotations,
     load_splits,
@@ -33,8 +36,10 @@ from vl_common.seeds import derive_seed
 from vl_common.threads import in_threads
 
 AUDIT = Format("CLEVR-Implicit audit", 1)
-COLUMNS = ("image_id", "expression", "kind", "attributes", "values", "side", "bbox", "target", "objects")
-PHOTOGRAPH_COLUMNS = ("noun", "candidates")
+COLUMNS = (
+    *("id", "image_id", "expression", "kind", "attributes", "values", "side", "bbox", "target", "objects"),
+    *("noun", "candidates", "twin"),  # where a config has them
+)
 
 Rows = Callable[[], Iterator[Row]]
 """Starts a pass over one split. The audit streams, so its memory does not grow with the rows."""
@@ -60,7 +65,7 @@ def _cell_summary(tally: Mapping[str, Counter[Any]], splits: Iterable[str], sche
 
 
 def _cells(splits: Mapping[str, Rows], schema: Schema) -> dict[str, Any]:
-    """Table 2's cells or, for photographs, those that have rows. A scene's size counts the row's candidates."""
+    """Sum up the rows of each cell: a kind and a number of attributes. A scene's size counts the row's candidates."""
     tallies: dict[Cell, dict[str, Counter[Any]]] = defaultdict(lambda: defaultdict(Counter))
     for split, rows in splits.items():
         for row in rows():
@@ -91,39 +96,80 @@ def _overlap(splits: Mapping[str, Rows]) -> dict[str, dict[str, int]]:
     }
 
 
-def _score(fitting: Iterable[Row], test: Iterator[Row]) -> dict[str, Any]:
-    baselines = Baselines(fitting)
+def _accuracy(scored: Iterable[tuple[Row, Mapping[str, float]]]) -> dict[str, dict[str, float]]:
+    """Give each baseline's mean hit in percent: on all rows, by kind and by cell."""
     hits: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     totals = Counter[str]()
-    while batch := list(islice(test, 1000)):
-        for row, row_hits in zip(batch, baselines.hits(batch), strict=True):
-            for group in ("all", row["kind"], _cell(row)):
-                totals[group] += 1
-                for name, hit in row_hits.items():
-                    hits[name][group] += hit
-    accuracy = {
-        name: {group: 100 * sums[group] / totals[group] for group in sorted(totals)} for name, sums in hits.items()
-    }
-    return {"rows": totals["all"], "fitted_on": baselines.fitted_on, "accuracy": accuracy}
+    for row, row_hits in scored:
+        for group in ("all", row["kind"], _cell(row)):
+            totals[group] += 1
+            for name, hit in row_hits.items():
+                hits[name][group] += hit
+    return {name: {group: 100 * sums[group] / totals[group] for group in sorted(totals)} for name, sums in hits.items()}
+
+
+def _hits(baselines: Baselines, rows: Iterator[Row]) -> Iterator[tuple[Row, dict[str, float]]]:
+    while batch := list(islice(rows, 1000)):
+        yield from zip(batch, baselines.hits(batch), strict=True)
+
+
+def _twin_hits(scored: Iterable[tuple[Row, dict[str, float]]]) -> Iterator[tuple[Row, dict[str, float]]]:
+    """Count a hit only where both twins are hit. Chance guesses anew on each, so its two hits multiply as well."""
+    waiting: dict[str, dict[str, float]] = {}
+    for row, hits in scored:
+        if twin := waiting.pop(row["twin"], None):
+            yield row, {name: hit * twin[name] for name, hit in hits.items()}
+        else:
+            waiting[row["id"]] = hits
+
+
+def _score(fitting: Iterable[Row], test: Rows, twins: bool = False) -> dict[str, Any]:
+    baselines = Baselines(fitting)
+    scores = {"rows": _count(test), "fitted_on": baselines.fitted_on, "accuracy": _accuracy(_hits(baselines, test()))}
+    if twins:
+        scores.update(single_rows=scores["accuracy"], accuracy=_accuracy(_twin_hits(_hits(baselines, test()))))
+    return scores
+
+
+def _count(rows: Rows) -> int:
+    return sum(1 for _ in rows())
+
+
+def _diagnostic_cases(rows: Rows, recipe: Recipe) -> list[dict[str, Any]]:
+    """Count the rows of each kind, set of attributes and number of objects by side, or say why there can be none."""
+    counts = Counter((r["kind"], frozenset(r["attributes"]), len(r["objects"]), r["side"]) for r in rows())
+    return [
+        {
+            **case._asdict(),
+            "attributes": list(case.attributes),
+            "sides": {side: counts[case.kind, frozenset(case.attributes), case.objects, side] for side in SIDES},
+            "impossible": case.why_impossible(),
+        }
+        for case in allowed_cases(recipe.in_split("test"))
+    ]
 
 
 def _spread_evenly(rows: Rows) -> Iterator[Row]:
-    """At most MAX_FITTING_ROWS, from all over a split, whose files are sorted by kind."""
-    return islice(rows(), 0, None, -(-sum(1 for _ in rows()) // MAX_FITTING_ROWS))
+    """Take at most MAX_FITTING_ROWS from all over a split, since its files are sorted by kind."""
+    return islice(rows(), 0, None, -(-_count(rows) // MAX_FITTING_ROWS))
 
 
-def _fresh_hard_rows(seed: int, count: int) -> Iterator[Row]:
+def _fresh_rows(config: str, count: int, seed: int, recipe: Recipe) -> Iterator[Row]:
+    """Draw more rows like those of a config that has no training split, for the baselines to learn from."""
+
     def rows(block: range) -> list[Row]:
-        return [row for annotated, _ in select_hard_scenes(seed, block, "hard-fitting") for row in annotated.rows()]
+        scenes = config_scenes(config, seed, block, recipe, f"{config}-fitting")
+        return [row for annotated, _ in scenes for row in annotated.rows()]
 
     blocks = block_ranges(range(min(count, MAX_FITTING_ROWS)))
     return chain.from_iterable(track(in_threads(rows, blocks), "Drawing scenes to refit the baselines", len(blocks)))
 
 
-def _audit(splits: Mapping[str, Rows], hard: Rows | None, seed: int, schema: Schema) -> dict[str, Any]:
+def _audit(splits: Mapping[str, Rows], schema: Schema, rendered: Mapping[str, Rows]) -> dict[str, Any]:
+    """Audit the default config. `rendered` are the configs with scenes of their own, which must not overlap it."""
     report: dict[str, Any] = {
         "cells": _cells(splits, schema),
-        "overlap": _overlap({**splits, **({"hard": hard} if hard else {})}),
+        "overlap": _overlap({**splits, **rendered}),
         "baselines": {},
     }
     if schema.photographs:
@@ -131,37 +177,57 @@ def _audit(splits: Mapping[str, Rows], hard: Rows | None, seed: int, schema: Sch
     present = [split for split in SPLITS if split in splits]
     if len(present) > 1:
         fitting, scored = present[0], present[-1]
-        report["baselines"]["default"] = _score(_spread_evenly(splits[fitting]), splits[scored]())
+        report["baselines"]["default"] = _score(_spread_evenly(splits[fitting]), splits[scored])
         if (fitting, scored) != ("train", "test"):
             report["baselines"]["default"].update(fitting_split=fitting, split=scored)
-    if hard:
-        report["hard_cells"] = _cells({"test": hard}, schema)
-        report["baselines"]["hard"] = _score(_fresh_hard_rows(seed, 2 * sum(1 for _ in hard())), hard())
     return AUDIT.stamp(report)
 
 
 def _parquet_rows(folder: Path, names: Sequence[str]) -> Iterator[Row]:
     for name in names:
         try:
-            yield from parquet_rows(folder / name, (*COLUMNS, *PHOTOGRAPH_COLUMNS))
+            yield from parquet_rows(folder / name, COLUMNS)
         except (OSError, ValueError, pa.ArrowException) as error:
             raise UserError(f"{folder / name} is damaged ({str(error)[:200]})") from error
 
 
-def audit_files(
-    folder: Path, configs: Mapping[str, Mapping[str, Sequence[str]]], seed: int, schema: Schema = CLEVR
-) -> dict[str, Any]:
-    """Audit Parquet files, which `configs` lists by config and split."""
+def audit_files(folder: Path, manifest: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """Audit the Parquet files that a manifest lists."""
+    configs, seed, recipe = (
+        manifest["configs"],
+        manifest["settings"]["seed"],
+        Recipe.from_settings(manifest["settings"]),
+    )
     splits = {split: partial(_parquet_rows, folder, names) for split, names in configs["default"].items()}
-    hard = partial(_parquet_rows, folder, configs["hard"]["test"]) if "hard" in configs else None
-    return _audit(splits, hard, seed, schema)
+    rendered = {
+        name: partial(_parquet_rows, folder, configs[name]["test"]) for name in RENDERED_ROWS if name in configs
+    }
+    report = _audit(splits, schema, rendered)
+    if hard := rendered.get("hard"):
+        report["hard_cells"] = _cells({"test": hard}, schema)
+        report["baselines"]["hard"] = _score(_fresh_rows("hard", 2 * _count(hard), seed, recipe), hard)
+    if twins := rendered.get("diagnostic"):
+        report["diagnostic_cases"] = _diagnostic_cases(twins, recipe)
+        fitting = _fresh_rows("diagnostic", _count(twins), seed, recipe)
+        report["baselines"]["diagnostic"] = _score(fitting, twins, twins=True)
+    if recipe:
+        report["recipe"] = manifest["settings"]["recipe"]
+    return report
 
 
 def audit_dataset(data: str | Path) -> dict[str, Any]:
-    """Counts beside Table 2, distributions by cell, overlap between splits, and baselines on the test split."""
+    """Count a dataset's rows and values, measure the overlap between its splits, and score baselines on its test rows.
+
+    Example:
+        >>> accuracy = audit_dataset("clevr-implicit")["baselines"]["default"]["accuracy"]
+        >>> round(accuracy["object 1 from the named side"]["all"], 1)
+        48.7
+    """
     if manifest := read_manifest(data):
-        return audit_files(Path(data), manifest["configs"], manifest["settings"]["seed"], read_schema(data))
+        return audit_files(Path(data), manifest, read_schema(data))
     loaded = load_splits(data)
-    schema = schema_of_rows(data, loaded)
-    columns = (*COLUMNS, *PHOTOGRAPH_COLUMNS) if schema.photographs else COLUMNS
-    return _audit({str(split): partial(annotations, rows, columns) for split, rows in loaded.items()}, None, 0, schema)
+    splits = {
+        str(split): partial(annotations, rows, [name for name in COLUMNS if name in rows.column_names])
+        for split, rows in loaded.items()
+    }
+    return _audit(splits, schema_of_rows(data, loaded), {})

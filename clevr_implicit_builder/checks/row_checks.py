@@ -1,23 +1,30 @@
-"""What is wrong with one row, as the independent solver sees it."""
+"""Finds what is wrong with a row. Each function yields sentences, and takes its answers from the independent solver."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from clevr_implicit_builder.checks.solver import (
     WORDS,
     Reading,
-    StoredSchema,
     Unsolvable,
     is_dead_end,
+    one_change_suffices,
     read_expression,
     solve_described,
     solve_explicit,
     solve_implicit,
 )
 from clevr_implicit_builder.expressions.descriptions import row_text
-from clevr_implicit_builder.scenes.schema import Schema
+from clevr_implicit_builder.scenes.schema import CLEVR, Schema
+from vl_common.boxes import HIT_IOU, iou
+from vl_common.images import load_image
 
 Row = Mapping[str, Any]
+
+MIN_EQUAL_PIXELS = 0.3
+"""Shadows and reflections spread a change, yet twins share half their pixels or more. Other lamps leave a fifth."""
 
 
 def _filled(prompt: str, values: list[str]) -> str:
@@ -35,41 +42,42 @@ def _box_problems(row: Row) -> Iterator[str]:
         yield "'bbox' is not the target's box"
 
 
-def value_problems(row: Row, schema: StoredSchema | None) -> Iterator[str]:
-    """Only a photograph's object may have a value that is unknown."""
-    allowed = [None] if schema and schema["photographs"] else []
-    for name, words in (schema["values"] if schema else WORDS).items():
+def value_problems(row: Row, schema: Schema) -> Iterator[str]:
+    """Check each value against the schema. Only a photograph's object may have one that is unknown."""
+    allowed = [None] if schema.photographs else []
+    for name, words in schema.values.items():
         if any(thing[name] not in words and thing[name] not in allowed for thing in row["objects"]):
             yield "an object has an unknown attribute value"
             return
 
 
-def _reading_problems(row: Row, reading: Reading, schema: StoredSchema | None) -> Iterator[str]:
+def _reading_problems(row: Row, reading: Reading, schema: Schema) -> Iterator[str]:
     if len(reading.candidates) < 3:
         yield (
             "the scene has fewer than three objects" if reading.noun == "objects" else "the group has fewer than three"
         )
     names = ["kind", "attributes", "side", "prompt"]
-    if schema and schema["photographs"]:
+    if schema.photographs:
         names += ["noun", "candidates"]
     yield from _differences(row, {name: getattr(reading, name) for name in names})
 
 
-def implicit_problems(row: Row, schema: StoredSchema | None = None) -> Iterator[str]:
-    """What is wrong with a row of the default config, judged from its text and its scene alone."""
+def implicit_problems(row: Row, schema: Schema = CLEVR) -> Iterator[str]:
+    """Check the columns of an implicit expression against what its text and its scene alone imply."""
     things = row["objects"]
     yield from value_problems(row, schema)
-    reading = read_expression(row["expression"], things, schema)
+    reading = read_expression(row["expression"], things, schema.stored())
     yield from _reading_problems(row, reading, schema)
-    solution = solve_implicit(row["expression"], things, schema)
+    solution = solve_implicit(row["expression"], things, schema.stored())
     members = sorted([solution.target, solution.partner])[: 1 if solution.kind == "same" else 2]
     values = [things[index][name] for name in solution.attributes for index in members]
     expected = {"target": solution.target, "partner": solution.partner, "values": values}
     yield from _differences(row, {**expected, "explicit": _filled(reading.prompt, values)})
     yield from _box_problems(row)
+    yield from _description_problems(row, schema)
 
 
-def description_problems(row: Row, schema: Schema) -> Iterator[str]:
+def _description_problems(row: Row, schema: Schema) -> Iterator[str]:
     """Check that the row's plain and named texts each single out its referent."""
     for kind in ("plain", "named"):
         text = row_text(row, kind, schema)
@@ -80,9 +88,9 @@ def description_problems(row: Row, schema: Schema) -> Iterator[str]:
             yield f"its {kind} text, {text!r}, has no single referent: {error}"
 
 
-def unanswerable_problems(row: Row, schema: StoredSchema | None = None) -> Iterator[str]:
+def unanswerable_problems(row: Row, schema: Schema = CLEVR) -> Iterator[str]:
     yield from value_problems(row, schema)
-    reading = read_expression(row["expression"], row["objects"], schema)
+    reading = read_expression(row["expression"], row["objects"], schema.stored())
     yield from _reading_problems(row, reading, schema)
     if len(reading.pairs) == 1:
         yield "exactly one pair fits, so it has an answer"
@@ -98,7 +106,7 @@ def explicit_problems(row: Row) -> Iterator[str]:
 
 
 def derived_problems(row: Row, default: Mapping[str, Row]) -> Iterator[str]:
-    """`prompts` and `cloze` must repeat the default config, apart from the values of a negative."""
+    """Check that `prompts` and `cloze` repeat the default config, apart from the values of a negative."""
     negative = row.get("negative", False)
     parent = default.get(row["id"].removesuffix("-negative") if negative else row["id"])
     if parent is None:
@@ -120,3 +128,28 @@ def placement_problems(row: Row, width: int, height: int) -> Iterator[str]:
     boxes = (thing["bbox"] for thing in row["objects"])
     if not all(0 <= x < x + across <= width and 0 <= y < y + down <= height for x, y, across, down in boxes):
         yield "a box is empty or outside the image"
+
+
+def twin_problems(row: Row, twin: Row) -> Iterator[str]:
+    """Check that two rows have different referents, and differ in the fewest values and in nothing else."""
+    yield from _differences(row, {"twin": twin["id"], "expression": twin["expression"]})
+    if [thing["position"][:2] for thing in row["objects"]] != [thing["position"][:2] for thing in twin["objects"]]:
+        yield "its objects do not stand where its twin's do"
+        return
+    if row["target"] == twin["target"] or iou(row["bbox"], twin["bbox"]) >= HIT_IOU:
+        yield "its twin has the same referent"
+    both = list(zip(row["objects"], twin["objects"], strict=True))
+    changes = [(name, mine, theirs) for mine, theirs in both for name in WORDS if mine[name] != theirs[name]]
+    # Two changes suffice in every twin that the builder makes.
+    if len(changes) > 2 or any(name not in row["attributes"] for name, *_ in changes):
+        yield f"it differs from its twin in more than it must: {', '.join(name for name, *_ in changes)}"
+    elif len(changes) == 2 and any(one_change_suffices(each["expression"], each["objects"]) for each in (row, twin)):
+        yield "it differs from its twin in two values, where one would give another referent"
+    first, second = (np.asarray(load_image(each["image"]["bytes"])) for each in (row, twin))
+    if first.shape != second.shape or (equal := (first == second).all(axis=2)).mean() < MIN_EQUAL_PIXELS:
+        yield "its image has another camera or other lamps than its twin's"
+        return
+    for name, mine, _ in changes:
+        x, y, width, height = mine["bbox"]
+        if equal[y : y + height, x : x + width].all():
+            yield f"the change of {name} does not show in its image"

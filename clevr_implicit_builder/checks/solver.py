@@ -7,7 +7,7 @@ a manifest, and the default is CLEVR's.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from inflection import pluralize, singularize
@@ -56,7 +56,7 @@ class Reading(NamedTuple):
 
 
 def _extent(thing: Thing, side: str) -> list[float]:
-    """How far towards `side` an object is: in the picture and, given a position, on CLEVR's ground."""
+    """Measure how far towards `side` an object is: in the picture and, given a position, on CLEVR's ground."""
     left, top, width, height = thing["bbox"]
     sideways = side in ("left", "right")
     extents = [left + width / 2 if sideways else top + height / 2]
@@ -77,13 +77,13 @@ def _only(candidates: Sequence[Any], what: str) -> Any:
 
 
 def _any_of(phrases: Iterable[str]) -> re.Pattern[str]:
-    """Matches whole phrases, and the longest where one begins another."""
+    """Make a pattern that matches whole phrases, and the longest where one begins another."""
     options = "|".join(map(re.escape, sorted(phrases, key=len, reverse=True)))
     return re.compile(rf"(?<!\w)(?:{options})(?!\w)", re.IGNORECASE)
 
 
 def _named_group(text: str, schema: StoredSchema) -> tuple[Mapping[str, Any], str, str]:
-    """The group that follows "two", and the text before and after its noun."""
+    """Find the group that follows "two", and the text before and after its noun."""
     groups = {f"two {group['noun']}": group for group in schema["groups"]}
     if match := _any_of(groups).search(text):
         return groups[match[0].lower()], text[: match.end()], text[match.end() :]
@@ -127,6 +127,7 @@ def read_expression(text: str, things: Sequence[Thing], schema: StoredSchema | N
 
 
 def solve_implicit(text: str, things: Sequence[Thing], schema: StoredSchema | None = None) -> Solution:
+    """Find the referent of an implicit expression, or raise `Unsolvable`."""
     reading = read_expression(text, things, schema)
     kind, side = reading.kind, reading.side
     first, second = _only(reading.pairs, "pair that fits")
@@ -197,13 +198,26 @@ def solve_described(text: str, things: Sequence[Thing], schema: StoredSchema | N
     return _ordered(pair, things, _SIDES[match[1]])[0]
 
 
+def one_change_suffices(text: str, things: Sequence[Thing]) -> bool:
+    """Say whether changing one value of one CLEVR object can give an implicit expression another referent."""
+    solution = solve_implicit(text, things)
+    # A change to any other object, or of any other attribute, leaves the pair standing.
+    for index, name in product((solution.target, solution.partner), solution.attributes):
+        for value in WORDS[name]:
+            changed = [{**thing, name: value} if place == index else thing for place, thing in enumerate(things)]
+            pairs = read_expression(text, changed).pairs
+            if len(pairs) == 1 and max(pairs[0], key=lambda i: _extent(things[i], solution.side)) != solution.target:
+                return True
+    return False
+
+
 def _described(phrase: str, things: Sequence[Thing]) -> list[int]:
     words = set(phrase.split()) - {"object"}
     return [index for index, thing in enumerate(things) if words <= {thing[name] for name in WORDS}]
 
 
 def solve_explicit(text: str, things: Sequence[Thing]) -> int:
-    """The referent of "The red cube", "The cube left of the red object" or "… with the same size as the …"."""
+    """Find the referent of "The red cube", "The cube left of the red object" or "… with the same size as the …"."""
     link = r"(left) of|(right) of|in (front) of|(behind)|with the same (color|material|shape|size) as"
     match = re.fullmatch(rf"the (.+?)(?: (?:{link}) the (.+))?", text.lower())
     if not match:
@@ -224,7 +238,7 @@ def solve_explicit(text: str, things: Sequence[Thing]) -> int:
 
 
 def is_dead_end(kind: str, attributes: Sequence[str], values: Sequence[str], things: Sequence[Thing]) -> bool:
-    """Whether some pair has the values before the first `[NONE]`, and no such pair meets the next attribute."""
+    """Say whether some pair has the values before the first `[NONE]`, and no such pair meets the next attribute."""
     step = 1 if kind == "same" else 2
     known = [value for value in values if value != "[NONE]"]
     met = len(known) // step

@@ -13,8 +13,9 @@ from typing import Any
 import pyarrow as pa
 
 from clevr_implicit_builder.checks import row_checks
-from clevr_implicit_builder.checks.row_checks import Row, implicit_problems
+from clevr_implicit_builder.checks.row_checks import Row
 from clevr_implicit_builder.checks.solver import Unsolvable
+from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
 from clevr_implicit_builder.storage.blocks import Fingerprint
@@ -24,6 +25,7 @@ from clevr_implicit_builder.storage.dataset import (
     checked_manifest,
     load_splits,
     parquet_rows,
+    read_recipe,
     read_schema,
     schema_of_rows,
 )
@@ -34,6 +36,7 @@ from vl_common.files.formats import MANIFEST
 from vl_common.images import image_size, load_image
 
 DERIVED = ("prompts", "cloze")
+"""The configs that repeat the default one's rows without their images."""
 
 
 @dataclass
@@ -48,10 +51,10 @@ class Verification:
 class _Checker:
     """Takes the default config first, and remembers what the rows of different configs and splits must agree on."""
 
-    def __init__(self, schema: Schema, decode_images: bool) -> None:
+    def __init__(self, schema: Schema, recipe: Recipe, decode_images: bool) -> None:
         self.result = Verification()
-        self._schema, self._decode_images = schema.stored(), decode_images
-        self._typed_schema = schema
+        self._schema, self._recipe, self._decode_images = schema, recipe, decode_images
+        self._lone_twins: dict[str, Row] = {}
         self._decoded: set[bytes] = set()
         self._ids: dict[str, set[str]] = defaultdict(set)
         self._homes: dict[str | bytes, str] = {}
@@ -72,6 +75,8 @@ class _Checker:
             self.result.problems += [f"{config}, {row.get('id')}: {problem}" for problem in problems]
             self.result.unsolved += row.get("kind") == "clevr-ref+"
             count += 1
+        self.result.problems += [f"{config}, {name}: its twin is missing" for name in self._lone_twins]
+        self._lone_twins.clear()
         self.result.rows[config] = self.result.rows.get(config, 0) + count
         return count
 
@@ -97,8 +102,14 @@ class _Checker:
         elif config == "unanswerable":
             yield from row_checks.unanswerable_problems(row, self._schema)
         else:
-            yield from implicit_problems(row, self._schema)
-            yield from row_checks.description_problems(row, self._typed_schema)
+            yield from row_checks.implicit_problems(row, self._schema)
+        if "side" in row and not self._recipe.in_split(split).allows_row(row):
+            yield f"the dataset's recipe does not allow it in the {split} split"
+        if config == "diagnostic":
+            if twin := self._lone_twins.pop(row["twin"], None):
+                yield from row_checks.twin_problems(twin, row)
+            else:
+                self._lone_twins[row["id"]] = row
         name = f"the image {row['image_id']}"
         if self._decode_images and (checksum := hashlib.sha256(encoded).digest()) not in self._decoded:
             load_image(encoded, name=name)
@@ -114,7 +125,7 @@ class _Checker:
 
 
 class _Files:
-    """A folder's rows, straight from the disk. A file that cannot be read to its end is noted, and the rest go on."""
+    """Reads a folder's rows from the disk. A file that cannot be read to its end is noted, and the rest go on."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -129,7 +140,7 @@ class _Files:
 
 
 def _fingerprint(files: _Files, configs: Mapping[str, Mapping[str, Sequence[str]]]) -> str:
-    """Of CLEVR rows, which were stored in the order of their images' ids."""
+    """Work out the fingerprint of CLEVR rows again. They were stored in the order of their images' ids."""
     fingerprint, by_image = Fingerprint(), itemgetter("image_id")
     columns = [name for name in FEATURES if name != "image"]
     for split in SPLITS:
@@ -143,7 +154,7 @@ def _verify_folder(folder: Path) -> Verification:
     manifest, schema = checked_manifest(folder), read_schema(folder)
     damage, configs = damaged_files(folder, DATASET), manifest["configs"]
     # A checksum has already vouched for every image's bytes.
-    checker, files = _Checker(schema, decode_images="checksums" not in manifest), _Files(folder)
+    checker, files = _Checker(schema, read_recipe(folder), decode_images="checksums" not in manifest), _Files(folder)
     without_image = [name for name in features_of("default", schema) if name != "image"]
     counts = Counter[str]()
     for config in sorted(configs, key=lambda config: (config != "default", config == "photographs")):
@@ -172,11 +183,15 @@ def verify_dataset(data: str | Path) -> Verification:
     """Check each file's bytes, re-solve every expression of every config, and check ids, boxes, images and splits.
 
     On the Hub, or in a folder with no manifest, the default config's rows are checked.
+
+    Example:
+        >>> verify_dataset("clevr-implicit").problems
+        []
     """
     if (Path(data) / MANIFEST).is_file():
         return _verify_folder(Path(data))
     splits = load_splits(data)
-    checker = _Checker(schema_of_rows(data, splits), decode_images=True)
+    checker = _Checker(schema_of_rows(data, splits), read_recipe(data), decode_images=True)
     for split, dataset in splits.items():
         rows = (row for batch in dataset.with_format("arrow").iter(16) for row in batch.to_pylist())
         checker.check("default", str(split), track(rows, f"Checking default, {split}", len(dataset)), {})

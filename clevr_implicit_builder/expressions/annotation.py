@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from clevr_implicit_builder.expressions.comparisons import (
@@ -35,17 +35,17 @@ class Annotated:
     """A photograph's own licence and address, where its source states them."""
 
     def rows(self) -> list[Row]:
-        """The default config's rows, without the image."""
+        """Give the image's rows with every column but the image itself."""
         return [{**expression, "image_id": self.image_id, "objects": self.objects} for expression in self.expressions]
 
 
 def scene_objects(records: Sequence[Row]) -> list[SceneObject]:
-    """The inverse of a CLEVR row's `objects` column, less the rotation."""
+    """Turn a CLEVR row's `objects` column back into scene objects. Their rotations are not stored."""
     return [SceneObject(o["color"], o["shape"], o["material"], o["size"], tuple(o["position"])) for o in records]
 
 
 def pair_values(objects: Sequence[Thing], kind: str, pair: Sequence[int], attributes: Sequence[str]) -> list[str]:
-    """The words that fill the masks. They follow the order of `objects`, which says nothing about the referent."""
+    """List the words that fill the masks, in the order of `objects`, which says nothing about the referent."""
     members = sorted(pair)[: masks_per_attribute(kind)]
     return [objects[index][name] for name in attributes for index in members]
 
@@ -53,7 +53,7 @@ def pair_values(objects: Sequence[Thing], kind: str, pair: Sequence[int], attrib
 def referents(
     objects: Sequence[Thing], boxes: Sequence[Sequence[int]], pair: tuple[int, int], width: int, schema: Schema = CLEVR
 ) -> dict[str, tuple[int, int]]:
-    """For each side that can be named without doubt, the target and its partner."""
+    """Give the referent and its partner for each side that can be named without doubt."""
     found = {}
     for side in schema.sides:
         for target, partner in (pair, pair[::-1]):
@@ -66,8 +66,39 @@ def referents(
     return found
 
 
+def expression_row(
+    objects: Sequence[Thing], boxes: Sequence[Sequence[int]], comparison: Comparison, side: str, schema: Schema = CLEVR
+) -> Row:
+    """Make the columns of one expression. The comparison has the referent first, and attributes in sentence order."""
+    kind, attributes, (target, partner) = comparison.kind, list(comparison.attributes), comparison.pair
+    values = pair_values(objects, kind, comparison.pair, attributes)
+    row = {
+        **texts(kind, side, attributes, values, noun=comparison.noun)._asdict(),
+        "kind": kind,
+        "attributes": attributes,
+        "values": values,
+        "side": side,
+        "bbox": list(boxes[target]),
+        "target": target,
+        "partner": partner,
+    }
+    if schema.photographs:
+        row.update(noun=comparison.noun, candidates=schema.group(comparison.noun).members(objects))
+    return row
+
+
+def object_records(objects: Sequence[Thing], boxes: Sequence[Sequence[int]], schema: Schema = CLEVR) -> list[Row]:
+    """Make a row's `objects` column."""
+    return [
+        {name: thing[name] for name in schema.attributes}
+        | {"bbox": list(box)}
+        | ({} if schema.photographs else {"position": list(thing["position"])})
+        for thing, box in zip(objects, boxes, strict=True)
+    ]
+
+
 class Annotator:
-    """Names the side that each cell has used least so far, which keeps the sides balanced."""
+    """Annotates images in turn. To balance the sides, it names the one least used so far for such a comparison."""
 
     def __init__(self, stream: Stream, schema: Schema = CLEVR) -> None:
         self._stream, self._schema = stream, schema
@@ -81,18 +112,17 @@ class Annotator:
         comparisons: Sequence[Comparison],
         width: int,
     ) -> Annotated:
-        """Every comparison must have at least one of its `referents`."""
+        """Make a row for each comparison. Each must have a side that `referents` can name."""
         expressions = [
             {"id": f"{image_id}-{number}", **self._expression(objects, boxes, comparison, width)}
             for number, comparison in enumerate(comparisons)
         ]
-        records = [self._record(thing, box) for thing, box in zip(objects, boxes, strict=True)]
-        return Annotated(image_id, records, expressions)
+        return Annotated(image_id, object_records(objects, boxes, self._schema), expressions)
 
     def annotate_all(
         self, image_id: str, objects: Sequence[Row], width: int, ruled_out: Collection[str] = ()
     ) -> Annotated:
-        """One row for each unique comparison that has a clear side. `objects` are as in a row's column."""
+        """Make a row for each unique comparison that has a clear side. `objects` are as in a row's column."""
         boxes = [thing["bbox"] for thing in objects]
         offered = group_comparisons(objects, self._schema, ruled_out)
         clear = [each for each in offered if referents(objects, boxes, each.pair, width, self._schema)]
@@ -106,31 +136,17 @@ class Annotator:
         options = referents(objects, boxes, comparison.pair, width, self._schema)
         side = min(options, key=lambda side: (self._used[comparison.cell, side], self._stream.random()))
         self._used[comparison.cell, side] += 1
-        attributes = self._stream.shuffled(comparison.attributes)
-        values = pair_values(objects, comparison.kind, comparison.pair, attributes)
-        target, partner = options[side]
-        row = {
-            **texts(comparison.kind, side, attributes, values, noun=comparison.noun)._asdict(),
-            "kind": comparison.kind,
-            "attributes": attributes,
-            "values": values,
-            "side": side,
-            "bbox": list(boxes[target]),
-            "target": target,
-            "partner": partner,
-        }
-        if self._schema.photographs:
-            row.update(noun=comparison.noun, candidates=self._schema.group(comparison.noun).members(objects))
-        return row
-
-    def _record(self, thing: Thing, box: Sequence[int]) -> Row:
-        record = {name: thing[name] for name in self._schema.attributes}
-        record["bbox"] = list(box)
-        if not self._schema.photographs:
-            record["position"] = list(thing["position"])
-        return record
+        ordered = replace(
+            comparison, pair=options[side], attributes=tuple(self._stream.shuffled(comparison.attributes))
+        )
+        return expression_row(objects, boxes, ordered, side, self._schema)
 
 
 def rows_for(objects: Sequence[Row], schema: Schema, width: int, stream: Stream, image_id: str = "scene") -> list[Row]:
-    """The rows, without the image, that a build would give for these objects in an image of this width."""
+    """Make the rows, without the image, that a build would give for these objects in an image of this width.
+
+    Example:
+        >>> [each["expression"] for each in rows_for(row["objects"], read_schema("clevr-implicit"), 480, Stream(0))]
+        ['The left one of the only two objects with the same color']
+    """
     return Annotator(stream, schema).annotate_all(image_id, objects, width).rows()

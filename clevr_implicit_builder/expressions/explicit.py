@@ -6,6 +6,7 @@ from itertools import combinations
 from clevr_implicit_builder.expressions.annotation import Annotated, Row, scene_objects
 from clevr_implicit_builder.expressions.comparisons import clearly_beyond
 from clevr_implicit_builder.expressions.descriptions import WORD_ORDER
+from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
 from clevr_implicit_builder.scenes.scene import SceneObject
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SIDES
 from vl_common.seeds import Stream
@@ -17,7 +18,7 @@ PER_IMAGE = 2
 def _describe(
     objects: Sequence[SceneObject], index: int, among: Sequence[int], names: Sequence[str], stream: Stream
 ) -> str | None:
-    """Words for one object that fit no other of `among`, with at most one attribute more than it takes."""
+    """Choose words for one object that fit no other of `among`, with at most one attribute more than it takes."""
     rivals = [objects[other] for other in among if other != index]
     enough = [
         chosen
@@ -32,7 +33,7 @@ def _describe(
     return " ".join(words if "shape" in chosen else [*words, "object"])
 
 
-def _attempt(annotated: Annotated, kind: str, width: int, stream: Stream) -> Row | None:
+def _attempt(annotated: Annotated, kind: str, width: int, recipe: Recipe, stream: Stream) -> Row | None:
     objects, boxes = scene_objects(annotated.objects), [thing["bbox"] for thing in annotated.objects]
     everyone = range(len(objects))
     target, anchor, *_ = stream.shuffled(everyone)
@@ -49,6 +50,8 @@ def _attempt(annotated: Annotated, kind: str, width: int, stream: Stream) -> Row
         link, names = RELATIONS[side], list(ATTRIBUTES)
     else:
         shared = stream.choice(ATTRIBUTES)
+        if not recipe.allows([shared]):
+            return None
         rivals = [
             i for i in everyone if i != anchor and getattr(objects[i], shared) == getattr(objects[anchor], shared)
         ]
@@ -64,10 +67,10 @@ def _attempt(annotated: Annotated, kind: str, width: int, stream: Stream) -> Row
     return {"expression": f"The {subject} {link} the {landmark}", "kind": kind, "target": target}
 
 
-def template_expressions(annotated: Annotated, seed: int, width: int) -> Iterator[Row]:
-    """Up to two expressions of different kinds: `attributes`, `relation` or `same`."""
+def template_expressions(annotated: Annotated, seed: int, width: int, recipe: Recipe = NO_LIMITS) -> Iterator[Row]:
+    """Yield up to two expressions of different kinds: `attributes`, `relation` or `same`."""
     stream = Stream("explicit", seed, annotated.image_id)
     for kind in stream.shuffled(("attributes", "relation", "same"))[:PER_IMAGE]:
-        attempts = (_attempt(annotated, kind, width, stream) for _ in range(30))
+        attempts = (_attempt(annotated, kind, width, recipe, stream) for _ in range(30))
         if found := next(filter(None, attempts), None):
             yield found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from clevr_implicit_builder.expressions.annotation import Annotated, Row, referents
 from clevr_implicit_builder.expressions.comparisons import Cell, whole_groups
+from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
 from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import KINDS, Kind
@@ -24,8 +25,8 @@ class _Question(NamedTuple):
     attributes: tuple[str, ...]
 
 
-def _questions(annotated: Annotated, schema: Schema) -> dict[Cell, list[_Question]]:
-    """All that can be asked, by cell. Different-1 is left out: no ordinary row has it, so it would give itself away."""
+def _questions(annotated: Annotated, schema: Schema, recipe: Recipe) -> dict[Cell, list[_Question]]:
+    """List all that can be asked. A difference in one attribute would give itself away, as no ordinary row has one."""
     questions = defaultdict(list)
     for group, members in whole_groups(annotated.objects, schema, annotated.ruled_out):
         if len(members) > MAX_GROUP:
@@ -33,7 +34,8 @@ def _questions(annotated: Annotated, schema: Schema) -> dict[Cell, list[_Questio
         for kind in KINDS:
             for count in range(1 if kind == "same" else 2, len(group.attributes) + 1):
                 for attributes in combinations(group.attributes, count):
-                    questions[kind, count].append(_Question(group.noun, members, kind, attributes))
+                    if recipe.allows(attributes, len(members)):
+                        questions[kind, count].append(_Question(group.noun, members, kind, attributes))
     return questions
 
 
@@ -47,7 +49,7 @@ def _pairs(objects: Sequence[Row], question: _Question) -> list[tuple[int, int]]
 
 
 def _contested_sides(objects: Sequence[Row], pairs: Sequence[tuple[int, int]], schema: Schema, width: int) -> list[str]:
-    """The sides for which the pairs give different referents, so that no box could be called right."""
+    """List the sides for which the pairs give different referents, so that no box could be called right."""
     boxes, targets = [thing["bbox"] for thing in objects], defaultdict(set)
     for pair in pairs:
         for side, (target, _) in referents(objects, boxes, pair, width, schema).items():
@@ -70,10 +72,12 @@ def _row(annotated: Annotated, question: _Question, side: str, stream: Stream) -
     }
 
 
-def unanswerable_rows(annotated: Annotated, schema: Schema, seed: int, width: int) -> Iterator[Row]:
-    """Up to one row of each status. Every cell that offers one is as likely as any other."""
+def unanswerable_rows(
+    annotated: Annotated, schema: Schema, seed: int, width: int, recipe: Recipe = NO_LIMITS
+) -> Iterator[Row]:
+    """Yield up to one row of each status. Each kind and number of attributes that offers one is equally likely."""
     stream = Stream("unanswerable", seed, annotated.image_id)
-    cells = _questions(annotated, schema)
+    cells = _questions(annotated, schema, recipe)
     for status in STATUSES:
         in_turn = [question for cell in stream.shuffled(cells) for question in stream.shuffled(cells[cell])]
         for question in in_turn:

@@ -51,7 +51,7 @@ class SourceScene:
         return f"{self.file}: scene {self.image_filename}"
 
     def with_camera(self, width: int, height: int) -> Scene | None:
-        """The scene with its recovered camera, or None when CLEVR's camera cannot explain `pixel_coords`."""
+        """Recover the scene's camera. It is None when CLEVR's camera cannot explain `pixel_coords`."""
         if not self.pixel_coords or any(thing.position[2] <= 0 for thing in self.objects):
             return None
         fit = fit_camera([thing.position for thing in self.objects], self.pixel_coords, width, height)
@@ -140,7 +140,7 @@ def _scene(record: Any, file: Path, number: int) -> SourceScene:
 
 
 def read_scene_file(file: Path) -> list[SourceScene]:
-    """The scenes in `{"scenes": [...]}`, in a bare list, or in a file that holds one scene."""
+    """Read the scenes in `{"scenes": [...]}`, in a bare list, or in a file that holds one scene."""
     content = read_json(file, MAX_FILE_BYTES)
     if isinstance(content, dict):
         fields = _fields(content, str(file))
@@ -168,7 +168,7 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def is_clevr(source: Path) -> bool:
-    """Judged from the start of each JSON file."""
+    """Say whether a source holds CLEVR's scenes, judging by the start of each JSON file."""
     for path in visible_files(source) if source.is_dir() else [source]:
         if path.suffix.lower() == ".json":
             with suppress(OSError), path.open("rb") as file:
@@ -193,7 +193,7 @@ def _scene_files(source: Path) -> list[Path]:
 
 
 def _told_apart(namesakes: Sequence[SourceScene], source: Path) -> list[SourceScene]:
-    """Scenes whose images share a name, as in CLEVR-Hans, each with the first `place` that differs for them all."""
+    """Give scenes whose images share a name, as in CLEVR-Hans, the first `place` that differs for them all."""
     files = [scene.file.relative_to(source) if source.is_dir() else Path() for scene in namesakes]
     for written in (
         [str(PurePosixPath(scene.image_filename).parent) for scene in namesakes],
@@ -209,7 +209,7 @@ def _told_apart(namesakes: Sequence[SourceScene], source: Path) -> list[SourceSc
 
 
 def read_scenes(source: Path) -> list[SourceScene]:
-    """All scenes in a file or a folder, sorted by image. A scene that is stored twice counts once."""
+    """Read all scenes in a file or a folder, sorted by image. A scene that is stored twice counts once."""
     by_stem: dict[str, dict[tuple[SceneObject, ...], SourceScene]] = defaultdict(dict)
     for file in _scene_files(source):
         for scene in read_scene_file(file):

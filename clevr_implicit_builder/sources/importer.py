@@ -18,14 +18,14 @@ from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.sources.clevr_scenes import SourceScene, read_scenes, visible_files
 from clevr_implicit_builder.sources.plans import Plan, Prepared, Request
 from clevr_implicit_builder.sources.ref_plus import read_refexps, stored_boxes
-from clevr_implicit_builder.storage.blocks import block_ranges, stored_fields
+from clevr_implicit_builder.storage.blocks import block_ranges
 from vl_common.console import note, track
 from vl_common.errors import UserError
 from vl_common.files.image_names import split_named
-from vl_common.images import IMAGE_SUFFIXES, image_size, load_image
+from vl_common.images import image_size, load_image
 from vl_common.seeds import Stream, derive_seed
 
-DEALING_ORDER = ("train", "validation", "train", "test", "train")
+SPLIT_TURNS = ("train", "validation", "train", "test", "train")
 
 
 @dataclass
@@ -45,7 +45,7 @@ def _image_root(source: Path) -> Path:
 
 
 def _nearest(found: Sequence[Path], scene: SourceScene, root: Path) -> list[Path]:
-    """Of the images with a scene's name, those that are not another split's and lie nearest to its file."""
+    """Keep those images with a scene's name that are not another split's, and that lie nearest to its file."""
     split = split_named(scene.place)
 
     def closeness(path: Path) -> tuple[bool, bool, int]:
@@ -65,8 +65,7 @@ def find_images(scenes: Sequence[SourceScene], root: Path) -> dict[str, Path]:
     """Match scenes to files by name, at any depth and in any letter case."""
     by_name = defaultdict(list)
     for path in visible_files(root):
-        if path.suffix.lower() in IMAGE_SUFFIXES:
-            by_name[path.name.lower()].append(path)
+        by_name[path.name.lower()].append(path)
     paths, owners, missing = {}, dict[Path, SourceScene](), []
     for scene in scenes:
         found = by_name[PurePosixPath(scene.image_filename.lower()).name]
@@ -93,24 +92,26 @@ def _boxes(scene: SourceScene, width: int, height: int) -> tuple[str, list[list[
     return ("recovered camera", Rendering(posed).boxes) if posed else None
 
 
-def import_scenes(source: Path, seed: int, max_images: int | None = None, refexps: bool = False) -> Imported:
+def import_scenes(source: Path, request: Request) -> Imported:
     """Keep one row for every valid comparison, up to Table 2's counts, taking scenes in a seeded order."""
     everything = read_scenes(source)
-    imported = Imported()
+    imported, seed = Imported(), request.seed
     scenes = [scene for scene in everything if len(scene.objects) >= MIN_OBJECTS]
     imported.skipped[f"fewer than {MIN_OBJECTS} objects"] = len(everything) - len(scenes)
     paths = find_images(scenes, _image_root(source))
-    explicit = read_refexps(_image_root(source), everything) if refexps else {}
+    explicit = read_refexps(_image_root(source), everything) if "explicit" in request.configs else {}
     annotator, room = Annotator(Stream("import", seed)), dict(TABLE_2)
     kept: list[tuple[list[Cell], Annotated]] = []
-    unfitted = []
+    unfitted, recipe = [], request.recipe.in_split("test")
     scenes.sort(key=lambda scene: derive_seed("order", seed, scene.image_id))
     for scene in track(scenes, "Annotating scenes", len(scenes)):
-        if len(kept) == max_images:
+        if len(kept) == request.images:
             break
         offered = list(unique_comparisons(scene.objects))
-        if not any(room[comparison.cell] for comparison in offered):
-            imported.skipped["only cells that are full" if offered else "no unique comparison"] += 1
+        wanted = [each for each in offered if recipe.allows(each.attributes, len(scene.objects))]
+        if not any(room[comparison.cell] for comparison in wanted):
+            reason = "only comparisons of which there are enough" if wanted else "no comparison within the recipe"
+            imported.skipped[reason if offered else "no unique comparison"] += 1
             continue
         width, height = image_size(paths[scene.image_id])
         located = _boxes(scene, width, height)
@@ -123,7 +124,7 @@ def import_scenes(source: Path, seed: int, max_images: int | None = None, refexp
             imported.skipped["an object that is wholly hidden"] += 1
             continue
         taken = []
-        for comparison in offered:
+        for comparison in wanted:
             if room[comparison.cell] and referents(scene.objects, boxes, comparison.pair, width):
                 room[comparison.cell] -= 1
                 taken.append(comparison)
@@ -142,25 +143,27 @@ def import_scenes(source: Path, seed: int, max_images: int | None = None, refexp
         raise UserError(f"no scene in {source} gives an expression. Skipped: {reasons}. For example, {first}")
     if reasons:
         note(f"Skipped scenes: {reasons}." + (f" For example, {unfitted[0]}." if unfitted else ""))
-    # Dealing out images that are sorted by their cells gives each split its share of every cell.
+    # The splits take turns over images sorted by their comparisons, so each gets its share of every kind.
     for number, (_, annotated) in enumerate(sorted(kept, key=lambda item: item[0])):
-        imported.splits[DEALING_ORDER[number % len(DEALING_ORDER)]].append(annotated)
+        imported.splits[SPLIT_TURNS[number % len(SPLIT_TURNS)]].append(annotated)
     for members in imported.splits.values():
         members.sort(key=lambda annotated: annotated.image_id)
     return imported
 
 
 def _digest(imported: Imported) -> str:
+    """Hash what was taken from the source, so that a resumed or merged build never mixes two sources."""
     digest = hashlib.sha256()
     for members in imported.splits.values():
         for annotated in members:
-            digest.update(json.dumps(stored_fields(annotated)).encode())
+            fields = {name: getattr(annotated, name) for name in ("image_id", "objects", "expressions", "refexps")}
+            digest.update(json.dumps(fields).encode())
             digest.update(imported.paths[annotated.image_id].read_bytes())
     return digest.hexdigest()[:16]
 
 
 def prepare_scenes(source: Path, request: Request) -> Prepared:
-    imported = import_scenes(source, request.seed, request.images, refexps="explicit" in request.configs)
+    imported = import_scenes(source, request)
 
     def copy(members: Sequence[Annotated]) -> Iterator[tuple[Annotated, bytes]]:
         for annotated in members:

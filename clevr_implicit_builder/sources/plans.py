@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from clevr_implicit_builder.expressions.annotation import Annotated
+from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 
 Job = Callable[[], Iterable[tuple[Annotated, bytes]]]
 """Makes one block: each image's annotations, and its PNG or JPEG file."""
 Plan = dict[str, list[Job]]
-"""For each split, and for `hard`, what makes each of its blocks."""
+"""The jobs of each part of a build. A part is a split, or a config that has scenes of its own."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,13 @@ class Request:
     attributes: Sequence[str] = ()
     noun: str | None = None
     workers: int | None = None
+    recipe: Recipe = NO_LIMITS
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """A source that has been read and checked, and whose images are still to be made or copied."""
+
     plan: Plan
     settings: dict[str, Any]
     """`images`, and whatever else tells this source from another, so that a resumed build never mixes two."""

@@ -18,17 +18,16 @@ CAMERA_JITTER = 0.5
 LAMP_JITTER = 1.0
 TRIES_PER_OBJECT = 50
 
-_EVERY_OBJECT = [
-    SceneObject(color, shape, material, size) for color, shape, material, size in product(*VALUES.values())
-]
+EVERY_OBJECT = [SceneObject(color, shape, material, size) for color, shape, material, size in product(*VALUES.values())]
 
 
 def draw_objects(stream: Stream, sizes: Sequence[int] = CLEVR_SIZES) -> list[SceneObject]:
-    """Attributes only. They alone decide a scene's comparisons, and cost far less than a layout."""
-    return [stream.choice(_EVERY_OBJECT) for _ in range(stream.choice(sizes))]
+    """Draw attributes only. They alone decide a scene's comparisons, and cost far less than a layout."""
+    return [stream.choice(EVERY_OBJECT) for _ in range(stream.choice(sizes))]
 
 
-def _is_free(x: float, y: float, half: float, taken: Sequence[Vector]) -> bool:
+def is_free(x: float, y: float, half: float, taken: Sequence[Vector]) -> bool:
+    """Say whether an object here keeps CLEVR's distance from the others, and is level with none of them."""
     right_x, right_y = DIRECTIONS["right"]
     for other_x, other_y, other_half in taken:
         dx, dy, apart = x - other_x, y - other_y, half + other_half + GAP
@@ -39,13 +38,14 @@ def _is_free(x: float, y: float, half: float, taken: Sequence[Vector]) -> bool:
     return True
 
 
-def _positions(objects: Sequence[SceneObject], stream: Stream) -> list[Vector] | None:
+def draw_positions(objects: Sequence[SceneObject], stream: Stream) -> list[Vector] | None:
+    """Place the objects one after another. None if one of them finds no room."""
     taken: list[Vector] = []
     for thing in objects:
         half = HALF_EXTENT[thing.size]
         for _ in range(TRIES_PER_OBJECT):
             x, y = round(stream.uniform(-SPREAD, SPREAD), 4), round(stream.uniform(-SPREAD, SPREAD), 4)
-            if _is_free(x, y, half, taken):
+            if is_free(x, y, half, taken):
                 taken.append((x, y, half))
                 break
         else:
@@ -58,17 +58,20 @@ def _jittered(position: Vector, amount: float, stream: Stream) -> Vector:
     return x, y, z
 
 
+def staged(objects: Sequence[SceneObject], positions: Sequence[Vector], stream: Stream) -> Scene:
+    """Stand the objects at these positions, turn each at random, and jitter the lamps and the camera."""
+    placed = [
+        replace(thing, position=position, rotation=stream.uniform(0, 360))
+        for thing, position in zip(objects, positions, strict=True)
+    ]
+    lamps = tuple(_jittered(lamp, LAMP_JITTER, stream) for lamp in LAMPS)
+    return Scene(tuple(placed), _jittered(CAMERA, CAMERA_JITTER, stream), lamps)
+
+
 def arrange(objects: Sequence[SceneObject], stream: Stream) -> Rendering:
     """Place the objects, the camera and the lamps so that every object shows."""
     while True:
-        positions = _positions(objects, stream)
-        if positions is None:
-            continue
-        placed = [
-            replace(thing, position=position, rotation=stream.uniform(0, 360))
-            for thing, position in zip(objects, positions, strict=True)
-        ]
-        lamps = tuple(_jittered(lamp, LAMP_JITTER, stream) for lamp in LAMPS)
-        picture = Rendering(Scene(tuple(placed), _jittered(CAMERA, CAMERA_JITTER, stream), lamps))
-        if min(picture.areas) >= MIN_PIXELS:
-            return picture
+        if positions := draw_positions(objects, stream):
+            picture = Rendering(staged(objects, positions, stream))
+            if min(picture.areas) >= MIN_PIXELS:
+                return picture

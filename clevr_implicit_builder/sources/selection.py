@@ -1,6 +1,7 @@
 """Selects random scenes so that their expressions fill the paper's Table 2 exactly.
 
-All rows of a build stand in one queue of cells, ordered so that every stretch of it has Table 2's proportions.
+That table counts rows by cell: a kind of comparison and its number of attributes, such as same-2. All rows of a build
+stand in one queue of cells, ordered so that every stretch of it has the table's proportions.
 A block of images takes its own stretch and its own random stream, so blocks can be made in any order,
 on any machine.
 """
@@ -10,9 +11,11 @@ from functools import cache
 
 from clevr_implicit_builder.expressions.annotation import Annotated, Annotator, referents
 from clevr_implicit_builder.expressions.comparisons import PAPER_IMAGES, TABLE_2, Cell, Comparison, unique_comparisons
+from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.render import Rendering
 from clevr_implicit_builder.scenes.scene import WIDTH, SceneObject
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
+from clevr_implicit_builder.sources.construction import recipe_scenes, twin_scenes
 from clevr_implicit_builder.sources.sampling import arrange, draw_objects
 from vl_common.seeds import Stream
 
@@ -41,7 +44,7 @@ HARD_CELLS: tuple[Cell, ...] = (("same", 2), ("same", 3), ("same", 4), ("differe
 
 @cache
 def _queue() -> list[Cell]:
-    """Table 2's rows, in an order in which any two neighbours can share a scene.
+    """List Table 2's rows in an order in which any two neighbours can share a scene.
 
     A pair that agrees on everything satisfies every other `same` comparison, so same-4 never shares a scene
     with another `same` row. Likewise for different-4.
@@ -56,19 +59,19 @@ def _queue() -> list[Cell]:
 
 
 def rows_before(image: int) -> int:
-    """How many rows the first `image` images hold."""
+    """Count the rows that the first `image` images hold."""
     return (2 * image * PAPER_ROWS + PAPER_IMAGES) // (2 * PAPER_IMAGES)
 
 
 def split_ranges(images: int) -> dict[str, range]:
-    """The image numbers of each split: 60/20/20."""
+    """Share the images' numbers among the splits, 60/20/20."""
     held_out = max(1, round(images / 5))
     cuts = 0, images - 2 * held_out, images - held_out, images
     return {split: range(cuts[k], cuts[k + 1]) for k, split in enumerate(SPLITS)}
 
 
 def _wanted(comparisons: Sequence[Comparison], queue: Sequence[Cell]) -> list[Comparison]:
-    """The comparisons that the head of the queue can use. Empty unless one fills its first place."""
+    """Keep the comparisons that the head of the queue can use, or none if none fills its first place."""
     offered, taken = list(comparisons), []
     for place, cell in enumerate(queue[:LOOKAHEAD]):
         match = next((comparison for comparison in offered if comparison.cell == cell), None)
@@ -100,7 +103,7 @@ def _draw_for(queue: Sequence[Cell], images_left: int, stream: Stream) -> Choice
 
 
 def choose_objects(numbers: range, stream: Stream) -> list[Choice]:
-    """For each of these images, its objects and at least one comparison, which together fill their stretch."""
+    """Choose for each image its objects and at least one comparison, which together fill their stretch."""
     while True:
         queue = [_queue()[row % PAPER_ROWS] for row in range(rows_before(numbers.start), rows_before(numbers.stop))]
         chosen: list[Choice] = []
@@ -112,7 +115,7 @@ def choose_objects(numbers: range, stream: Stream) -> list[Choice]:
             return chosen
 
 
-def _staged(image_id: str, choice: Choice, annotator: Annotator, stream: Stream) -> tuple[Annotated, Rendering]:
+def _annotated(image_id: str, choice: Choice, annotator: Annotator, stream: Stream) -> tuple[Annotated, Rendering]:
     objects, comparisons = choice
     while True:
         picture = arrange(objects, stream)
@@ -121,14 +124,14 @@ def _staged(image_id: str, choice: Choice, annotator: Annotator, stream: Stream)
 
 
 def select_scenes(seed: int, numbers: range) -> Iterator[tuple[Annotated, Rendering]]:
-    """Yield the images with these numbers."""
+    """Yield the default dataset's images with these numbers."""
     stream = Stream("scenes", seed, numbers.start)
     annotator = Annotator(stream)
     for number, choice in zip(numbers, choose_objects(numbers, stream), strict=True):
-        yield _staged(f"clevr_implicit_{seed}_{number:06d}", choice, annotator, stream)
+        yield _annotated(f"clevr_implicit_{seed}_{number:06d}", choice, annotator, stream)
 
 
-def select_hard_scenes(seed: int, numbers: range, purpose: str = "hard") -> Iterator[tuple[Annotated, Rendering]]:
+def select_hard_scenes(seed: int, numbers: range, purpose: str) -> Iterator[tuple[Annotated, Rendering]]:
     """Yield crowded scenes with one row each, taking HARD_CELLS in turn. No answer plays a part in the choice."""
     stream = Stream(purpose, seed, numbers.start)
     annotator = Annotator(stream)
@@ -139,4 +142,15 @@ def select_hard_scenes(seed: int, numbers: range, purpose: str = "hard") -> Iter
             objects = draw_objects(stream, HARD_SIZES)
             offered = [comparison for comparison in unique_comparisons(objects) if comparison.cell == cell]
         image_id = f"clevr_implicit_{seed}_{purpose}_{number:06d}"
-        yield _staged(image_id, (objects, [stream.choice(offered)]), annotator, stream)
+        yield _annotated(image_id, (objects, [stream.choice(offered)]), annotator, stream)
+
+
+def config_scenes(
+    config: str, seed: int, numbers: range, recipe: Recipe, purpose: str
+) -> Iterator[tuple[Annotated, Rendering]]:
+    """Yield images of `hard` or `diagnostic`. Another `purpose` than the config's name gives other scenes like them."""
+    if config == "diagnostic":
+        return twin_scenes(seed, numbers, recipe, purpose)
+    return (
+        recipe_scenes(seed, numbers, recipe, config, purpose) if recipe else select_hard_scenes(seed, numbers, purpose)
+    )

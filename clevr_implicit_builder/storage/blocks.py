@@ -5,7 +5,6 @@ import json
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from clevr_implicit_builder.expressions.annotation import Annotated, Row
 from vl_common.errors import UserError, writing_to
@@ -28,7 +27,7 @@ class Fingerprint:
 
 
 def block_name(part: str, number: int) -> str:
-    """`part` is a split, or `hard`."""
+    """Name a block of a part, which is a split or a config that has scenes of its own."""
     return f"{part}-{number:06d}.zip"
 
 
@@ -37,20 +36,15 @@ def block_ranges(numbers: range) -> list[range]:
 
 
 def write_block(path: Path, images: Iterable[tuple[Annotated, bytes]]) -> None:
-    """Whole or not at all, and with one image in memory at a time. A JPEG too is stored as `NUMBER.png`."""
+    """Write a block whole or not at all, with one image in memory at a time. A JPEG too is stored as `NUMBER.png`."""
     unfinished, annotations = path.with_suffix(".unfinished"), []
     with writing_to(path):
         with zipfile.ZipFile(unfinished, "w") as archive:
             for number, (annotated, image) in enumerate(images):
                 archive.writestr(f"{number}.png", image)
-                annotations.append(stored_fields(annotated))
+                annotations.append(vars(annotated))
             archive.writestr("annotations.json", json.dumps(annotations))
         unfinished.replace(path)
-
-
-def stored_fields(annotated: Annotated) -> dict[str, Any]:
-    """Less the fields that only photographs fill, so that every release reads a CLEVR shard."""
-    return {name: value for name, value in vars(annotated).items() if value or name not in ("ruled_out", "credit")}
 
 
 def read_blocks(paths: Iterable[Path], with_images: bool = False) -> Iterator[tuple[Annotated, bytes]]:

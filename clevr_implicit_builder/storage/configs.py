@@ -8,6 +8,7 @@ from datasets import Features, Image, List, Value
 from clevr_implicit_builder.expressions.annotation import Annotated, Row
 from clevr_implicit_builder.expressions.explicit import template_expressions
 from clevr_implicit_builder.expressions.negatives import dead_ends
+from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
 from clevr_implicit_builder.expressions.unanswerable import unanswerable_rows
 from clevr_implicit_builder.expressions.wording import fill, paraphrases, texts
 from clevr_implicit_builder.scenes.schema import CLEVR, EVERYTHING, Schema, candidates_of
@@ -41,13 +42,14 @@ def _only(names: str, **more: Value) -> Features:
 
 @dataclass(frozen=True)
 class Origin:
-    """What rows depend on besides their image."""
+    """What a config's rows depend on besides their annotated image."""
 
     seed: int
     has_refexps: bool = False
     schema: Schema = CLEVR
     image_bytes: int = 0
     """The mean size of a photograph's file."""
+    recipe: Recipe = NO_LIMITS
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,10 @@ class Table:
     """A set of Parquet files. The default config is the `same` and `different` tables together."""
 
     features: Features
-    """Under CLEVR's schema. `features_of` gives them under any."""
+    """The columns under CLEVR's schema. `features_of` gives them under any."""
     rows: Callable[[Annotated, bytes, Origin], Iterator[Row]]
     parts: tuple[str, ...] = SPLITS
-    """The blocks that it reads."""
+    """The parts of the build whose blocks it reads."""
 
 
 def _of_kind(*kinds: str) -> Callable[[Annotated, bytes, Origin], Iterator[Row]]:
@@ -86,7 +88,7 @@ def _explicit(annotated: Annotated, image: bytes, origin: Origin) -> Iterator[Ro
     if origin.has_refexps:
         found = [{**refexp, "kind": "clevr-ref+"} for refexp in annotated.refexps]
     else:
-        found = list(template_expressions(annotated, origin.seed, image_size(image)[0]))
+        found = list(template_expressions(annotated, origin.seed, image_size(image)[0], origin.recipe))
     for number, row in enumerate(found):
         yield {
             **row,
@@ -98,7 +100,7 @@ def _explicit(annotated: Annotated, image: bytes, origin: Origin) -> Iterator[Ro
 
 
 def _unanswerable(annotated: Annotated, image: bytes, origin: Origin) -> Iterator[Row]:
-    return unanswerable_rows(annotated, origin.schema, origin.seed, image_size(image)[0])
+    return unanswerable_rows(annotated, origin.schema, origin.seed, image_size(image)[0], origin.recipe)
 
 
 def _photograph(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[Row]:
@@ -112,6 +114,7 @@ TABLES = {
     "cloze": Table(_only("id image_id prompt explicit kind attributes values", negative=Value("bool")), _cloze),
     "explicit": Table(_only("id image_id image expression kind bbox target objects"), _explicit),
     "hard": Table(FEATURES, _of_kind("same", "different"), ("hard",)),
+    "diagnostic": Table(Features({**_COLUMNS, "twin": _TEXT}), _of_kind("same", "different"), ("diagnostic",)),
     "paraphrased": Table(FEATURES, _paraphrased, ("test",)),
     "unanswerable": Table(
         _only("id image_id image expression prompt kind attributes side objects", status=_TEXT, pairs=_INDEX),
@@ -121,13 +124,15 @@ TABLES = {
     "photographs": Table(_only("id image_id image objects", ruled_out=List(_TEXT), credit=_TEXT), _photograph),
 }
 STANDARD_CONFIGS = ("same", "different", "prompts", "cloze")
-OPTIONAL_CONFIGS = ("explicit", "hard", "paraphrased", "unanswerable")
-CLEVR_CONFIGS = ("explicit", "hard")
+OPTIONAL_CONFIGS = ("explicit", "hard", "paraphrased", "unanswerable", "diagnostic")
+RENDERED_ROWS = {"hard": 2400, "diagnostic": 2000}
+"""The configs that have scenes of their own, all for testing, and their default sizes."""
+CLEVR_CONFIGS = ("explicit", *RENDERED_ROWS)
 """These need CLEVR's words or its renderer, so photographs cannot have them."""
 
 
 def photograph_features(config: str, attributes: Sequence[str]) -> Features:
-    """A config's columns in a dataset of photographs whose objects have these attributes."""
+    """Give a config's columns in a dataset of photographs whose objects have these attributes."""
     columns = dict(features_of(config))
     if "objects" in columns:
         columns["objects"] = List({**dict.fromkeys(attributes, _TEXT), "bbox": _BOX})

@@ -15,8 +15,9 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from PIL import Image
 
 from clevr_implicit_builder.expressions.annotation import Row
-from clevr_implicit_builder.scenes.schema import CLEVR, PLACE_FIELDS, Schema
-from clevr_implicit_builder.storage.configs import features_of, photograph_features
+from clevr_implicit_builder.expressions.recipe import Recipe
+from clevr_implicit_builder.scenes.schema import PLACE_FIELDS, Schema
+from clevr_implicit_builder.storage.configs import RENDERED_ROWS, features_of, photograph_features
 from hub_cards.storage.dataset_folder import quiet_datasets
 from vl_common.errors import UserError
 from vl_common.files import kinds
@@ -29,43 +30,59 @@ DATASET, SHARD = kinds.DATASET, kinds.SHARD
 
 
 def checked_manifest(folder: Path) -> dict[str, Any]:
-    """A built dataset's manifest, whatever the state of its files."""
+    """Read a built dataset's manifest, whatever the state of its files."""
     manifest = DATASET.read_manifest(folder)
     configs = manifest["configs"]
     if not configs.get("default") or not all(files for config in configs.values() for files in config.values()):
         raise UserError(f"{folder / MANIFEST} is damaged: its 'configs' lack the default config, or a split's files")
-    if "test" not in configs.get("hard", ["test"]):
-        raise UserError(f"{folder / MANIFEST} is damaged: it has no configs.hard.test")
+    for config in RENDERED_ROWS:
+        if "test" not in configs.get(config, ["test"]):
+            raise UserError(f"{folder / MANIFEST} is damaged: it has no configs.{config}.test")
     return manifest
 
 
 def read_manifest(data: str | Path) -> dict[str, Any] | None:
-    """The manifest of a folder that `build` wrote. None for a Hub name, or a folder that was made another way."""
+    """Read the manifest of a folder that `build` wrote. It is None for a Hub name, or any other folder."""
     folder = Path(data)
     if not (folder / MANIFEST).is_file():
         return None
     manifest = checked_manifest(folder)
     for name in manifest["files"]:
         if not (folder / name).is_file():
-            raise UserError(f"{folder / name} is missing: build the dataset again with --overwrite")
+            raise UserError(f"{folder / name} is missing: build the dataset again, and overwrite it")
     return manifest
 
 
-def read_schema(data: str | Path) -> Schema:
-    """The schema of a dataset in a folder or on the Hub. One whose manifest has none is of CLEVR."""
+def _local_or_hub_manifest(data: str | Path) -> dict[str, Any]:
+    """Read the manifest of a dataset in a folder or on the Hub. It is empty if the dataset has none."""
     path = Path(data) / MANIFEST
     if not Path(data).exists() and is_hub_name(str(data)):
         try:
             path = Path(hf_hub_download(str(data), MANIFEST, repo_type="dataset"))
         except RemoteEntryNotFoundError:
-            return CLEVR
+            return {}
         except (OSError, ValueError) as error:
             raise UserError(f"cannot load the dataset {data}: {_first_line(error)}") from error
-    return Schema.from_stored(DATASET.read(path).get("schema"), path) if path.is_file() else CLEVR
+    return DATASET.read(path) if path.is_file() else {}
+
+
+def read_schema(data: str | Path) -> Schema:
+    """Read the schema of a dataset in a folder or on the Hub. A dataset that stores none has CLEVR's.
+
+    Example:
+        >>> read_schema("clevr-implicit").attributes
+        ('color', 'shape', 'material', 'size')
+    """
+    return Schema.from_stored(_local_or_hub_manifest(data).get("schema"), Path(data) / MANIFEST)
+
+
+def read_recipe(data: str | Path) -> Recipe:
+    """Read the limits that a dataset was built under. Whatever makes more training rows for it must keep to them."""
+    return Recipe.from_settings(_local_or_hub_manifest(data).get("settings", {}))
 
 
 def schema_of_rows(data: str | Path, splits: datasets.DatasetDict) -> Schema:
-    """`read_schema`, which refuses photographs' rows that were copied without their manifest."""
+    """Read the schema of loaded rows, and refuse rows of photographs that were copied without their manifest."""
     schema = read_schema(data)
     if not schema.photographs and any("candidates" in rows.column_names for rows in splits.values()):
         raise UserError(f"{data} holds photographs, and has no {MANIFEST} with their schema")
@@ -78,20 +95,20 @@ def _first_line(error: BaseException) -> str:
 
 
 def _file_states(folder: Path) -> str:
-    """Changes whenever a data file is written, even by a tool that keeps its time of modification."""
+    """Make a key that changes whenever a data file is written, even by a tool that keeps its time of modification."""
     states = [(str(path), path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in folder.rglob("*.parquet")]
     return f"files {derive_seed(*sorted(states)):x}"
 
 
 def _cache_key(folder: Path) -> dict[str, str]:
-    """`load_dataset` would serve old rows for files that changed after their card was written."""
+    """Keep `load_dataset` from serving old rows for files that changed after their card was written."""
     built = (folder / MANIFEST).stat().st_ctime_ns if (folder / MANIFEST).is_file() else 0
     changed = any(path.stat().st_ctime_ns > built for path in folder.rglob("*.parquet"))
     return {"description": _file_states(folder)} if changed else {}
 
 
 def is_read_as_pattern(folder: Path) -> bool:
-    """Whether `load_dataset` would take the folder's path for a glob pattern, as it does `study [v2]/`."""
+    """Say whether `load_dataset` would take the folder's path for a glob pattern, as it does `study [v2]/`."""
     return glob.escape(str(folder.resolve())) != str(folder.resolve())
 
 
@@ -103,7 +120,12 @@ def _load_by_file(folder: Path, files: Mapping[str, Sequence[str]] | None) -> da
 
 
 def load_splits(data: str | Path, config: str = "default") -> datasets.DatasetDict:
-    """`load_dataset` for a folder or a Hub name, once its format version and its columns have been checked."""
+    """Load a config from a folder or the Hub, as `load_dataset` does, and check its format version and its columns.
+
+    Example:
+        >>> list(load_splits("study [v2]/data"))
+        ['train', 'validation', 'test']
+    """
     folder = Path(data)
     if folder.is_file():
         raise UserError(f"{data} is a file; name the dataset's folder")
@@ -111,7 +133,7 @@ def load_splits(data: str | Path, config: str = "default") -> datasets.DatasetDi
         raise UserError(f"{data} does not exist; make a dataset with `clevr-implicit build`")
     manifest = read_manifest(data)
     if manifest and config not in manifest["configs"]:
-        raise UserError(f"{data} has no config {config!r}; it has {', '.join(manifest['configs'])} (see --configs)")
+        raise UserError(f"{data} has no config {config!r}; it has {', '.join(manifest['configs'])}")
     if not manifest and config != "default" and folder.exists() and is_read_as_pattern(folder):
         raise UserError(f"{data} has no {MANIFEST} to find the config {config!r} by")
     try:
@@ -129,7 +151,7 @@ def load_splits(data: str | Path, config: str = "default") -> datasets.DatasetDi
 
 
 def _outline(feature: Any) -> Any:
-    """A column's type, with all kinds of number and of list counted as one."""
+    """Outline a column's type, with all kinds of number and of list counted as one."""
     if isinstance(feature, dict):
         return {name: _outline(inner) for name, inner in feature.items()}
     if hasattr(feature, "feature"):
@@ -154,7 +176,12 @@ def check_columns(found: datasets.Features, config: str, data: str | Path) -> No
 
 
 def load_split(data: str | Path, split: str, config: str = "default") -> datasets.Dataset:
-    """One split, or every row for `split="all"`."""
+    """Load one split, or every row for `split="all"`.
+
+    Example:
+        >>> len(load_split("clevr-implicit", "test", config="diagnostic"))
+        2000
+    """
     splits = load_splits(data, config)
     if split == "all":
         return datasets.concatenate_datasets(list(splits.values()))

@@ -128,7 +128,7 @@ def test_rebuilt_folder_loads_fresh_rows(small, tmp_path):
 def test_verify_passes_every_config(tiny_dataset):
     result = verify_dataset(tiny_dataset)
     assert result.problems == []
-    optional = {"explicit", "hard", "paraphrased", "unanswerable"}
+    optional = {"explicit", "hard", "paraphrased", "unanswerable", "diagnostic"}
     assert set(result.rows) == {"default", "same", "different", "prompts", "cloze", *optional}
 
 

@@ -22,7 +22,8 @@ _STAGED: dict[str, Any] = {"settings": dict, "files": list}
 
 # The dataset
 
-_BUILD = {"release": str, "seed": int, "configs": list[str], "images": int, "hard_rows": NotRequired[int]}
+_Recipe: Any = fields(objects=list[int], compare=list[str], hold_out=list[list[str]])
+_BUILD = {"release": str, "seed": int, "configs": list[str], "images": int, "recipe": NotRequired[_Recipe]}
 _Imported: Any = fields(
     **dict.fromkeys(("boxes", "skipped", "licences", "left_out"), NotRequired[dict[str, int]]),
     has_refexps=NotRequired[bool],

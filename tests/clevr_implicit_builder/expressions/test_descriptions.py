@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clevr_implicit_builder import row_text, rows_for
-from clevr_implicit_builder.checks.row_checks import description_problems
+from clevr_implicit_builder.checks.row_checks import implicit_problems
 from clevr_implicit_builder.checks.solver import Unsolvable, solve_described
 from clevr_implicit_builder.scenes.schema import CLEVR, Group, Schema
 from vl_common.errors import UserError
@@ -94,7 +94,7 @@ def test_both_texts_single_out_the_referent_of_any_row(schema, data):
     places = in_a_row(schema, *["," * (len(fields) - 1)] * len(things))
     objects = [place | thing for place, thing in zip(places, things, strict=True)]
     for row in rows_for(objects, schema, 640, Stream(0)):
-        assert list(description_problems(row, schema)) == []
+        assert list(implicit_problems(row, schema)) == []
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clevr_implicit_builder.checks.row_checks import implicit_problems
 from clevr_implicit_builder.checks.solver import Unsolvable, is_dead_end, solve_explicit
-from clevr_implicit_builder.checks.verify import implicit_problems
 from clevr_implicit_builder.expressions.annotation import Annotator, referents
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, Comparison, clearly_beyond, unique_comparisons
 from clevr_implicit_builder.expressions.explicit import template_expressions

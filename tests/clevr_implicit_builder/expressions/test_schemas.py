@@ -49,13 +49,13 @@ def test_any_objects_yield_only_rows_that_the_solver_confirms_in_every_wording(o
     for row in rows_for(objects, DOORS, 480, Stream(0)):
         for template in [None, *paraphrases(row["kind"], row["noun"])]:
             worded = texts(row["kind"], row["side"], row["attributes"], row["values"], template, row["noun"])
-            assert list(implicit_problems({**row, **worded._asdict()}, DOORS.stored())) == []
+            assert list(implicit_problems({**row, **worded._asdict()}, DOORS)) == []
 
 
 @given(scenes)
 def test_unanswerable_rows_have_no_pair_or_several(objects):
     for row in unanswerable_rows(Annotated("a", objects, []), DOORS, 0, 480):
-        assert list(unanswerable_problems(row, DOORS.stored())) == []
+        assert list(unanswerable_problems(row, DOORS)) == []
         agreements = Counter(
             frozenset(objects[i][name] == objects[j][name] for name in row["attributes"])
             for i, j in combinations(row["candidates"], 2)
@@ -65,7 +65,7 @@ def test_unanswerable_rows_have_no_pair_or_several(objects):
 
 def test_a_row_that_has_an_answer_is_not_unanswerable():
     row, *_ = rows_for(doors("red", "red", "dark blue"), DOORS, 480, Stream(0))
-    problems = unanswerable_problems({**row, "status": "no match", "pairs": 0}, DOORS.stored())
+    problems = unanswerable_problems({**row, "status": "no match", "pairs": 0}, DOORS)
     assert list(problems) == ["exactly one pair fits, so it has an answer"]
 
 
@@ -80,6 +80,6 @@ def test_a_small_candidate_counts_against_uniqueness_and_is_no_referent():
 
 def test_verify_notices_a_missing_candidate_and_an_unknown_value():
     row, *_ = rows_for(doors("red", "red", "dark blue"), DOORS, 480, Stream(0))
-    assert "'candidates'" in next(implicit_problems({**row, "candidates": [0, 1]}, DOORS.stored()))
+    assert "'candidates'" in next(implicit_problems({**row, "candidates": [0, 1]}, DOORS))
     with pytest.raises(solver.Unsolvable, match="unknown value"):
-        list(implicit_problems({**row, "objects": doors("red", "red", "dark blue", None)}, DOORS.stored()))
+        list(implicit_problems({**row, "objects": doors("red", "red", "dark blue", None)}, DOORS))

@@ -11,9 +11,12 @@ from clevr_implicit_builder.build import build_dataset
 from clevr_implicit_builder.checks.verify import verify_dataset
 from clevr_implicit_builder.cli import main
 from clevr_implicit_builder.expressions.comparisons import unique_comparisons
+from clevr_implicit_builder.render import Rendering
 from clevr_implicit_builder.scenes.camera import project
+from clevr_implicit_builder.scenes.scene import Scene
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES
 from clevr_implicit_builder.sources.importer import import_scenes
+from clevr_implicit_builder.sources.plans import Request
 from clevr_implicit_builder.sources.redraw import render_scenes
 from clevr_implicit_builder.sources.selection import select_scenes
 from clevr_implicit_builder.storage.dataset import load_split
@@ -50,7 +53,7 @@ def load(tmp_path):
     def run(content, encoding="utf-8", edit=str):
         text = edit(json.dumps(content, indent=1))
         write_atomic(tmp_path / "source/scenes/scenes.json", text.encode(encoding))
-        return import_scenes(tmp_path / "source", seed=0)
+        return import_scenes(tmp_path / "source", Request())
 
     return run
 
@@ -104,7 +107,7 @@ def test_one_file_per_scene_beside_the_collected_file_counts_once(scenes, load, 
     for number, scene in enumerate(scenes):
         write_atomic(tmp_path / f"source/scenes/{number}.json", json.dumps(scene))
     write_atomic(tmp_path / "source/questions/val.json", '{"questions": []}')
-    assert import_scenes(tmp_path / "source", seed=0).splits == clean
+    assert import_scenes(tmp_path / "source", Request()).splits == clean
 
 
 @pytest.mark.parametrize(
@@ -198,7 +201,7 @@ def test_splits_may_reuse_file_names(scenes, tmp_path, scene_file, image_folder)
             path = root / image_folder.format(split) / scene["image_filename"]
             path.parent.mkdir(parents=True, exist_ok=True)
             Image.new("RGB", (480, 320), "red" if split == "val" else "blue").save(path)
-    assert import_scenes(root, seed=0).paths == {
+    assert import_scenes(root, Request()).paths == {
         f"{split}-{number}": root / image_folder.format(split) / f"{number}.png"
         for split in ("train", "val")
         for number in (0, 1)
@@ -206,4 +209,18 @@ def test_splits_may_reuse_file_names(scenes, tmp_path, scene_file, image_folder)
     assert len(set(render_scenes(root, tmp_path / "drawn", width=24, height=16))) == 4
     (root / image_folder.format("val") / "1.png").unlink()
     with pytest.raises(UserError, match=r"val.*1\.png.*is not under"):
-        import_scenes(root, seed=0)
+        import_scenes(root, Request())
+
+
+@pytest.mark.parametrize("with_camera", [True, False])
+def test_what_render_wrote_is_a_source(scenes, pictures, tmp_path, with_camera):
+    for thing in (thing for scene in scenes for thing in scene["objects"] if not with_camera):
+        del thing["pixel_coords"]
+    (tmp_path / "mine.json").write_text(json.dumps(scenes))
+    render_scenes(tmp_path / "mine.json", tmp_path / "drawn")
+    build_dataset(tmp_path / "out", source=tmp_path / "drawn")
+    assert verify_dataset(tmp_path / "out").problems == []
+    for row in load_split(tmp_path / "out", "all"):
+        scene = pictures[int(row["image_id"])].scene
+        drawn = Rendering(scene if with_camera else Scene(scene.objects))
+        assert iou(row["bbox"], drawn.boxes[row["target"]]) > 0.9

@@ -1,0 +1,97 @@
+"""A recipe: the user's limits on a dataset's numbers of objects, and on the attributes that its rows compare."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from clevr_implicit_builder.expressions.comparisons import MIN_OBJECTS
+from clevr_implicit_builder.scenes.schema import Schema, candidates_of
+from vl_common.errors import UserError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An empty field sets no limit.
+
+    Example:
+        >>> recipe = Recipe.parse(objects="4-8", hold_out="color+shape")
+        >>> recipe.allows(["shape", "color"], 5), recipe.in_split("test").allows(["shape", "color"], 5)
+        (False, True)
+    """
+
+    objects: tuple[int, ...] = ()
+    """The fewest objects and the most. In a photograph, those of a row's group count."""
+    compare: tuple[str, ...] = ()
+    hold_out: tuple[tuple[str, ...], ...] = ()
+    """Combinations of attributes. Only a test row may compare all the attributes of one."""
+
+    @classmethod
+    def parse(
+        cls,
+        objects: int | str | Sequence[int] | None = None,
+        compare: str | Sequence[str] = (),
+        hold_out: str | Sequence[str] = (),
+    ) -> "Recipe":
+        """Read the arguments of `build_dataset`. Their order and letter case do not matter."""
+        combinations = {_sorted_names(each.split("+")) for each in name_list(hold_out)}
+        recipe = cls(_object_range(objects), _sorted_names(name_list(compare)), tuple(sorted(combinations)))
+        for combination in recipe.hold_out:
+            if not combination or not recipe.in_split("test").allows(combination):
+                raise UserError(f"`hold_out` names {'+'.join(combination)!r}, which `compare` keeps out of every split")
+        return recipe
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "Recipe":
+        """Read the recipe in a manifest's settings."""
+        stored = settings.get("recipe", asdict(cls()))
+        return cls(tuple(stored["objects"]), tuple(stored["compare"]), tuple(map(tuple, stored["hold_out"])))
+
+    def __bool__(self) -> bool:
+        return bool(self.objects or self.compare or self.hold_out)
+
+    def check_attributes(self, schema: Schema) -> None:
+        for argument, names in (("compare", self.compare), ("hold_out", sum(self.hold_out, ()))):
+            if unknown := [name for name in names if name not in schema.attributes]:
+                known = ", ".join(schema.attributes)
+                raise UserError(f"`{argument}` takes attributes, and {unknown[0]!r} is not one of {known}")
+
+    def in_split(self, split: str) -> "Recipe":
+        """Give the limits on one split. Validation chooses among models, so it sees no held-out row either."""
+        return self if split in ("train", "validation") else replace(self, hold_out=())
+
+    def holds_out(self, attributes: Collection[str]) -> bool:
+        return any(set(combination) <= set(attributes) for combination in self.hold_out)
+
+    def allows(self, attributes: Collection[str] = (), objects: int | None = None) -> bool:
+        """Say whether a row may compare these attributes among this many objects."""
+        if self.objects and objects is not None and not self.objects[0] <= objects <= self.objects[1]:
+            return False
+        return (not self.compare or set(attributes) <= set(self.compare)) and not self.holds_out(attributes)
+
+    def allows_row(self, row: Mapping[str, Any]) -> bool:
+        return self.allows(row["attributes"], len(candidates_of(row)))
+
+
+NO_LIMITS = Recipe()
+
+
+def name_list(names: str | Sequence[str]) -> list[str]:
+    """Read a list of names, or one string of them with commas between, as the command line gives it."""
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+
+
+def _sorted_names(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(sorted({" ".join(name.replace("_", " ").lower().split()) for name in names} - {""}))
+
+
+def _object_range(objects: int | str | Sequence[int] | None) -> tuple[int, ...]:
+    if objects is None:
+        return ()
+    text = str(objects) if isinstance(objects, int | str) or not objects else f"{objects[0]}-{objects[-1]}"
+    found = re.fullmatch(r"\s*(\d{1,6})\s*(?:[-–]\s*(\d{1,6})\s*)?", text)
+    if not found or int(found[1]) > int(found[2] or found[1]):
+        raise UserError(f"`objects` must be a number or a rising range, such as 6 or 4-8, not {text!r}")
+    if int(found[1]) < MIN_OBJECTS:
+        raise UserError(f"`objects` must be {MIN_OBJECTS} or more: with fewer, there is no pair to single out")
+    return int(found[1]), int(found[2] or found[1])
