@@ -14,6 +14,7 @@ from typing import Any
 
 _MODELS = {
     "tie-detector": "tie_models.modeling.detector:Detector",
+    "tie-region-detector": "tie_models.modeling.regions:RegionDetector",
     "tie-mdetr": "tie_models.modeling.mdetr:Mdetr",
     "tie-vltvg": "tie_models.modeling.vltvg:Vltvg",
 }

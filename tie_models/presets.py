@@ -52,6 +52,12 @@ class SmallModels:
     """If above 0, the cloze model and the grounders train on this many rows of made-up scenes, not on the dataset's."""
     sorts_scenes: bool = False
     """Whether a batch's scenes have about as many objects, which saves padding."""
+    backbone: str | None = None
+    """A pretrained ResNet for the detector. With one, no stage reads any label but the cloze words and the referent."""
+    backbone_rate: float = 0.0
+    """Its learning rate. At 0 it is frozen, and its features are cached."""
+    word_embeddings: str | None = None
+    """A pretrained language model, from whose word embeddings those of the cloze model and the grounders start."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,11 @@ class Preset:
     def dealt_rows(self) -> int:
         return self.small.dealt_rows if self.small else 0
 
+    @property
+    def learns_from_referents(self) -> bool:
+        """Whether its detector learns from referents alone, and not from every object's labels."""
+        return bool(self.small and self.small.backbone)
+
     def scaled(self, budget: float) -> "Preset":
         """The preset with `budget` times as many steps in every stage."""
         if not 0 < budget <= 1000:
@@ -127,18 +138,30 @@ class Preset:
 
 _T5 = "google-t5/t5-small"
 _PROMPT = Schedule(steps=300, batch_size=8, learning_rate=7e-4, weight_decay=0.0, muon=False, cpu_bfloat16=True)
+_CPU_MODELS = SmallModels(
+    detector_width=16,
+    detector=Schedule(steps=3400, batch_size=8, learning_rate=4e-3, cpu_bfloat16=True),
+    cloze=Transformer(width=64, layers=4, heads=4, feed_forward=128),
+    grounder=Transformer(width=64, layers=2, heads=4, feed_forward=128),
+    sorts_scenes=True,
+)
 CPU = Preset(
     name="cpu",
     prompt_model=_T5,
     prompt=replace(_PROMPT, steps=200),
     cloze=Schedule(steps=4000, batch_size=96, learning_rate=5e-3),
     grounder=Schedule(steps=1400, batch_size=128, learning_rate=2.5e-3, cpu_bfloat16=True),
-    small=SmallModels(
-        detector_width=16,
-        detector=Schedule(steps=3400, batch_size=8, learning_rate=4e-3, cpu_bfloat16=True),
-        cloze=Transformer(width=64, layers=4, heads=4, feed_forward=128),
-        grounder=Transformer(width=64, layers=2, heads=4, feed_forward=128),
-        sorts_scenes=True,
+    small=_CPU_MODELS,
+)
+
+PRETRAINED = replace(
+    CPU,
+    name="pretrained",
+    small=replace(
+        _CPU_MODELS,
+        detector=Schedule(steps=2500, batch_size=16, learning_rate=4e-3, weight_decay=0.05),
+        backbone="microsoft/resnet-50",
+        word_embeddings="sentence-transformers/all-MiniLM-L6-v2",
     ),
 )
 
@@ -179,7 +202,7 @@ _TINY = Transformer(width=16, layers=1, heads=2, feed_forward=32)
 _BRIEF = Schedule(steps=6, batch_size=4, learning_rate=4e-3)
 SMOKE = Preset("smoke", None, replace(_BRIEF, muon=False), _BRIEF, _BRIEF, SmallModels(4, _BRIEF, _TINY, _TINY))
 
-PRESETS = {preset.name: preset for preset in (CPU, PAPER, PHOTOGRAPHS, SMOKE)}
+PRESETS = {preset.name: preset for preset in (CPU, PRETRAINED, PAPER, PHOTOGRAPHS, SMOKE)}
 
 
 def get_preset(preset: str | Preset) -> Preset:

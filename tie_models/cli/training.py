@@ -46,7 +46,7 @@ def _settings(
 def train(
     preset: Annotated[
         str | None,
-        typer.Option(help="cpu, photographs, paper or smoke. The default is cpu, or photographs for such a dataset."),
+        typer.Option(help="cpu, pretrained, photographs, paper or smoke. The default suits the dataset."),
     ] = None,
     data: Data = "clevr-implicit",
     out: Path = Path("runs/tie"),
@@ -104,7 +104,7 @@ def train(
 
 
 def reproduce(
-    preset: Annotated[str, typer.Option(help="cpu, paper or smoke.")] = "cpu",
+    preset: Annotated[str, typer.Option(help="cpu, pretrained, paper or smoke.")] = "cpu",
     data: Data = "clevr-implicit",
     out: Annotated[Path, typer.Option(help="The run. Stages that it already holds are kept.")] = Path("runs/tie"),
     seed: int = 0,

@@ -37,7 +37,7 @@ def _expression_fault(row: Row) -> str | None:
         return "'expression' is empty"
     if "side" in row and (row["side"] not in SIDES or row["kind"] not in KINDS):
         return f"unknown 'side' or 'kind': {row['side']!r}, {row['kind']!r}"
-    if not all(0 <= row.get(name, 0) < len(row["objects"]) for name in ("target", "partner")):
+    if not all(0 <= row[name] < len(row["objects"]) for name in ("target", "partner") if name in row):
         return "'target' or 'partner' is not an index into 'objects'"
     if "bbox" in row and len(row["bbox"]) != 4:
         return "a 'bbox' is not four numbers"
@@ -55,7 +55,7 @@ def _object_fault(thing: Row, schema: Schema) -> str | None:
 
 
 class LabelledImages:
-    """Rows without their images, and the distinct images, which several rows may share. Each row has `objects`."""
+    """Rows without their images, and the distinct images, which several rows may share."""
 
     def __init__(self, dataset: datasets.Dataset, schema: Schema | None = None) -> None:
         """Without a `schema`, a rendered scene's values must be CLEVR's, and a photograph's may be any."""
@@ -72,7 +72,7 @@ class LabelledImages:
             self.first_rows.setdefault(row["image_id"], number)
 
     def _fault(self, row: Row) -> str | None:
-        faults = (_object_fault(thing, self.schema) for thing in row["objects"])
+        faults = (_object_fault(thing, self.schema) for thing in row.get("objects", ()))
         return next(filter(None, faults), None)
 
     @cached_property
@@ -98,11 +98,16 @@ class Examples(LabelledImages):
         other.rows = rows
         return other
 
-    def detect(self, detector: Detector, known: Iterable[str] = ()) -> dict[str, torch.Tensor]:
-        """Object tokens by `image_id`, from pixels alone, for the images that are not `known`."""
+    def detect(
+        self, detector: Detector, known: Iterable[str] = (), grids: Mapping[str, torch.Tensor] | None = None
+    ) -> dict[str, torch.Tensor]:
+        """Return object tokens by `image_id`, for the images that are not `known`. No label reaches the detector.
+
+        `grids` holds features that the detector has already made of these images.
+        """
 
         def run(names: Sequence[str]) -> list[torch.Tensor]:
-            return [detector.detect(self.image(name)) for name in names]
+            return [detector.detect(grids[name] if grids and name in grids else self.image(name)) for name in names]
 
         names = sorted(set(self.column("image_id")) - set(known))
         return dict(zip(names, shared_batches(run, names, "Detecting objects", batch_size=25), strict=True))

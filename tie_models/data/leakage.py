@@ -4,7 +4,7 @@ Builds with one seed share scenes whatever their size, so a small build's test s
 training split.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES
@@ -21,12 +21,12 @@ def _key(row: Row) -> str:
     """A rendered scene is known by its objects' places in the world, and a photograph by its boxes."""
     scene = [
         [thing.get(name) for name in (*ATTRIBUTES, "position")] if "position" in thing else thing["bbox"]
-        for thing in row["objects"]
+        for thing in row["objects"] or ()
     ]
     return f"{derive_seed(scene):016x}"[-10:]
 
 
-def record_scenes(run: TrainingRun, rows: Sequence[Row]) -> None:
+def record_scenes(run: TrainingRun, rows: Iterable[Row]) -> None:
     write_atomic(run.folder / SCENES_FILE, SCENES.dumps({"scenes": " ".join(sorted(set(map(_key, rows))))}))
 
 

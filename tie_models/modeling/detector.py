@@ -15,7 +15,7 @@ from transformers import PretrainedConfig, PreTrainedModel
 
 from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH
 from clevr_implicit_builder.scenes.schema import CLEVR
-from tie_models.modeling.tokens import CLASSES, overlaps
+from tie_models.modeling.tokens import overlaps
 
 OVERVIEW = (WIDTH // 2, HEIGHT // 2)
 CLOSE_UP = 32
@@ -90,47 +90,52 @@ class DetectorConfig(PretrainedConfig):
         return [len(values) for values in self.attribute_values]
 
 
-def _conv(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+def convolution(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Module:
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
 class Locator(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.fine = _conv(3, 2 * width, stride=4, kernel=6)
-        self.middle = nn.Sequential(_conv(2 * width, 3 * width, 2), _conv(3 * width, 3 * width))
+        self.fine = convolution(3, 2 * width, stride=4, kernel=6)
+        self.middle = nn.Sequential(convolution(2 * width, 3 * width, 2), convolution(3 * width, 3 * width))
         self.coarse = nn.Sequential(
-            _conv(3 * width, 4 * width, 2), _conv(4 * width, 4 * width), _conv(4 * width, 3 * width, kernel=1)
+            convolution(3 * width, 4 * width, 2),
+            convolution(4 * width, 4 * width),
+            convolution(4 * width, 3 * width, kernel=1),
         )
-        self.merged = _conv(3 * width, 3 * width)
+        self.merged = convolution(3 * width, 3 * width)
         # Each cell of the merged map answers for 2×2 cells of the grid, which is cheaper than a finer convolution.
         self.head = nn.Conv2d(3 * width, 5 * 4, 1)
 
     def forward(self, overviews: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Centre logits (images, rows, columns), and each cell's box (images, rows, columns, 4)."""
         middle = self.middle(self.fine(overviews.contiguous(memory_format=torch.channels_last)))
         merged = self.merged(middle + functional.interpolate(self.coarse(middle), scale_factor=2))
-        raw = functional.pixel_shuffle(self.head(merged), 2).permute(0, 2, 3, 1).float()
-        centres = cell_centres(raw.device) + 2 * raw[..., 1:3] / raw.new_tensor(GRID)
-        return raw[..., 0] - 4, torch.cat([centres, TYPICAL_SIDE * raw[..., 3:].clamp(-3, 2).exp()], -1)
+        return centres_and_boxes(self.head(merged))
 
 
-def cell_centres(device: torch.device) -> torch.Tensor:
-    """(rows, columns, 2)"""
+def centres_and_boxes(head: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Turn a locator's last map into centre logits (images, rows, columns) and boxes (images, rows, columns, 4)."""
+    raw = functional.pixel_shuffle(head, 2).permute(0, 2, 3, 1).float()
+    centres = _cell_centres(raw.device) + 2 * raw[..., 1:3] / raw.new_tensor(GRID)
+    return raw[..., 0] - 4, torch.cat([centres, TYPICAL_SIDE * raw[..., 3:].clamp(-3, 2).exp()], -1)
+
+
+def _cell_centres(device: torch.device) -> torch.Tensor:
     xs, ys = ((torch.arange(count, device=device) + 0.5) / count for count in GRID)
-    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)  # (rows, columns, 2)
 
 
 class Reader(nn.Module):
-    def __init__(self, width: int, values: int = sum(CLASSES)) -> None:
+    def __init__(self, width: int, values: int) -> None:
         super().__init__()
         self.convolutions = nn.Sequential(
-            _conv(4, 2 * width, 2, kernel=4),
-            _conv(2 * width, 2 * width),
-            _conv(2 * width, 4 * width, 2),
-            _conv(4 * width, 4 * width),
-            _conv(4 * width, 4 * width, 2),
+            convolution(4, 2 * width, 2, kernel=4),
+            convolution(2 * width, 2 * width),
+            convolution(2 * width, 4 * width, 2),
+            convolution(4 * width, 4 * width),
+            convolution(4 * width, 4 * width, 2),
             nn.Flatten(),
         )
         self.appearance = nn.Linear(4 * width * (CLOSE_UP // 8) ** 2, 8 * width)
@@ -146,10 +151,51 @@ class Reader(nn.Module):
         inside = ((boxes[:, 2:] / windows * CLOSE_UP / 2)[..., None] - offsets + 0.5).clamp(0, 1)
         outline = inside[:, 1, None, :, None] * inside[:, 0, None, None, :]
         pixels = torch.cat([close_ups, outline - 0.5], 1).contiguous(memory_format=torch.channels_last)
-        place = torch.cat([5 * (boxes[:, :2] - 0.5), 2 * (boxes[:, 2:] / TYPICAL_SIDE).log()], 1)
-        raw = self.head(self.mix(self.appearance(self.convolutions(pixels)) + self.place(place))).float()
-        shift, stretch = 0.1 * raw[:, -4:-2] * windows, (0.2 * raw[:, -2:]).clamp(-2, 2).exp()
-        return raw[:, :-4], torch.cat([boxes[:, :2] + shift, boxes[:, 2:] * stretch], 1)
+        raw = self.head(
+            self.mix(self.appearance(self.convolutions(pixels)) + self.place(place_features(boxes)))
+        ).float()
+        return raw[:, :-4], corrected(boxes, raw[:, -4:])
+
+
+def place_features(boxes: torch.Tensor) -> torch.Tensor:
+    """Scale boxes to about unit size, as a reader's inputs."""
+    return torch.cat([5 * (boxes[:, :2] - 0.5), 2 * (boxes[:, 2:] / TYPICAL_SIDE).log()], 1)
+
+
+def corrected(boxes: torch.Tensor, changes: torch.Tensor) -> torch.Tensor:
+    shift, stretch = 0.1 * changes[:, :2] * window_sizes(boxes), (0.2 * changes[:, 2:]).clamp(-2, 2).exp()
+    return torch.cat([boxes[:, :2] + shift, boxes[:, 2:] * stretch], 1)
+
+
+def correction_loss(boxes: torch.Tensor, wanted: torch.Tensor, guesses: torch.Tensor) -> torch.Tensor:
+    return 4 * ((boxes - wanted) / window_sizes(guesses).repeat(1, 2)).abs().sum(1).mean()
+
+
+def locator_loss(
+    logits: torch.Tensor, boxes: torch.Tensor, truth: torch.Tensor, unlabelled_weight: float = 1.0
+) -> torch.Tensor:
+    """The loss on centres and on the boxes near them. `unlabelled_weight` is for cells far from every true box."""
+    real, grid = truth[..., 2] > 0, truth.new_tensor(GRID)
+    spread = (truth[..., 2:] * grid / 8).clamp(min=0.7)  # in cells
+    # Each object's Gaussian bump is a product of one along each axis. The floor keeps out slow, denormal numbers.
+    centres, curves = _cell_centres(truth.device), []
+    for axis, places in enumerate((centres[0, :, 0], centres[:, 0, 1])):
+        offsets = (places - truth[..., axis, None]) * grid[axis] / spread[..., axis, None]
+        curves.append((-0.5 * offsets.square()).clamp(min=-30).exp() * real[..., None])
+    across, down = curves
+    bumps = down[..., :, None] * across[..., None, :]  # (images, objects, rows, columns)
+    bumps = bumps / bumps.amax((2, 3), keepdim=True).clamp(min=1e-6)
+    wanted, owner = bumps.max(1)
+    # The quality focal loss: cells that are already right, which is nearly all of the ground, count for little.
+    weights = torch.where(wanted > 0.01, 1.0, unlabelled_weight)
+    entropy = functional.binary_cross_entropy_with_logits(logits, wanted, weights, reduction="none")
+    centre_loss = (entropy * (logits.sigmoid() - wanted).square()).sum() / real.sum()
+    near = wanted > 0.3
+    image = near.nonzero()[:, 0]
+    target = truth[image, owner[near]]
+    weight = wanted[near] / (bumps * (bumps > 0.3)).sum((2, 3))[image, owner[near]]
+    errors = ((boxes[near] - target) / window_sizes(target).repeat(1, 2)).abs().sum(1)
+    return centre_loss + 2 * (weight * errors).sum() / real.sum()
 
 
 def _normalised(pixels: torch.Tensor) -> torch.Tensor:
@@ -162,8 +208,12 @@ class Detector(PreTrainedModel):
 
     def __init__(self, config: DetectorConfig) -> None:
         super().__init__(config)
-        self.locator, self.reader = Locator(config.width), Reader(config.width, sum(config.classes))
+        self._build(config)
         self.post_init()
+
+    def _build(self, config: DetectorConfig) -> None:
+        self.locator: nn.Module = Locator(config.width)
+        self.reader: nn.Module = Reader(config.width, sum(config.classes))
 
     def _init_weights(self, module: nn.Module) -> None:
         """PyTorch's own defaults stay."""
@@ -184,55 +234,37 @@ class Detector(PreTrainedModel):
             close_ups, wanted, guesses, labels: For some of the objects: a close-up around a disturbed box,
                 the true box, the disturbed one, and the index of each attribute's value, or UNKNOWN.
         """
-        real = truth[..., 2] > 0
-        centres, cell_boxes = self.locator(_normalised(overviews))
-        centre_loss, box_loss = self._locator_losses(centres, cell_boxes, truth, real)
+        located = self.locator(_normalised(overviews))
         logits, boxes = self.reader(_normalised(close_ups), guesses)
         pairs = zip(logits.split(self.config.classes, 1), labels.T, strict=True)
         attribute_loss = sum(functional.cross_entropy(part, label) for part, label in pairs if label.max() != UNKNOWN)
-        correction_loss = ((boxes - wanted) / window_sizes(guesses).repeat(1, 2)).abs().sum(1).mean()
-        return {"loss": centre_loss + box_loss + attribute_loss + 4 * correction_loss}
+        return {"loss": locator_loss(*located, truth) + attribute_loss + correction_loss(boxes, wanted, guesses)}
 
-    @staticmethod
-    def _locator_losses(
-        logits: torch.Tensor, boxes: torch.Tensor, truth: torch.Tensor, real: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        grid = truth.new_tensor(GRID)
-        spread = (truth[..., 2:] * grid / 8).clamp(min=0.7)  # in cells
-        # Each object's Gaussian bump is a product of one along each axis. The floor keeps out slow, denormal numbers.
-        centres, curves = cell_centres(truth.device), []
-        for axis, places in enumerate((centres[0, :, 0], centres[:, 0, 1])):
-            offsets = (places - truth[..., axis, None]) * grid[axis] / spread[..., axis, None]
-            curves.append((-0.5 * offsets.square()).clamp(min=-30).exp() * real[..., None])
-        across, down = curves
-        bumps = down[..., :, None] * across[..., None, :]  # (images, objects, rows, columns)
-        bumps = bumps / bumps.amax((2, 3), keepdim=True).clamp(min=1e-6)
-        wanted, owner = bumps.max(1)
-        # The quality focal loss: cells that are already right, which is nearly all of the ground, count for little.
-        entropy = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        centre_loss = (entropy * (logits.sigmoid() - wanted).square()).sum() / real.sum()
-        near = wanted > 0.3
-        image = near.nonzero()[:, 0]
-        target = truth[image, owner[near]]
-        weight = wanted[near] / (bumps * (bumps > 0.3)).sum((2, 3))[image, owner[near]]
-        errors = ((boxes[near] - target) / window_sizes(target).repeat(1, 2)).abs().sum(1)
-        return centre_loss, 2 * (weight * errors).sum() / real.sum()
+    def _view(self, image: Any) -> Any:
+        """Prepare what both steps look at."""
+        return standard(image)
+
+    def _locate(self, view: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.locator(_normalised(overview(view).to(self.device)))
+
+    def _read(self, view: Any, boxes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.reader(_normalised(close_ups(view, boxes.cpu()).to(self.device)), boxes)
 
     @torch.inference_mode()
-    def detect(self, image: Image.Image) -> torch.Tensor:
-        """Object tokens, as (objects, FEATURES), best first. There is always at least one.
+    def detect(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
+        """Return an image's object tokens, as (objects, FEATURES), best first. There is always at least one.
 
-        One image at a time, so that the result cannot depend on a batch.
+        It takes one image at a time, so that the result cannot depend on a batch.
         """
-        image = standard(image)
-        logits, boxes = self.locator(_normalised(overview(image).to(self.device)))
+        view = self._view(image)
+        logits, boxes = self._locate(view)
         peaks = logits == functional.max_pool2d(logits, 3, 1, 1)
         scores, cells = logits.masked_fill(~peaks, -math.inf).flatten().sigmoid().topk(self.config.max_objects)
         count = max(1, int((scores >= self.config.threshold).sum()))
         scores, boxes = scores[:count].clamp(min=1e-6), boxes.flatten(0, 2)[cells[:count]]
         for _ in range(2):  # the second look is centred on the corrected box
             boxes = torch.cat([boxes[:, :2].clamp(0, 1), boxes[:, 2:].clamp(0.004, 1)], 1)
-            logits, boxes = self.reader(_normalised(close_ups(image, boxes.cpu()).to(self.device)), boxes)
+            logits, boxes = self._read(view, boxes)
         duplicate = (overlaps(boxes[:, None], boxes[None])[0] > self.config.duplicate_iou).tril(-1).any(1)
         probabilities = [part.softmax(1) for part in logits.split(self.config.classes, 1)]
         return torch.cat([*probabilities, boxes, scores[:, None]], 1)[~duplicate].cpu()

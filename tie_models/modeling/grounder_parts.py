@@ -137,6 +137,11 @@ def sinusoids(values: Tensor, count: int, slowest: float) -> Tensor:
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
+def imagenet_normalised(pixels: Tensor) -> Tensor:
+    mean, std = (pixels.new_tensor(values)[:, None, None] for values in (IMAGENET_MEAN, IMAGENET_STD))
+    return (pixels - mean) / std
+
+
 class Features(NamedTuple):
     text: Tensor  # (batch, words, width)
     text_mask: Tensor  # (batch, words), false for padding
@@ -186,8 +191,8 @@ class PixelInputs(nn.Module):
     def forward(self, input_ids: Tensor, pixels: Tensor) -> Features:
         words = input_ids != self.text_encoder.config.pad_token_id
         text = self.text_projection(self.text_encoder(input_ids, attention_mask=words.long()).last_hidden_state)
-        mean, std = (pixels.new_tensor(values)[:, None, None] for values in (IMAGENET_MEAN, IMAGENET_STD))
-        grid = self.projection(self.backbone((pixels - mean) / std).last_hidden_state)  # (batch, width, rows, columns)
+        grid = self.backbone(imagenet_normalised(pixels)).last_hidden_state
+        grid = self.projection(grid)  # (batch, width, rows, columns)
         sides = pixels.new_tensor([grid.shape[3], grid.shape[2]])
         axes = (torch.arange(1, count + 1).to(pixels) for count in grid.shape[2:])
         cells = torch.cartesian_prod(*axes).flip(1)[None]  # (1, places, 2): column and row, from 1

@@ -10,11 +10,12 @@ from typing import Any, overload
 import torch
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
-from tie_models.modeling.checkpoints import load_model, quiet_transformers
+from tie_models.modeling.checkpoints import load_saved, quiet_transformers
 from tie_models.modeling.cloze import Filler
 from tie_models.modeling.detector import Detector, pixel_scene
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
+from tie_models.modeling.regions import RegionDetector
 from tie_models.modeling.tokens import to_pixels
 from tie_models.modeling.words import split_words
 from tie_models.predictor.answering import TieAnswer, answer
@@ -44,7 +45,7 @@ def _for_inference(model: Any, run: TrainingRun, device: torch.device) -> None:
 
 def load_detector(run: TrainingRun, device: torch.device) -> Detector:
     """Its weights are laid out as its inputs are, so no convolution has to copy them."""
-    return load_model(Detector, run.stage("detector")).to(device, memory_format=torch.channels_last)
+    return load_saved([Detector, RegionDetector], run.stage("detector")).to(device, memory_format=torch.channels_last)
 
 
 def load_filler(run: TrainingRun, stage: str, device: torch.device) -> Filler:

@@ -16,7 +16,7 @@ from vl_common.files.textfiles import read_text
 MAX_BYTES, MAX_DEPTH = 2**16, 3
 EVERY_STAGE = tuple(field.name for field in fields(Schedule))
 """Without a stage before it, such a key sets every stage's schedule."""
-_MAY_BE_ZERO = ("weight_decay", "epochs", "dealt_rows")
+_MAY_BE_ZERO = ("weight_decay", "epochs", "dealt_rows", "backbone_rate")
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "a text"}
 
 

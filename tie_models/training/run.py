@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from transformers import AutoModel
 
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import KINDS
@@ -16,7 +17,7 @@ from clevr_implicit_builder.storage.dataset import annotations, read_manifest, r
 from tie_models.data.leakage import SCENES_FILE, record_scenes
 from tie_models.data.training_splits import ONE_IN, Splits
 from tie_models.evaluation import RESULTS
-from tie_models.modeling.checkpoints import quiet_transformers
+from tie_models.modeling.checkpoints import load_model, quiet_transformers
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.words import check_words
 from tie_models.outputs.cards import write_cards
@@ -30,6 +31,7 @@ from tie_models.training.precision import run_precision, stage_precision
 from tie_models.training.stages import Stages
 from tie_models.training.tasks.cloze import pretrained_filler
 from tie_models.training.tasks.grounder import starting_grounder
+from tie_models.training.tasks.regions import pretrained_resnet
 from tie_models.training.workers import side_by_side
 from vl_common.console import note, warn
 from vl_common.errors import UserError, writing_to
@@ -101,6 +103,8 @@ def _check_schema(schema: Schema, preset: Preset, data: str | Path) -> None:
     check_words(schema)
     if preset.dealt_rows and not schema.photographs:
         raise UserError(f"the preset {preset.name} is for a dataset of photographs, and {data} is not one")
+    if preset.learns_from_referents and schema.photographs:
+        raise UserError(f"the preset {preset.name} is for CLEVR scenes, and {data} holds photographs")
     if schema.photographs and preset.name == CPU.name:
         warn(f"the cpu preset needs thousands of rows; without `preset`, {data} gets one that needs far fewer")
 
@@ -109,8 +113,12 @@ def _check_downloads(preset: Preset, stages: Sequence[str]) -> None:
     """Fail now, not after hours of training."""
     if preset.prompt_model and "prompt" in stages:
         T5Designer.from_pretrained(preset.prompt_model)
+    families = {stage.partition("-")[0] for stage in stages}
+    if preset.small and preset.small.backbone and "detector" in families:
+        pretrained_resnet(preset.small.backbone)
+    if preset.small and preset.small.word_embeddings and families - {"detector", "prompt"}:
+        load_model(AutoModel, preset.small.word_embeddings)
     if preset.pretrained:
-        families = {stage.partition("-")[0] for stage in stages}
         if "cloze" in families:
             pretrained_filler(preset.pretrained.cloze)
         for family in families.intersection(FAMILIES):
@@ -216,7 +224,8 @@ def trained(options: RunOptions, wanted: Sequence[Job], lender: TrainingRun | No
             if lender:
                 _borrow(lender, run)
             if not (out / SCENES_FILE).exists():
-                record_scenes(run, stages.labelled_images("train").rows)
+                load = stages.splits.photographs if run.schema.photographs else stages.splits.expressions
+                record_scenes(run, annotations(load("train"), ["objects"]))
         accelerator.wait_for_everyone()
         jobs = [job for job in wanted if not isinstance(job, Report) or job.split in stages.splits.stored]
         plan = make_plan(run, preset, jobs)

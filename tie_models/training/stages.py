@@ -4,42 +4,41 @@ import hashlib
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load, load_file, save
 
 from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
 from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, SplitWithDetections
 from tie_models.data.made_up_scenes import made_up_split
 from tie_models.data.training_splits import Splits, refplus_examples
 from tie_models.evaluation import evaluate
-from tie_models.modeling.batches import use_all_cores
+from tie_models.modeling.batches import shared_batches, use_all_cores
 from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.detector import Detector
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
+from tie_models.modeling.regions import RegionDetector
 from tie_models.predictions import design, fill_prompts
 from tie_models.predictor.pipeline import load_detector, load_filler
 from tie_models.presets import Preset
 from tie_models.runs import CONTROL_ARMS, TrainingRun
-from tie_models.training.jobs import (
-    FITTING,
-    DesignPrompts,
-    Detect,
-    FillTexts,
-    Job,
-    Report,
-    Train,
-)
+from tie_models.training.jobs import FITTING, DesignPrompts, Detect, FillTexts, Job, Report, Train
 from tie_models.training.loop import LoopOptions, Task, fit, make_accelerator
 from tie_models.training.tasks.cloze import cloze_task
 from tie_models.training.tasks.detector import detector_task
 from tie_models.training.tasks.grounder import grounder_task
 from tie_models.training.tasks.prompt import prompt_task
+from tie_models.training.tasks.regions import SCENE_LABELS, region_task, starting_region_detector, with_detected_labels
 from vl_common.files.folders import file_checksum, write_atomic
 from vl_common.files.formats import Format, fields
 from vl_common.files.kinds import RESULTS_FOLDER
 from vl_common.seeds import derive_seed
 
+T = TypeVar("T")
+
+IMAGES_IN_A_FILE = 1000
+"""Of cached features. A kill loses at most one file's."""
 CACHE = Format("TIE cache", 1, record=fields(texts=list[str]))
 
 
@@ -53,9 +52,12 @@ class Stages:
         self.accelerator = make_accelerator()
         self.config, self.seed = run.manifest["settings"]["config"], run.manifest["settings"]["seed"]
         self.schema, self.splits = run.schema, Splits(data, self.config)
-        self._examples: dict[tuple[str, bool], Examples] = {}
-        self._detected: dict[tuple[str, bool], SplitWithDetections] = {}
-        self._made_up: dict[str, SplitWithDetections] = {}
+        self._loaded: dict[tuple, Any] = {}
+
+    def _once(self, key: tuple, make: Callable[[], T]) -> T:
+        if key not in self._loaded:
+            self._loaded[key] = make()
+        return self._loaded[key]
 
     def _cached(self, name: str, stages: Sequence[str], compute: Callable[[], bytes | str]) -> Path:
         """The file that holds what `compute` returns. Its name has a hash of the weights of the `stages` behind it."""
@@ -78,45 +80,78 @@ class Stages:
         return CACHE.read(self._cached(f"{name}.json", stages, lambda: CACHE.dumps({"texts": compute()})))["texts"]
 
     def examples(self, split: str, refplus: bool = False) -> Examples:
-        if (split, refplus) not in self._examples:
-            if refplus:
-                examples = refplus_examples(self.data, split, self.examples(split))
-            else:
-                examples = Examples(self.splits.expressions(split), self.schema)
-            self._examples[split, refplus] = examples
-        return self._examples[split, refplus]
+        """A split's rows, with all of their labels."""
+        if refplus:
+            return self._once(("refplus", split), lambda: refplus_examples(self.data, split, self.examples(split)))
+        return self._once(("examples", split), lambda: Examples(self.splits.expressions(split), self.schema))
 
-    def labelled_images(self, split: str) -> LabelledImages:
+    def _allowed_rows(self, split: str, refplus: bool = False) -> Examples:
+        """A split's rows, with only the labels that the preset may learn from."""
+        if refplus or not self.preset.learns_from_referents:
+            return self.examples(split, refplus)
+        rows = self.splits.expressions
+        return self._once(("allowed", split), lambda: Examples(rows(split).remove_columns(SCENE_LABELS), self.schema))
+
+    def _labelled_images(self, split: str) -> LabelledImages:
         """What the detector learns from. Many photographs give no expression, and are of use all the same."""
         if self.schema.photographs:
             return LabelledImages(self.splits.photographs(split), self.schema)
         return self.examples(split)
 
+    def _grids(self, split: str, detector: Detector) -> dict[str, torch.Tensor]:
+        """The cached features of a frozen backbone, by `image_id`. There are none for the test split."""
+        small = self.preset.small
+        if not (isinstance(detector, RegionDetector) and small and not small.backbone_rate and split in FITTING):
+            return {}
+        examples, grids = self._allowed_rows(split), {}
+        names = sorted(examples.first_rows)
+
+        def compute(start: int) -> bytes:
+            some = names[start : start + IMAGES_IN_A_FILE]
+            shown = f"Features of {split} images {start + 1:,} to {start + len(some):,}, of {len(names):,}"
+            found = shared_batches(lambda batch: [detector.grid(examples.image(one)) for one in batch], some, shown, 25)
+            return save(dict(zip(some, found, strict=True)))
+
+        for start in range(0, len(names), IMAGES_IN_A_FILE):
+            grids |= load_file(self._cached(f"features-{split}-{start}.safetensors", [], partial(compute, start)))
+        return grids
+
+    def _detections(self, split: str, refplus: bool = False) -> dict[str, torch.Tensor] | None:
+        """The trained detector's tokens by `image_id`, or None for models that read pixels."""
+        if not self.preset.small:
+            return None
+        known = self._detections(split) or {} if refplus else {}
+
+        def detect() -> bytes:
+            detector = self._detector()
+            return save(self._allowed_rows(split, refplus).detect(detector, known, self._grids(split, detector)))
+
+        name = f"objects-{'refplus-' * refplus}{split}.safetensors"
+        return self._once((name,), lambda: known | load(self._cached(name, ["detector"], detect).read_bytes()))
+
     def with_detections(self, split: str, refplus: bool = False) -> SplitWithDetections:
-        if (split, refplus) not in self._detected:
-            examples, objects = self.examples(split, refplus), None
-            if self.preset.small:
-                known = dict(self.with_detections(split).objects or {}) if refplus else {}
-                name = f"objects-{'refplus-' * refplus}{split}.safetensors"
-                path = self._cached(name, ["detector"], lambda: save(examples.detect(self._detector(), known)))
-                objects = known | load(path.read_bytes())
-            self._detected[split, refplus] = SplitWithDetections(examples, objects)
-        return self._detected[split, refplus]
+        """What the trained models are scored on."""
+        return SplitWithDetections(self.examples(split, refplus), self._detections(split, refplus))
 
     def _scenes_to_fit(self, split: str, refplus: bool = False) -> SplitWithDetections:
         """What the cloze model and the grounders train and validate on."""
-        if refplus or not self.preset.dealt_rows:
-            return self.with_detections(split, refplus)
-        if split not in self._made_up:
-            count = self.preset.dealt_rows if split == "train" else min(self.preset.dealt_rows, VALIDATION_ROWS)
-            kinds = KINDS if self.config == "default" else [self.config]
-            photographs, seed = self.labelled_images(split), derive_seed(self.seed, split)
-            self._made_up[split] = made_up_split(photographs, self.examples(split), count, kinds, seed)
-        return self._made_up[split]
+        if self.preset.dealt_rows and not refplus:
+            return self._once(("made up", split), partial(self._made_up, split))
+        scenes = SplitWithDetections(self._allowed_rows(split, refplus), self._detections(split, refplus))
+        if self.preset.learns_from_referents and not refplus:
+            return self._once(("detected labels", split), partial(with_detected_labels, scenes))
+        return scenes
+
+    def _made_up(self, split: str) -> SplitWithDetections:
+        count = self.preset.dealt_rows if split == "train" else min(self.preset.dealt_rows, VALIDATION_ROWS)
+        kinds, seed = KINDS if self.config == "default" else [self.config], derive_seed(self.seed, split)
+        return made_up_split(self._labelled_images(split), self.examples(split), count, kinds, seed)
 
     def _rows_to_fit(self, split: str, refplus: bool = False) -> Examples:
         """The rows of `_scenes_to_fit`, without a need for the detector."""
-        return self._scenes_to_fit(split, refplus).examples if self.preset.dealt_rows else self.examples(split, refplus)
+        if self.preset.dealt_rows:
+            return self._scenes_to_fit(split, refplus).examples
+        return self._allowed_rows(split, refplus)
 
     def _detector(self) -> Detector:
         return load_detector(self.run, self.accelerator.device)
@@ -159,8 +194,10 @@ class Stages:
     def _task(self, stage: str) -> Task:
         family, _, arm = stage.partition("-")
         make: Callable[[], Task]
-        if family == "detector":
-            make = partial(detector_task, self.preset, *map(self.labelled_images, FITTING))
+        if family == "detector" and self.preset.learns_from_referents:
+            make = self._region_task
+        elif family == "detector":
+            make = partial(detector_task, self.preset, *map(self._labelled_images, FITTING))
         elif family == "prompt":
             make = partial(prompt_task, self.preset, *map(self._rows_to_fit, FITTING))
         elif family == "cloze":
@@ -174,6 +211,13 @@ class Stages:
         torch.manual_seed(derive_seed("weights", self.seed, family))  # the arms start from the same weights
         return make()
 
+    def _region_task(self) -> Task:
+        assert self.preset.small
+        train, validation = map(self._allowed_rows, FITTING)
+        detector = starting_region_detector(self.preset.small, train).to(self.accelerator.device)
+        grids = self._grids("train", detector) | self._grids("validation", detector)
+        return region_task(self.preset.small, detector, train, validation, grids)
+
     def _report(self, split: str) -> None:
         evaluate(
             self.data,
@@ -182,7 +226,7 @@ class Stages:
             config=self.config,
             out=self.run.folder / RESULTS_FOLDER / split,
             overwrite=True,
-            objects=self.with_detections(split).objects,
+            objects=self._detections(split),
             prompts=None if self.preset.rule_prompts else self.prompts(),
         )
 
@@ -191,7 +235,7 @@ class Stages:
             case Train(stage):
                 fit(self._task(stage), self.run.folder / stage, self.accelerator, self.seed, self.options)
             case Detect(split, refplus):
-                self.with_detections(split, refplus)
+                self._detections(split, refplus)
             case DesignPrompts(refplus):
                 self.prompts(refplus)
             case FillTexts(refplus):

@@ -21,7 +21,7 @@ from tie_models.modeling.words import STOP_WORDS, build_tokenizer, trimmed, valu
 from tie_models.presets import Preset
 from tie_models.training.loop import Task, labelled_tokens
 from tie_models.training.tasks.augment import renamed, renamed_ids
-from tie_models.training.tasks.initial import favour_similar_tokens
+from tie_models.training.tasks.initial import favour_similar_tokens, use_pretrained_words
 from vl_common.boxes import HIT_IOU
 from vl_common.models.local.weights import load_part
 
@@ -43,6 +43,8 @@ def _starting_filler(preset: Preset, prompts: Sequence[str], schema: Schema) -> 
     model = ObjectVilt.of_size(preset.small.cloze, len(tokenizer))
     model.config.answers = [*value_words(schema), NONE]
     favour_similar_tokens(model, model.get_input_embeddings(), schema)
+    if preset.small.word_embeddings:
+        use_pretrained_words(model.get_input_embeddings(), tokenizer, preset.small.word_embeddings)
     return Filler(model, tokenizer)
 
 

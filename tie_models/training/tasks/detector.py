@@ -50,7 +50,7 @@ def _worth_a_close_up(boxes: torch.Tensor, weights: torch.Tensor) -> torch.Tenso
     return torch.multinomial((0.15 + covered) * weights, len(boxes), replacement=True)
 
 
-def _disturbed(boxes: torch.Tensor) -> torch.Tensor:
+def disturbed(boxes: torch.Tensor) -> torch.Tensor:
     """Boxes about as wrong as the locator's."""
     error = torch.randn_like(boxes) * (0.02 + 0.1 * torch.rand(len(boxes), 1))
     return torch.cat(
@@ -98,7 +98,7 @@ def detector_task(preset: Preset, train: LabelledImages, validation: LabelledIma
             picked = _worth_a_close_up(boxes, weights)
             truth.append(boxes)
             wanted.append(boxes[picked])
-            guesses.append(_disturbed(wanted[-1]))
+            guesses.append(disturbed(wanted[-1]))
             overviews.append(overview(image))
             crops.append(close_ups(image, guesses[-1]))
             labels += [true_labels[index] for index in picked]

@@ -18,7 +18,7 @@ from tie_models.presets import Preset, Schedule
 from tie_models.training.loop import Task
 from tie_models.training.tasks.augment import mirrored, mirrored_text, renamed, renamed_ids
 from tie_models.training.tasks.cloze import pair_tokens
-from tie_models.training.tasks.initial import favour_similar_tokens
+from tie_models.training.tasks.initial import favour_similar_tokens, use_pretrained_words
 
 
 def starting_grounder(
@@ -32,6 +32,8 @@ def starting_grounder(
     sizes = asdict(preset.small.grounder)
     model = model_class(model_class.config_class(vocab_size=len(tokenizer), learns_pairs=learns_pairs, **sizes))
     favour_similar_tokens(model, model.inputs.word_embeddings, schema)
+    if preset.small.word_embeddings:
+        use_pretrained_words(model.inputs.word_embeddings, tokenizer, preset.small.word_embeddings)
     return Grounder(model, tokenizer)
 
 
