@@ -64,6 +64,7 @@ bench-render: $(INSTALLED) $(BLENDER_VENV)/.installed
 
 bench-scale: $(INSTALLED)
 	$(BIN)/python benchmarks/build_scale.py
+	$(BIN)/python benchmarks/build_twins.py
 
 bench-predictor: $(INSTALLED)
 	$(BIN)/python benchmarks/predictor_speed.py

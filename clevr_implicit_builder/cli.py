@@ -110,7 +110,7 @@ def merge(
 def render(
     scenes: Path, out: Out, width: int = 480, height: int = 320, workers: Workers = None, overwrite: Overwrite = False
 ) -> None:
-    """Draw CLEVR scene graphs, each under its image_filename."""
+    """Draw CLEVR scene graphs, each under its image_filename, into a folder that `build --source` reads."""
     from clevr_implicit_builder.sources.redraw import render_scenes
 
     paths = render_scenes(scenes, out, width=width, height=height, workers=workers, overwrite=overwrite)
@@ -151,7 +151,7 @@ def show(
     rows: int = 24,
     seed: int = 0,
 ) -> None:
-    """Write an HTML gallery: each image, the pair's boxes and the three texts."""
+    """Write an HTML gallery: each image, the pair's boxes and the texts."""
     from clevr_implicit_builder.outputs.gallery import write_gallery
 
     print(f"Open the gallery: {write_gallery(data, out, split=split, config=config, rows=rows, seed=seed)}")
@@ -163,7 +163,7 @@ def export(
     format: Annotated[str, typer.Option(help="coco, lmms-eval or chat.")],
     out: Out,
     config: Config = "default",
-    text: Annotated[str, typer.Option(help="implicit or explicit.")] = "implicit",
+    text: Annotated[str, typer.Option(help="implicit, explicit, named or plain.")] = "implicit",
     overwrite: Overwrite = False,
     box_format: Annotated[str | None, typer.Option(help="For chat and lmms-eval; xyxy-1 by default.")] = None,
     reasoning: Annotated[

@@ -23,13 +23,13 @@ def _boxes(row: Row) -> list[list[int]]:
 
 
 def _depths(row: Row) -> list[float]:
-    """How far each candidate lies from the named side of the picture."""
+    """Measure how far each candidate lies from the named side of the picture."""
     axis, sign = {"left": (0, 1), "right": (0, -1), "front": (1, -1), "behind": (1, 1)}[row["side"]]
     return [sign * centre(box)[axis] for box in _boxes(row)]
 
 
 def from_named_side(row: Row) -> list[list[int]]:
-    """The candidates' boxes, outermost first."""
+    """List the candidates' boxes from the side that the text names, outermost first."""
     boxes, depths = _boxes(row), _depths(row)
     return [boxes[index] for index in sorted(range(len(depths)), key=depths.__getitem__)]
 
@@ -39,7 +39,7 @@ def _text_group(row: Row) -> tuple[str, int, str]:
 
 
 def _features(row: Row) -> NDArray[np.float32]:
-    """(objects, features): where each object is, alone and among the others, and what the text says."""
+    """Describe where each object is, alone and among the others, and what the text says, as (objects, features)."""
     depths = _depths(row)
     ordered = sorted(depths)
     named = [name in row["attributes"] for name in row["objects"][0] if name not in PLACE_FIELDS]
@@ -74,7 +74,7 @@ class Baselines:
             self._model.fit(np.concatenate(features), np.concatenate(labels))
 
     def hits(self, rows: Sequence[Row]) -> list[dict[str, float]]:
-        """For each row, each baseline's hit at IoU 0.5. Chance is the expected hit of a random object."""
+        """Give for each row each baseline's hit at IoU 0.5. Chance is the expected hit of a random object."""
         ends = np.cumsum([len(candidates_of(row)) for row in rows])[:-1]
         with self._threads.limit(limits=1):
             scores = np.split(self._model.decision_function(np.concatenate([_features(row) for row in rows])), ends)

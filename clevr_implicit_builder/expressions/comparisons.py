@@ -40,6 +40,8 @@ def cell_name(kind: str, count: int) -> str:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two objects, by index, that alone in their group agree (or differ) on all of these attributes."""
+
     kind: Kind
     pair: tuple[int, int]
     attributes: tuple[str, ...]
@@ -76,7 +78,7 @@ def unique_comparisons(objects: Sequence[Thing], attributes: Sequence[str] = ATT
 def whole_groups(
     objects: Sequence[Thing], schema: Schema, ruled_out: Collection[str] = ()
 ) -> Iterator[tuple[Group, list[int]]]:
-    """The groups that have three members or more and no unknown value, each with its members' indices."""
+    """Yield the groups that have three members or more and no unknown value, each with its members' indices."""
     for group in schema.groups:
         members = None if group.noun in ruled_out else group.members(objects)
         if members and len(members) >= MIN_OBJECTS:
@@ -86,7 +88,7 @@ def whole_groups(
 def group_comparisons(
     objects: Sequence[Thing], schema: Schema, ruled_out: Collection[str] = ()
 ) -> Iterator[Comparison]:
-    """The unique comparisons within each of the schema's groups, less those whose noun is `ruled_out`."""
+    """Yield the unique comparisons within each of the schema's groups, less those whose noun is `ruled_out`."""
     for group, members in whole_groups(objects, schema, ruled_out):
         for found in unique_comparisons([objects[index] for index in members], group.attributes):
             first, second = found.pair
@@ -94,7 +96,7 @@ def group_comparisons(
 
 
 def clearly_beside(first: Sequence[float], second: Sequence[float], side: str, width: int) -> bool:
-    """Whether, in a photograph, the box `first` is large enough to be a referent and is on `side` of `second`."""
+    """Say whether a photograph's box `first` is large enough to be a referent, and is on `side` of `second`."""
     if min(first[2:]) < MIN_REFERENT_PIXELS or first[2] * first[3] < (MIN_REFERENT_SHARE * width) ** 2:
         return False
     sign = 1 if side == "right" else -1
@@ -104,7 +106,7 @@ def clearly_beside(first: Sequence[float], second: Sequence[float], side: str, w
 def clearly_beyond(
     objects: Sequence[Thing], boxes: Sequence[Sequence[float]], first: int, second: int, side: str, width: int
 ) -> bool:
-    """Whether `first` is on `side` of `second` both in the world and in the picture."""
+    """Say whether `first` is on `side` of `second` both in the world and in the picture."""
     if lead(objects[first], objects[second], side) < WORLD_MARGIN:
         return False
     axis = 0 if side in ("left", "right") else 1

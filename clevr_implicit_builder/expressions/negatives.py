@@ -10,7 +10,7 @@ from clevr_implicit_builder.scenes.vocabulary import NONE
 
 
 def dead_ends(objects: Sequence[Thing], kind: str, attributes: Sequence[str]) -> list[list[str]]:
-    """The fillings in which some pair meets the first attributes, and `[NONE]` stands from the one that it fails.
+    """List the dead ends: fillings where some pair meets the first attributes, then `[NONE]` from the one it fails.
 
     A filling is left out when another pair with the same first values can go on, as `[NONE]` would be false there.
     For a photograph, `objects` are the row's candidates.

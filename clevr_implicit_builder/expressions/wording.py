@@ -41,7 +41,7 @@ def masks_per_attribute(kind: str) -> int:
 
 
 def listed(phrases: Sequence[str]) -> str:
-    """As in "shape, color and size"."""
+    """Join phrases as in "shape, color and size"."""
     return " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
 
 
@@ -52,7 +52,7 @@ def fill(prompt: str, values: Sequence[str]) -> str:
 
 
 def paraphrases(kind: str, noun: str = EVERYTHING) -> list[str]:
-    """The wordings of the `paraphrased` config that can name this group."""
+    """List the wordings of the `paraphrased` config that can name this group."""
     return [template for template in PARAPHRASES[kind] if noun == EVERYTHING or _GROUP.search(template)]
 
 
@@ -64,7 +64,7 @@ def texts(
     template: str | None = None,
     noun: str = EVERYTHING,
 ) -> Texts:
-    """`noun` is a group's, such as "white pieces". It takes the place of the template's "objects"."""
+    """Word a comparison. `noun` is its group's, such as "white pieces", and replaces the template's "objects"."""
 
     def worded(phrases: Sequence[str]) -> str:
         text = (template or TEMPLATES[kind]).format(side=SIDE_WORDS[side], attributes=listed(phrases))

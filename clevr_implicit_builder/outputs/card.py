@@ -17,11 +17,17 @@ from vl_common.images import load_image
 
 
 def audit_markdown(audit: Mapping[str, Any]) -> str:
+    """Write the result of `audit_dataset` as the Markdown tables that a dataset's card holds.
+
+    Example:
+        >>> audit_markdown(audit_dataset("clevr-implicit")).splitlines()[0]
+        '### Counts'
+    """
     return render_template("clevr_implicit_audit.md.j2", audit=audit)
 
 
 def dataset_picture(folder: Path, manifest: Mapping[str, Any]) -> bytes:
-    """The first row of each kind."""
+    """Draw the card's preview: the first row of each kind."""
     shards = [next(iter(manifest["configs"][kind].values()))[0] for kind in KINDS if kind in manifest["configs"]]
     return picture_row([_first_row(folder / shard) for shard in shards], width=480)
 

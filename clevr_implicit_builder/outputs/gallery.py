@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.expressions.descriptions import row_text
 from clevr_implicit_builder.render import encode_png
-from clevr_implicit_builder.storage.dataset import StoredImages, annotations, load_split
+from clevr_implicit_builder.storage.dataset import StoredImages, annotations, load_split, read_schema
 from vl_common.errors import UserError
 from vl_common.files.folders import write_atomic
 from vl_common.outputs.drawing import with_boxes
@@ -22,7 +23,7 @@ SIGNATURE = '<meta name="generator" content="clevr-implicit gallery 1">'
 
 
 def with_pair(image: Image.Image, row: Row) -> Image.Image:
-    """The image with the referent's box and its partner's. A row with no text shows every object."""
+    """Draw the referent's box and its partner's. A row with no text shows every object."""
     if "expression" not in row:
         return with_boxes(image, others=[thing["bbox"] for thing in row["objects"]])
     partner = row["objects"][row["partner"]]["bbox"] if "partner" in row else None
@@ -30,7 +31,7 @@ def with_pair(image: Image.Image, row: Row) -> Image.Image:
 
 
 def _picture(image: Image.Image, row: Row) -> dict[str, Any]:
-    """A render stays a PNG. A photograph would be a large one, so it becomes a JPEG."""
+    """Encode a row's picture for the page: a render as PNG, and a photograph as JPEG, which is far smaller."""
     drawn = with_pair(image, row)
     drawn.thumbnail((MAX_SIDE, MAX_SIDE))
     if "noun" not in row and "credit" not in row:
@@ -49,20 +50,29 @@ def write_gallery(
     rows: int = 24,
     seed: int = 0,
 ) -> Path:
-    """Write a self-contained page of a seeded sample, by default as gallery.html in the dataset's folder."""
+    """Write a self-contained page of a seeded sample, by default as gallery.html in the dataset's folder.
+
+    Example:
+        >>> write_gallery("clevr-implicit", config="diagnostic", rows=12)
+        PosixPath('clevr-implicit/gallery.html')
+    """
     if not 1 <= rows <= MAX_ROWS:
-        raise UserError(f"--rows must be between 1 and {MAX_ROWS}, not {rows}")
+        raise UserError(f"`rows` must be between 1 and {MAX_ROWS}, not {rows}")
     dataset = load_split(data, split, config)
     if "image" not in dataset.column_names:
         raise UserError(f"the {config} config has no images to show")
     path = Path(out) if out else Path(data if Path(data).is_dir() else ".") / "gallery.html"
     path = path / "gallery.html" if path.is_dir() else path
     if path.exists() and path.stat().st_size and SIGNATURE.encode() not in path.read_bytes()[:1000]:
-        raise UserError(f"{path} exists and is not a gallery: choose another --out")
-    sample = dataset.select(Stream("gallery", seed).shuffled(range(len(dataset)))[:rows], keep_in_memory=True)
-    images, figures = StoredImages(sample), []
+        raise UserError(f"{path} exists and is not a gallery: choose another `out`")
+    together = 2 if "twin" in dataset.column_names else 1  # twins are stored one after the other
+    firsts = Stream("gallery", seed).shuffled(range(0, len(dataset), together))[: -(-rows // together)]
+    sample = dataset.select([first + k for first in firsts for k in range(together)], keep_in_memory=True)
+    images, schema, figures = StoredImages(sample), read_schema(data), []
     for index, row in enumerate(annotations(sample)):
-        figures.append({**row, **_picture(images[index], row)})
+        texts = {text: row_text(row, text, schema) for text in ("named", "plain") if "partner" in row}
+        figures.append({**row, **texts, **_picture(images[index], row)})
     context = {"signature": SIGNATURE, "name": Path(data).resolve().name, "figures": figures, "total": len(dataset)}
+    context.update(split=split, config=config)
     write_atomic(path, fill_template("clevr_implicit_builder", "gallery.html.j2", context))
     return path

@@ -14,7 +14,7 @@ FOCAL_LENGTH = 35 / 32
 
 
 def axes(camera: Sequence[float]) -> tuple[Vector, Vector, Vector]:
-    """The unit vectors right, up and forward. Plain arithmetic, so that every machine gets the same bits."""
+    """Give the unit vectors right, up and forward, by plain arithmetic, so that every machine gets the same bits."""
     x, y, z = camera
     flat, full = math.sqrt(x * x + y * y), math.sqrt(x * x + y * y + z * z)
     right = (-y / flat, x / flat, 0.0)
@@ -23,7 +23,7 @@ def axes(camera: Sequence[float]) -> tuple[Vector, Vector, Vector]:
 
 
 def project(points: NDArray[np.float64], camera: Sequence[float], width: int, height: int) -> NDArray[np.float64]:
-    """CLEVR's `pixel_coords` (x, y, depth) of world points."""
+    """Give CLEVR's `pixel_coords` (x, y, depth) of world points."""
     seen = (points - np.asarray(camera)) @ np.array(axes(camera)).T  # (points, 3)
     scale = FOCAL_LENGTH * max(width, height) / seen[:, 2]
     return np.stack([width / 2 + seen[:, 0] * scale, height / 2 - seen[:, 1] * scale, seen[:, 2]], axis=1)

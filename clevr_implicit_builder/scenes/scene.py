@@ -31,7 +31,7 @@ class SceneObject:
     position: Vector = (0.0, 0.0, 0.0)
     """The centre. Objects stand on the ground, so z is also the half-extent."""
     rotation: float = 0.0
-    """About the vertical, in radians. CLEVR draws it from 0 to 360, but Blender reads radians."""
+    """The turn about the vertical, in radians. CLEVR draws it from 0 to 360, but Blender reads radians."""
 
     def __getitem__(self, name: str) -> Any:
         """Reads like an entry of a row's `objects`, so that one set of rules serves both."""
@@ -48,7 +48,7 @@ class Scene:
 
 
 def lead(first: Thing, second: Thing, side: str) -> float:
-    """How far `first` stands beyond `second` towards `side`, in world units."""
+    """Measure how far `first` stands beyond `second` towards `side`, in world units."""
     x, y = DIRECTIONS[side]
     here, there = first["position"], second["position"]
     return float((here[0] - there[0]) * x + (here[1] - there[1]) * y)

@@ -21,19 +21,21 @@ class Thing(Protocol):
 
 @dataclass(frozen=True)
 class Group:
+    """The objects that one noun names, among which an expression compares."""
+
     noun: str
-    """Plural, as it stands in an expression: "rooks", "white pieces"."""
+    """The plural, as it stands in an expression: "rooks", "white pieces"."""
     attributes: tuple[str, ...]
-    """Those on which its members are compared."""
+    """The attributes on which its members are compared."""
     where: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     """The values that make an object a member. Empty for the group of all objects."""
 
     def may_hold(self, thing: Thing) -> bool:
-        """Whether `thing` is a member, or could be one for all that is known of it."""
+        """Say whether `thing` is a member, or could be one for all that is known of it."""
         return all(thing[name] is None or thing[name] in values for name, values in self.where.items())
 
     def members(self, objects: Sequence[Thing]) -> list[int] | None:
-        """Indices into `objects`, or None where an unknown value rules the group out."""
+        """List the members' indices in `objects`. It is None where an unknown value rules the group out."""
         members = [index for index, thing in enumerate(objects) if self.may_hold(thing)]
         needed = (*self.where, *self.attributes)
         if any(objects[index][name] is None for index in members for name in needed):
@@ -43,6 +45,13 @@ class Group:
 
 @dataclass(frozen=True)
 class Schema:
+    """A dataset's attributes and groups.
+
+    Example:
+        >>> Schema({"color": ("black", "white"), "type": ("pawn", "rook")}, (Group("pieces", ("color", "type")),)).sides
+        ('left', 'right')
+    """
+
     values: Mapping[str, tuple[str, ...]] = field(hash=False)
     """Each attribute's values, in a fixed order. Names and values are lower case, and may be several words."""
     groups: tuple[Group, ...]
@@ -61,7 +70,7 @@ class Schema:
         return {group.noun: group for group in self.groups}[noun]
 
     def stored(self) -> dict[str, Any]:
-        """As plain JSON, for a manifest or a model's config."""
+        """Give the schema as plain JSON, for a manifest or a model's config."""
         groups = [
             {"noun": group.noun, "attributes": list(group.attributes), "where": _with_lists(group.where)}
             for group in self.groups
@@ -70,7 +79,7 @@ class Schema:
 
     @classmethod
     def from_stored(cls, stored: Any, origin: object = "the manifest") -> "Schema":
-        """The inverse of `stored`. None gives CLEVR's schema, which files without one have."""
+        """Read what `stored` gave. Files that store no schema have CLEVR's, so None gives that."""
         if stored is None:
             return CLEVR
         try:
@@ -105,5 +114,5 @@ CLEVR = Schema(VALUES, (Group(EVERYTHING, ATTRIBUTES),), photographs=False)
 
 
 def candidates_of(row: Mapping[str, Any]) -> Sequence[int]:
-    """The indices in a row's `objects` that its noun names. In a CLEVR row, that is all of them."""
+    """Give the indices in a row's `objects` that its noun names. In a CLEVR row, that is all of them."""
     return row.get("candidates") or range(len(row["objects"]))

@@ -22,7 +22,7 @@ def _per_object(stored: Any, scene: SourceScene, name: str) -> list[Any]:
 
 
 def _mask_box(encoded: Any, width: int, height: int) -> list[int]:
-    """The box around a mask of row-major run lengths, background first."""
+    """Find the box around a mask of row-major run lengths, background first."""
     runs = [int(run) for run in encoded.split(",") if run.strip()]
     if min(runs) < 0 or sum(runs) != width * height:
         raise ValueError(f"its runs cover {sum(runs):,} pixels, and the image has {width}×{height}")
@@ -40,7 +40,7 @@ def _clipped_box(box: Any, width: int, height: int) -> list[int]:
 
 
 def stored_boxes(scene: SourceScene, width: int, height: int) -> tuple[str, list[list[int]]] | None:
-    """The field that gave the scene's own boxes, and the boxes. Masks come first: they leave hidden parts out."""
+    """Read the scene's own boxes, and name the field that gave them. Masks, which omit hidden parts, come first."""
     for name, stored, convert in (("obj_mask", scene.masks, _mask_box), ("obj_bbox", scene.boxes, _clipped_box)):
         if not stored:
             continue
@@ -55,7 +55,7 @@ def stored_boxes(scene: SourceScene, width: int, height: int) -> tuple[str, list
 
 
 def read_refexps(root: Path, scenes: Sequence[SourceScene]) -> dict[str, list[Row]]:
-    """By `image_id`, the expressions with exactly one referent in the `*refexps*.json` files under `root`."""
+    """Read the expressions with exactly one referent from the `*refexps*.json` files under `root`, by `image_id`."""
     by_stem = defaultdict(list)
     for scene in scenes:
         by_stem[scene.stem].append(scene)

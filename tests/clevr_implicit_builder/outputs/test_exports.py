@@ -1,5 +1,6 @@
 import io
 import json
+import resource
 import runpy
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from clevr_implicit_builder.build import build_dataset
+from clevr_implicit_builder.cli import main
 from clevr_implicit_builder.outputs.exports import export_dataset
 from clevr_implicit_builder.storage.dataset import annotations, load_split
 from tie_models.measures.reward import box_reward
@@ -92,6 +94,9 @@ def test_the_lmms_eval_task_scores_answers(dataset, tmp_path):
     assert task["process_results"](doc, [answer]) == right
     assert task["process_results"](doc, [f"<think>[0, 0, 0.01, 0.01]?</think> {answer}"]) == right
     assert task["process_results"](doc, ["The red cube."]) == {"accuracy": 0, "mean_iou": 0, "parse_failures": 1}
+    assert task["process_results"](doc, [f"<think>\nLet me see.\n</think>\n\n{answer}"]) == right
+    generation = yaml.load((folder / "clevr_implicit_test.yaml").read_text(), yaml.BaseLoader)["generation_kwargs"]
+    assert (generation["until"], generation["max_new_tokens"]) == (["<|endoftext|>"], "4096")
     assert doc["text"] in task["doc_to_text"](doc)
     assert datasets.load_dataset("json", data_files=task["DATA_FILES"])["test"][0] == doc
 
@@ -149,10 +154,11 @@ def test_rows_with_no_answer_get_no_box_in_any_export(photographs, tmp_path):
 @pytest.mark.parametrize(
     ("format", "options", "cause"),
     [
-        ("coco", {"box_format": "xyxy"}, "--box-format needs --format lmms-eval or chat"),
-        ("lmms-eval", {"reasoning": True}, "--reasoning needs --format chat"),
-        ("chat", {"reasoning": True, "text": "explicit"}, "--reasoning needs --text implicit"),
+        ("coco", {"box_format": "xyxy"}, "`box_format` needs `format` lmms-eval or chat"),
+        ("lmms-eval", {"reasoning": True}, "`reasoning` needs `format` chat"),
+        ("chat", {"reasoning": True, "text": "explicit"}, "`reasoning` needs `text='implicit'`"),
         ("chat", {"reasoning": True, "config": "explicit"}, "no 'explicit' column"),
+        ("coco", {"text": "plain", "config": "explicit"}, "no plain text"),
         ("chat", {"config": "prompts"}, "no 'image' column"),
     ],
 )
@@ -177,3 +183,25 @@ def test_an_export_of_a_changed_dataset_says_so(photographs, tmp_path, capsys):
     (folder / "preview.png").write_bytes(b"other")
     export_dataset(folder, tmp_path / "coco", "coco")
     assert f"warning: {folder / 'preview.png'} is damaged" in capsys.readouterr().err
+
+
+def test_an_export_asks_in_plain_words_if_told_to(photographs, tmp_path):
+    folder = export_dataset(photographs, tmp_path / "task", "lmms-eval", text="plain")
+    assert first_doc(folder)["text"] in ("The left black rook", "The right black rook")
+
+
+@pytest.mark.parametrize("format", ["coco", "lmms-eval", "chat"])
+def test_a_failed_write_gets_a_message_and_keeps_the_earlier_export(tiny_dataset, tmp_path, command, format):
+    folder = export_dataset(tiny_dataset, tmp_path / "out", format)
+    earlier = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    arguments = "export", tiny_dataset, "--format", format, "--out", folder, "--text", "named", "--overwrite"
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))  # every library then fails as on a full disk
+    try:
+        status, _, errors = command(main, *arguments)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, "error: cannot write to" in errors) == (2, True)
+    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == earlier
+    assert not [path for path in (tmp_path / ".out.partial").rglob("*") if path.is_file() and path.stat().st_size > 999]
+    assert command(main, *arguments)[0] == 0

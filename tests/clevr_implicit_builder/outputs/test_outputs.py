@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from clevr_implicit_builder.checks.audit import audit_dataset
@@ -58,3 +60,10 @@ def test_the_gallery_never_replaces_another_file(tiny_dataset, tmp_path):
     (tmp_path / "mine.html").write_text("mine")
     with pytest.raises(UserError, match="not a gallery"):
         write_gallery(tiny_dataset, tmp_path / "mine.html")
+
+
+def test_the_gallery_keeps_twins_together(tiny_dataset, tmp_path):
+    page = write_gallery(tiny_dataset, tmp_path, config="diagnostic", rows=3).read_text("utf-8")
+    shown = re.findall(r'alt="The scene (\w+)([ab])"', page)
+    assert [letter for _, letter in shown] == ["a", "b", "a", "b"]
+    assert shown[0][0] == shown[1][0] != shown[2][0] == shown[3][0]
