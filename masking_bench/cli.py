@@ -13,8 +13,7 @@ from hub_cards.options import Public, PushToHub, publisher
 from masking_bench.grid import Grid, find_preset
 from masking_bench.models.captioning import DEFAULT_BATCH_SIZE
 from masking_bench.models.projection import DEFAULT_FEATURE_MODEL
-from masking_bench.sources.columns import BOX_FORMATS
-from masking_bench.sources.listing import DEFAULT_DATASET_SAMPLE, Selection
+from masking_bench.sources.listing import BOX_FORMATS, DEFAULT_DATASET_SAMPLE, Selection
 from vl_common.console import parse_list, run_app
 from vl_common.threads import cores_per_process
 

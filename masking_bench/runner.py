@@ -15,18 +15,17 @@ from masking_bench.models.captioning import DEFAULT_BATCH_SIZE
 from masking_bench.models.lineup import ModelOptions, open_captioners, recorded_settings, result_names
 from masking_bench.models.passes import Captioning, Index, make_index
 from masking_bench.models.scoring import Embedder, SentenceEmbedder
-from masking_bench.records import RUN, Annotations, Caption
+from masking_bench.records import RUN, Caption
 from masking_bench.report.results import write_results
 from masking_bench.shards import WHOLE, Shard
 from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
-from masking_bench.sources.folders import format_of
-from masking_bench.sources.gathering.checks import Checker
 from masking_bench.sources.listing import Selection
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder
 from vl_common.files.formats import MANIFEST
-from vl_common.files.textfiles import read_json
+from vl_common.files.textfiles import read_json, warn_if_garbled
+from vl_common.labels.walk import format_of
 from vl_common.models.cache import open_cache
 from vl_common.models.naming import warn_of_unused
 from vl_common.models.processes import process_group
@@ -158,13 +157,11 @@ def _open_benchmark(
 def _read_files(
     paths: Sequence[str | Path], column: str | None, index: Index, shard: Shard
 ) -> list[tuple[str, list[str]]]:
-    found, checker = [], Checker()
+    found = []
     for path in paths:
         for name, captions in read_caption_file(Path(path), index.rows, column, may_hold_more=shard != WHOLE).items():
             found.append((name, captions))
-            for position, caption in enumerate(captions):
-                checker.checked(Annotations(references=[caption]), str(path), str(position), None, None)
-    checker.warn()  # of mixed encodings
+            warn_if_garbled(captions, path)
     return found
 
 

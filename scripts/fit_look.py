@@ -18,8 +18,9 @@ from scipy.ndimage import binary_dilation, binary_erosion
 
 from clevr_implicit_builder.render import Rendering, records
 from clevr_implicit_builder.render.shading import trace
-from clevr_implicit_builder.sources.clevr_scenes import read_scenes, visible_files
+from clevr_implicit_builder.sources.clevr_scenes import read_scenes
 from vl_common.images import load_image
+from vl_common.labels.walk import visible_files
 
 Array = NDArray[np.float64]
 LAMP_FIELDS = list(records.LAMP.names or ())[3:]

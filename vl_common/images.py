@@ -1,8 +1,9 @@
-"""The one image loader: any common file becomes upright 8-bit RGB."""
+"""The one image loader, which makes any common file upright 8-bit RGB, and the one way to store a user's image."""
 
 from __future__ import annotations
 
 import io
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ ImageSource = str | Path | bytes | Image.Image
 
 MAX_PIXELS = 64_000_000
 """Larger images are refused from their header, before any pixel is decoded."""
+JPEG_QUALITY = 95
 
 # Raster formats only: Pillow hands some others, such as EPS, to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
@@ -35,6 +37,10 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_JPEG_END = b"\xff\xd9"
+# JFIF's and Adobe's segments say how colours are coded. At these lengths they hold nothing else.
+_JPEG_COLOR_SPACES = (b"\xff\xe0\x00\x10JFIF\x00", b"\xff\xee\x00\x0eAdobe")
 _DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error)
 
 
@@ -61,9 +67,64 @@ def load_image(source: ImageSource, *, name: str | None = None) -> Image.Image:
 
 def image_size(path: ImageSource, *, name: str | None = None) -> tuple[int, int]:
     """Return the (width, height) that `load_image` would give, reading only the header."""
-    with _opened(path, name) as image:
-        width, height = image.size
-        return (height, width) if _orientation(image) in (5, 6, 7, 8) else (width, height)
+    return size_and_orientation(path, name=name)[0]
+
+
+def size_and_orientation(source: ImageSource, *, name: str | None = None) -> tuple[tuple[int, int], int]:
+    """Return the `image_size`, and the EXIF orientation: 1 is upright, and 5 to 8 swap the width and the height."""
+    with _opened(source, name) as image:
+        orientation = _orientation(image)
+        return (image.height, image.width) if orientation >= 5 else image.size, orientation
+
+
+def load_thumbnail(source: ImageSource, side: int, *, name: str | None = None) -> Image.Image:
+    """Return `load_image`'s picture squeezed into a small square. A JPEG is decoded at a fraction of the cost."""
+    with _opened(source, name) as image:
+        image.draft(None, (4 * side, 4 * side))
+        return load_image(image, name=name or "the image").resize((side, side), Image.Resampling.BOX)
+
+
+def without_metadata(encoded: bytes, *, name: str | None = None) -> bytes:
+    """Return an image file as an upright JPEG or PNG that holds only pixels: no EXIF, comment, text or profile.
+
+    A plain, upright JPEG or PNG keeps its compressed pixels. Any other file is saved again, as a PNG if it was one.
+    """
+    with _opened(encoded, name) as image:
+        is_png = image.format == "PNG"
+        if image.mode in ("RGB", "L") and not image.has_transparency_data and _orientation(image) == 1:
+            if is_png:
+                return b"".join(_png_pixels(encoded))
+            if image.format in ("JPEG", "MPO"):
+                return b"".join(_jpeg_pixels(encoded))
+    buffer = io.BytesIO()
+    load_image(encoded, name=name).save(buffer, "PNG" if is_png else "JPEG", quality=JPEG_QUALITY)
+    return buffer.getvalue()
+
+
+def _png_pixels(png: bytes) -> Iterator[bytes]:
+    """Yield the signature, and the chunks that an RGB or gray picture needs."""
+    yield png[:8]
+    start, kind = 8, b""
+    while start < len(png) and kind != b"IEND":
+        end, kind = start + 12 + int.from_bytes(png[start : start + 4]), png[start + 4 : start + 8]
+        if kind in (b"IHDR", b"IDAT", b"IEND"):
+            yield png[start:end]
+        start = end
+
+
+def _jpeg_pixels(jpeg: bytes) -> Iterator[bytes]:
+    """Yield the segments of the first picture, less comments and applications' data."""
+    yield jpeg[:2]
+    marker = _JPEG_MARKER.search(jpeg, 2)
+    while marker and marker[0] != _JPEG_END:
+        start, code = marker.start(), marker[0][1]
+        end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
+        marker = _JPEG_MARKER.search(jpeg, end)
+        if code == 0xDA:  # a scan, whose pixels run on to the next marker
+            yield jpeg[start : marker.start() if marker else None]
+        elif code < 0xE0 or jpeg[start:end].startswith(_JPEG_COLOR_SPACES):
+            yield jpeg[start:end]
+    yield marker[0] if marker else b""
 
 
 @contextmanager
@@ -110,7 +171,7 @@ def _orientation(image: Image.Image) -> int:
         value = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     except _DECODER_ERRORS:
         return 1
-    return value if isinstance(value, int) else 1
+    return value if isinstance(value, int) and value in _UPRIGHT else 1
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -13,8 +13,9 @@ from clevr_implicit_builder.scenes.camera import fit_camera
 from clevr_implicit_builder.scenes.scene import MAX_OBJECTS, Scene, SceneObject, Vector
 from clevr_implicit_builder.scenes.vocabulary import SYNONYMS, VALUES
 from vl_common.errors import UserError
-from vl_common.files.image_names import split_named
 from vl_common.files.textfiles import read_json
+from vl_common.labels.names import split_named
+from vl_common.labels.walk import visible_files
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_COORDINATE = 1e6
@@ -150,23 +151,6 @@ def read_scene_file(file: Path) -> list[SourceScene]:
     return [_scene(record, file, number) for number, record in enumerate(content)]
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """The files at any depth, through linked folders too, less hidden ones and the leftovers of macOS archives."""
-    found, pending, seen = list[Path](), [folder], set()
-    while pending:
-        current = pending.pop()
-        if current.resolve() in seen:
-            continue
-        seen.add(current.resolve())
-        try:
-            entries = [entry for entry in current.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
-        except OSError as error:
-            raise UserError(f"cannot read {current}: {error.strerror}") from error
-        for entry in entries:
-            (pending if entry.is_dir() else found).append(entry)
-    return sorted(found)
-
-
 def is_clevr(source: Path) -> bool:
     """Say whether a source holds CLEVR's scenes, judging by the start of each JSON file."""
     for path in visible_files(source) if source.is_dir() else [source]:
@@ -182,13 +166,13 @@ def _scene_files(source: Path) -> list[Path]:
         return [source]
     named = {
         path: path.relative_to(source).as_posix().lower()
-        for path in visible_files(source)
+        for path in sorted(visible_files(source))
         if path.suffix.lower() == ".json"
     }
     others = ("question", "refexp", "manifest", "properties", "metadata")
     files = [path for path, name in named.items() if not any(word in name for word in others)]
     if not files:
-        raise UserError(f"{source} holds no scene file (*.json) of CLEVR's, and no labels in COCO's or YOLO's layout")
+        raise UserError(f"{source} holds no scene file (*.json) of CLEVR's")
     return [path for path in files if "scene" in named[path]] or files
 
 

@@ -15,14 +15,15 @@ from clevr_implicit_builder.expressions.annotation import Annotated, Annotator, 
 from clevr_implicit_builder.expressions.comparisons import MIN_OBJECTS, TABLE_2, Cell, unique_comparisons
 from clevr_implicit_builder.render import Rendering, encode_png
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
-from clevr_implicit_builder.sources.clevr_scenes import SourceScene, read_scenes, visible_files
+from clevr_implicit_builder.sources.clevr_scenes import SourceScene, read_scenes
 from clevr_implicit_builder.sources.plans import Plan, Prepared, Request
 from clevr_implicit_builder.sources.ref_plus import read_refexps, stored_boxes
 from clevr_implicit_builder.storage.blocks import block_ranges
 from vl_common.console import note, track
 from vl_common.errors import UserError
-from vl_common.files.image_names import split_named
 from vl_common.images import image_size, load_image
+from vl_common.labels.names import split_named
+from vl_common.labels.walk import visible_files
 from vl_common.seeds import Stream, derive_seed
 
 SPLIT_TURNS = ("train", "validation", "train", "test", "train")
@@ -64,7 +65,7 @@ def _nearest(found: Sequence[Path], scene: SourceScene, root: Path) -> list[Path
 def find_images(scenes: Sequence[SourceScene], root: Path) -> dict[str, Path]:
     """Match scenes to files by name, at any depth and in any letter case."""
     by_name = defaultdict(list)
-    for path in visible_files(root):
+    for path in sorted(visible_files(root)):
         by_name[path.name.lower()].append(path)
     paths, owners, missing = {}, dict[Path, SourceScene](), []
     for scene in scenes:

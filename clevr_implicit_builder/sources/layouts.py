@@ -1,35 +1,30 @@
-"""The layouts that `build --source` reads. A new one is a reader in a file of its own, and an entry in `LAYOUTS`."""
+"""Tells the two kinds of `source` apart: CLEVR's scene files, and labelled photographs."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from clevr_implicit_builder.sources.clevr_scenes import is_clevr
 from clevr_implicit_builder.sources.importer import prepare_scenes
-from clevr_implicit_builder.sources.photographs.coco import is_coco, read_coco_folder
 from clevr_implicit_builder.sources.photographs.importer import prepare_photographs
-from clevr_implicit_builder.sources.photographs.labels import LabelledFolder
-from clevr_implicit_builder.sources.photographs.yolo import is_yolo, read_yolo_folder
 from clevr_implicit_builder.sources.plans import Prepared, Request
-
-
-class Layout(NamedTuple):
-    recognises: Callable[[Path], bool]
-    prepare: Callable[[Path, Request], Prepared]
-
-
-def _photographs(read: Callable[[Path], LabelledFolder]) -> Callable[[Path, Request], Prepared]:
-    return lambda source, request: prepare_photographs(read(source), request)
-
-
-LAYOUTS = (
-    Layout(is_clevr, prepare_scenes),
-    Layout(is_coco, _photographs(read_coco_folder)),
-    Layout(is_yolo, _photographs(read_yolo_folder)),
-)
+from vl_common.errors import UserError
+from vl_common.labels import read_labelled_folder
+from vl_common.labels.walk import visible_files
 
 
 def prepare_source(source: Path, request: Request) -> Prepared:
-    """By the first layout that recognises it. What none does goes to CLEVR's reader, which says what is amiss."""
-    prepare = next((layout.prepare for layout in LAYOUTS if layout.recognises(source)), prepare_scenes)
-    return prepare(source, request)
+    if not source.exists() or is_clevr(source):
+        return prepare_scenes(source, request)
+    folder = read_labelled_folder(source)
+    if folder.absent or any(image.labels is not None or image.fault for image in folder.images):
+        return prepare_photographs(folder, request)
+    files = visible_files(source) if source.is_dir() else [source]
+    if not folder.other_formats and any(
+        path.suffix.lower() == ".json" and "scene" in str(path).lower().removeprefix(str(source.parent).lower())
+        for path in files
+    ):
+        return prepare_scenes(source, request)  # which says what is amiss with them
+    found = f", but {' and '.join(folder.other_formats)}, which is not read" if folder.other_formats else ""
+    raise UserError(
+        f"{source} holds no scene file of CLEVR's, and no boxes from COCO, YOLO, Pascal VOC, CVAT, LabelMe or a table"
+        f"{found}. The warnings above name any file that was passed over."
+    )

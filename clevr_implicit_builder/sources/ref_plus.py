@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from clevr_implicit_builder.expressions.annotation import Row
-from clevr_implicit_builder.sources.clevr_scenes import MAX_FILE_BYTES, SourceScene, visible_files
+from clevr_implicit_builder.sources.clevr_scenes import MAX_FILE_BYTES, SourceScene
 from vl_common.errors import UserError
-from vl_common.files.image_names import split_named
 from vl_common.files.textfiles import read_json
+from vl_common.labels.names import split_named
+from vl_common.labels.walk import visible_files
 
 
 def _per_object(stored: Any, scene: SourceScene, name: str) -> list[Any]:
@@ -60,7 +61,7 @@ def read_refexps(root: Path, scenes: Sequence[SourceScene]) -> dict[str, list[Ro
     for scene in scenes:
         by_stem[scene.stem].append(scene)
     found = defaultdict(list)
-    for file in visible_files(root):
+    for file in sorted(visible_files(root)):
         if file.suffix.lower() != ".json" or "refexp" not in file.relative_to(root).as_posix().lower():
             continue
         content = read_json(file, MAX_FILE_BYTES)

@@ -20,13 +20,13 @@ _CATEGORY_ATTRIBUTES = ("category", "type")
 def list_scenes(listing: Listing, folder: Path, selection: Selection, seed: int) -> None:
     selection.warn_if_given(["box_format", "caption_column"], f"{folder} has boxes in one format, and no captions")
     if selection.image_column != "image":
-        selection.warn_if_given(["image_column"], f"{folder} has one column of images, `image`")
+        selection.warn_if_given(["image_column"], f"{folder} has one column of images, 'image'")
     schema = read_schema(folder)
     has_every_photograph = _EVERY_PHOTOGRAPH in (read_manifest(folder) or {}).get("configs", ())
     config = selection.config or (_EVERY_PHOTOGRAPH if has_every_photograph else "default")
     split, table = _rows(folder, config, selection.split)
     if not {"image", "objects"} <= set(table.column_names):
-        raise UserError(f"--config: the config {config!r} of {folder} has no images with objects")
+        raise UserError(f"`config`: the config {config!r} of {folder} has no images with objects")
     # An image has a row for each of its expressions; any one will do.
     row_of = {row["image_id"]: number for number, row in enumerate(annotations(table, ["image_id"]))}
     chosen = seeded_sample(row_of, selection.sample or DEFAULT_DATASET_SAMPLE, seed)
@@ -58,7 +58,7 @@ def _about_photographs(folder: Path) -> dict[str, Mapping[str, Any]]:
 
 
 def _photograph(objects: list[dict[str, Any]], schema: Schema, about: Mapping[str, Any] | None) -> Annotations:
-    """A crowd is not among `objects`, so where one rules a noun out, the absent categories are not known."""
+    """Return a photograph's boxes. Where a noun is ruled out, `objects` may lack some, so nothing counts as absent."""
     attribute = next((name for name in _CATEGORY_ATTRIBUTES if name in schema.values), schema.attributes[-1])
     has_categories = attribute in _CATEGORY_ATTRIBUTES or len(schema.attributes) == 1
     names = [item[attribute] or "" for item in objects] if has_categories else []

@@ -8,14 +8,14 @@ from typing import Any
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from masking_bench.records import DATASET, RUN
-from masking_bench.sources.folders import format_of, list_folder, list_image, list_shipped_photos, visible_files
-from masking_bench.sources.formats.entries import first_lines
-from masking_bench.sources.formats.known import shared_format
+from masking_bench.sources.folders import list_folder, list_shipped_photos
 from masking_bench.sources.listing import MAX_IMAGES, Listing, Selection, loading_dataset
 from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.files.formats import MANIFEST
 from vl_common.images import IMAGE_SUFFIXES
+from vl_common.labels.formats.known import format_of_file
+from vl_common.labels.walk import format_of, start_of, visible_files
 from vl_common.models.hub import is_repo_id
 
 PAPER_SOURCES = "paper-sources"
@@ -25,7 +25,7 @@ Source = str | Path | Any
 
 
 def locate(source: Source) -> Source:
-    """A `Path` for what is on disk, having downloaded any Hub dataset that this project wrote; else `source`."""
+    """Return a `Path` for what is on disk, having downloaded any Hub dataset that this project wrote; else `source`."""
     if not isinstance(source, str | Path):
         return source
     path, name = Path(source).expanduser(), str(source)
@@ -57,13 +57,13 @@ def list_source(source: Source, selection: Selection, seed: int, scratch: Path) 
     elif isinstance(source, Path):
         _list_path(listing, source, selection, seed)
     elif isinstance(source, str) and source == PAPER_SOURCES:
-        from masking_bench.sources.recipes import list_paper_sources
+        from masking_bench.sources.hub_datasets import list_paper_sources
 
         list_paper_sources(listing, selection, seed)
     else:
-        _list_table(listing, source, selection, seed)
+        _list_dataset(listing, source, selection, seed)
     if len(listing.files) > MAX_IMAGES:
-        raise UserError(f"the source has {len(listing.files):,} images; the limit is {MAX_IMAGES:,}: lower --sample")
+        raise UserError(f"the source has {len(listing.files):,} images; the limit is {MAX_IMAGES:,}: lower `sample`")
     if not listing.files:
         raise UserError(f"found no images in {source if isinstance(source, str | Path) else 'the dataset'}")
     note(listing.summary())
@@ -78,25 +78,22 @@ def _list_path(listing: Listing, path: Path, selection: Selection, seed: int) ->
         from masking_bench.sources.clevr import list_scenes
 
         list_scenes(listing, path, selection, seed)
-    elif _is_table(path):
-        _list_table(listing, path, selection, seed)
-    elif path.is_dir():
-        list_folder(listing, path, selection, seed)
-    elif shared_format(path) and not _is_recipe(path):
-        raise UserError(f"{path} holds annotations, not images: name the folder that holds both")
-    elif path.suffix.lower() == ".json":
-        from masking_bench.sources.recipes import list_recipe
+    elif _is_dataset(path):
+        _list_dataset(listing, path, selection, seed)
+    elif _is_recipe(path):
+        from masking_bench.sources.hub_datasets import list_recipe
 
         list_recipe(listing, path, selection, seed)
     else:
-        list_image(listing, path, selection)
+        list_folder(listing, path, selection, seed)
 
 
 def _is_recipe(path: Path) -> bool:
-    return any('"sources"' in line for line in first_lines(path))
+    is_json = path.suffix.lower() == ".json" and path.is_file()
+    return is_json and ('"sources"' in start_of(path, 2**12) or not format_of_file(path))
 
 
-def _is_table(path: Path) -> bool:
+def _is_dataset(path: Path) -> bool:
     if not path.is_dir():
         return path.suffix.lower() == ".parquet"
     usual = (file for pattern in ("dataset_dict.json", "data-*.arrow", "data/*.parquet") for file in path.glob(pattern))
@@ -111,7 +108,7 @@ def _is_table(path: Path) -> bool:
     return has_table
 
 
-def _list_table(listing: Listing, location: Any, selection: Selection, seed: int) -> None:
-    from masking_bench.sources.tables import list_dataset
+def _list_dataset(listing: Listing, location: Any, selection: Selection, seed: int) -> None:
+    from masking_bench.sources.hub_datasets import list_dataset
 
     list_dataset(listing, location, selection, seed)

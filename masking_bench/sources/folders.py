@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
-from masking_bench.records import DATASET, RUN, Annotations, storable
-from masking_bench.sources.gathering.files import Gathering
-from masking_bench.sources.gathering.splits import in_split
-from masking_bench.sources.gathering.unread import ANNOTATION_SUFFIXES, is_named_like_annotations
-from masking_bench.sources.listing import MAX_IMAGES, READING_OPTIONS, ImageFile, Listing, Selection, seeded_sample
-from vl_common.console import note
+from masking_bench.records import Annotations, storable
+from masking_bench.sources.listing import (
+    MAX_IMAGES,
+    READING_OPTIONS,
+    ImageFile,
+    Listing,
+    Selection,
+    annotations_of,
+    seeded_sample,
+)
+from vl_common.console import note, warn
 from vl_common.errors import UserError
-from vl_common.files.formats import MANIFEST
-from vl_common.files.textfiles import read_json
-from vl_common.images import IMAGE_SUFFIXES
-
-# Photographs in formats that cannot be decoded: listed, so that they are named and counted, not passed over.
-_PHOTO_SUFFIXES = IMAGE_SUFFIXES | {".heic", ".heif", ".jxl", ".dng", ".cr2", ".nef", ".arw"}
-_MOST_FILES_TO_SAMPLE_FROM = 10 * MAX_IMAGES
+from vl_common.labels import read_labelled_folder
+from vl_common.labels.fitting import LISTED_TWICE
+from vl_common.labels.names import split_named
 
 # The credits are those in scikit-image's documentation.
 _SHIPPED = {
@@ -34,15 +33,6 @@ _SHIPPED = {
 }
 
 
-def format_of(folder: Path) -> str | None:
-    """The format that a folder's manifest names, if this project wrote it."""
-    with suppress(UserError):
-        manifest = read_json(folder / MANIFEST)
-        if isinstance(manifest, dict) and {"format", "format_version"} <= manifest.keys():
-            return str(manifest["format"])
-    return None
-
-
 def list_shipped_photos(listing: Listing, selection: Selection, seed: int) -> None:
     selection.warn_if_given(READING_OPTIONS, "without a source, the images are scikit-image's five photographs")
     for name in seeded_sample(_SHIPPED, selection.sample, seed):
@@ -50,90 +40,59 @@ def list_shipped_photos(listing: Listing, selection: Selection, seed: int) -> No
         listing.add_bytes(name, "scikit-image", data, Annotations(license=_SHIPPED[name]))
 
 
-def list_folder(listing: Listing, root: Path, selection: Selection, seed: int) -> None:
-    """Each sub-folder of `root` is a source, and the images directly in it are one more."""
-    images, others = _walk(
-        listing, root, _MOST_FILES_TO_SAMPLE_FROM if selection.sample or selection.split else MAX_IMAGES
-    )
-    if not images:
-        return
-    gathering = Gathering(root, images, selection)
-    gathering.add_files(others)
-    chosen = images
-    if "image_column" in gathering.options_used:
-        chosen = [image for image in images if image in gathering.in_image_column]
-    if selection.split:
-        chosen = in_split(selection.split, root, chosen, gathering.split_by_row, gathering.split_by_file)
-    sources: dict[str, dict[str, Path]] = defaultdict(dict)
-    root_name, start = root.resolve().name, len(listing.files)
-    for path in chosen:
-        relative = path.relative_to(root)
-        source = relative.parts[0] if len(relative.parts) > 1 else root_name
-        sources[storable(source)][storable(relative.as_posix())] = path
-    for source, paths in sorted(sources.items()):
-        for image_id in seeded_sample(paths, selection.sample, seed):
-            listing.files.append(ImageFile(image_id, source, paths[image_id], gathering.annotations(paths[image_id])))
-    gathering.report(whole_folder=True)
-    _warn_of_unused_options(selection, gathering, root)
-    if (taken := len(listing.files) - start) < len(images):
-        note(f"Took {taken:,} of {len(images):,} images from {root}.")
+def list_folder(listing: Listing, source: Path, selection: Selection, seed: int) -> None:
+    """Add the images of a folder, of one label file, or one image."""
 
+    def choose(root: Path, splits: Mapping[Path, str]) -> list[Path]:
+        by_source: dict[str, dict[str, Path]] = defaultdict(dict)
+        for path in _in_split(selection.split, root, splits) if selection.split else splits:
+            image_id, source_name = _names(path, root)
+            by_source[source_name][image_id] = path
+        samples = ((paths, seeded_sample(paths, selection.sample, seed)) for _, paths in sorted(by_source.items()))
+        chosen = [paths[image_id] for paths, sample in samples for image_id in sample]
+        if len(chosen) > MAX_IMAGES:
+            raise UserError(
+                f"{source} has {len(chosen):,} images; the limit is {MAX_IMAGES:,}: take a smaller `sample`"
+            )
+        if len(chosen) < len(splits):
+            note(f"Took {len(chosen):,} of {len(splits):,} images from {source}.")
+        return chosen
 
-def list_image(listing: Listing, path: Path, selection: Selection) -> None:
-    """One image, with what the annotation files beside it say."""
-    beside = []
-    with suppress(OSError):
-        beside = sorted(file for file in path.parent.iterdir() if not file.name.startswith("."))
-    images = [file for file in beside if file.suffix.lower() in _PHOTO_SUFFIXES and file != path]
-    gathering = Gathering(path.parent, [path, *images], selection)
-    own = (path.stem.casefold(), path.name.casefold())
-    files = (file for file in beside if file.suffix.lower() in ANNOTATION_SUFFIXES)
-    gathering.add_files(file for file in files if file.stem.casefold() in own or is_named_like_annotations(file))
-    source = storable(path.resolve().parent.name)
-    listing.files.append(ImageFile(storable(path.name), source, path, gathering.annotations(path)))
-    gathering.report(whole_folder=False)
-    selection.warn_if_given(["sample", "split"], f"{path} is one image")
-    _warn_of_unused_options(selection, gathering, path)
-
-
-def _walk(listing: Listing, root: Path, limit: int) -> tuple[list[Path], list[Path]]:
-    """The images below `root`, and the files that could hold annotations."""
-
-    def unreadable(error: OSError) -> None:
-        name = storable(Path(error.filename).relative_to(root).as_posix())
-        listing.skip(name, f"cannot read the folder {name}: {error.strerror}")
-
-    images, others = [], []
-    for path in visible_files(root, unreadable):
-        if path.suffix.lower() in _PHOTO_SUFFIXES:
-            images.append(path)
-            if len(images) > limit:
-                raise UserError(f"{root} holds more than {limit:,} images: pass --sample, or name a smaller folder")
-        elif path.suffix.lower() in ANNOTATION_SUFFIXES:
-            others.append(path)
-    return images, others
-
-
-def _warn_of_unused_options(selection: Selection, gathering: Gathering, source: Path) -> None:
+    folder = read_labelled_folder(source, selection.table_options, choose)
+    for path in folder.unreadable_folders:
+        listing.skipped[_names(path, folder.root)[0]] = "the folder cannot be read"
+    for image in folder.images:
+        image_id, source_name = _names(image.path, folder.root)
+        if image.fault == LISTED_TWICE:  # one of the entries is about a picture that was overwritten
+            listing.skip(image_id, f"{image_id} has {LISTED_TWICE}")
+        else:
+            listing.files.append(ImageFile(image_id, source_name, image.path, annotations_of(image)))
     reasons = {
         "config": f"only a dataset has configs, and {source} is read as image files",
         "image_column": f"no table about {source} has a column {selection.image_column!r}",
         "caption_column": f"no table about {source} has a column {selection.caption_column!r}",
         "box_format": f"{source} has no boxes, or only boxes whose file or columns fix their format",
     }
-    for option, reason in reasons.items():
-        if option not in gathering.options_used:
-            selection.warn_if_given([option], reason)
+    for option in sorted(reasons.keys() - folder.options_used):
+        selection.warn_if_given([option], reasons[option])
 
 
-def visible_files(root: Path, unreadable: Callable[[OSError], None] | None = None) -> Iterator[Path]:
-    """Every visible file, following each linked folder once and leaving out this tool's own output."""
-    seen = set()
-    for directory, subfolders, names in os.walk(root, onerror=unreadable, followlinks=True):
-        folder = Path(directory)
-        if folder.resolve() in seen or (MANIFEST in names and format_of(folder) in (RUN.name, DATASET.name)):
-            subfolders.clear()
-            continue
-        seen.add(folder.resolve())
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name != "__MACOSX")
-        yield from (folder / name for name in sorted(names) if not name.startswith("."))
+def _names(path: Path, root: Path) -> tuple[str, str]:
+    """Return an image's id and its source. Each sub-folder of `root` is a source, and `root` itself is one more."""
+    parts = path.parts[len(root.parts) :]
+    return storable("/".join(parts)), storable(parts[0] if len(parts) > 1 else root.name)
+
+
+def _in_split(asked: str, root: Path, splits: Mapping[Path, str]) -> list[Path]:
+    """Take the split of that very name, or else of another spelling, or else the folder of that name."""
+    name, usual_name = asked.lower(), split_named(asked) if asked.isalpha() else None
+    chosen = (
+        [image for image, split in splits.items() if name in (split, "all")]
+        or [image for image, split in splits.items() if usual_name and split_named(split) == usual_name]
+        or [image for image in splits if not usual_name and name in map(str.lower, image.parts[len(root.parts) : -1])]
+    )
+    if not chosen and (known := sorted(set(splits.values()) - {""})):
+        raise UserError(f"`split`: {root} has no split {asked!r}; it has {', '.join(known)}")
+    if not chosen:
+        warn(f"`split` has no effect: {root} has no splits, so all of its images are used")
+    return chosen or list(splits)

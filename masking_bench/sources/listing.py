@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from masking_bench.records import Annotations
-from masking_bench.sources.columns import BOX_FORMATS
+from masking_bench.records import Annotations, storable
 from vl_common.console import warn
 from vl_common.errors import UserError, writing_to
+from vl_common.labels import LabelledImage, TableOptions
+from vl_common.labels.records import Outline
 from vl_common.seeds import derive_seed
 
 MAX_IMAGES = 100_000
 DEFAULT_DATASET_SAMPLE = 50
+BOX_FORMATS = ("xywh", "xyxy", "xywh-1", "xyxy-1", "cxcywh-1")
+"""The usual ones. With `-1`, boxes are fractions of the image's width and height."""
 READING_OPTIONS = ("split", "config", "image_column", "box_format", "caption_column")
 """The fields of `Selection` that only some kinds of source can obey."""
 
@@ -34,21 +38,24 @@ class Selection:
     config: str | None = None
     image_column: str | None = None
     box_format: str | None = None
-    """One of `BOX_FORMATS`. A dataset's boxes are used only when this is given; a folder's default to `xywh`."""
+    """Such as `xyxy` or `cxcywh-1`. A dataset's boxes need it; a folder's default to `xywh`."""
     caption_column: str | None = None
     """The column of references, in place of the usual ones such as `caption` and `text`."""
 
     def __post_init__(self) -> None:
         if self.sample is not None and not 1 <= self.sample <= MAX_IMAGES:
-            raise UserError(f"--sample: {self.sample} is not between 1 and {MAX_IMAGES:,}")
-        if self.box_format not in (None, *BOX_FORMATS):
-            raise UserError(f"--box-format: {self.box_format!r} is not one of {', '.join(BOX_FORMATS)}")
+            raise UserError(f"`sample`: {self.sample} is not between 1 and {MAX_IMAGES:,}")
+        self.table_options.parsed_box_format()
+
+    @property
+    def table_options(self) -> TableOptions:
+        return TableOptions(self.image_column, self.caption_column, self.box_format)
 
     def warn_if_given(self, options: Iterable[str], reason: str) -> None:
         """Tell the user that these fields cannot apply to the source, and why."""
         for option in options:
             if getattr(self, option) is not None:
-                warn(f"--{option.replace('_', '-')} has no effect: {reason}")
+                warn(f"`{option}` has no effect: {reason}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +100,36 @@ class Listing:
         return text + "."
 
 
+def annotations_of(image: LabelledImage) -> Annotations:
+    """Return what a benchmark stores of an image. A class whose only label has no box is neither present nor absent."""
+    boxed = [(label.box, label) for label in image.labels or () if label.box]
+    names, outlines = [storable(label.name) for _, label in boxed], [_as_lists(label.outline) for _, label in boxed]
+    unknown = {label.name for label in image.labels or ()} - {label.name for _, label in boxed}
+    return Annotations(
+        references=list(map(storable, image.captions)),
+        license=storable(image.licence),
+        source_url=storable(image.url),
+        boxes=[box for box, _ in boxed],
+        categories=names if any(names) else [],
+        outlines=outlines if any(outlines) else [],
+        source_categories=_shared(tuple(name for name in image.categories if name not in unknown))
+        if all(names)
+        else (),
+    )
+
+
+@lru_cache(maxsize=16)
+def _shared(categories: tuple[str, ...]) -> tuple[str, ...]:
+    """Return one copy of a source's list, however many images carry it."""
+    return tuple(map(storable, categories))
+
+
+def _as_lists(outline: Outline) -> Outline:
+    if isinstance(outline, Mapping):
+        return {name: list(numbers) for name, numbers in outline.items()}
+    return outline and [list(polygon) for polygon in outline]
+
+
 @contextmanager
 def loading_dataset(name: object) -> Iterator[None]:
     try:
@@ -107,15 +144,15 @@ def loading_dataset(name: object) -> Iterator[None]:
 
 def chosen_split(splits: Collection[str], asked: str | None, dataset: object) -> str:
     if asked and asked not in splits:
-        raise UserError(f"--split: {dataset} has no split {asked!r}; it has {', '.join(map(str, splits))}")
+        raise UserError(f"`split`: {dataset} has no split {asked!r}; it has {', '.join(map(str, splits))}")
     return asked or next(str(name) for name in ("test", "validation", "val", *splits) if name in splits)
 
 
 def sample_order(keys: Iterable[Key], count: int, seed: int) -> list[Key]:
-    """The first `count` of `keys` in a seeded order. A larger sample contains every smaller one."""
+    """Return the first `count` of `keys` in a seeded order. A larger sample contains every smaller one."""
     return heapq.nsmallest(count, keys, key=lambda key: derive_seed("sample", seed, key))
 
 
 def seeded_sample(keys: Iterable[Key], count: int | None, seed: int) -> list[Key]:
-    """`count` of `keys`, or all of them, sorted."""
+    """Return `count` of `keys`, or all of them, sorted."""
     return sorted(keys if count is None else sample_order(keys, count, seed))

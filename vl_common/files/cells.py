@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from vl_common.errors import UserError
@@ -102,10 +103,12 @@ def read_box(
     return box
 
 
+@lru_cache(maxsize=1024)
 def _is_prefixed(name: object) -> bool:
     return _coordinate_name(name) != plain_name(name)
 
 
+@lru_cache(maxsize=1024)
 def _coordinate_name(name: object) -> str:
     return plain_name(re.sub(r"^b?box[\s_.-]", "", str(name), flags=re.IGNORECASE))
 

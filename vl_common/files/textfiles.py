@@ -1,9 +1,11 @@
-"""Reads text and JSON as people save them: UTF-8, UTF-16 or UTF-32 with its byte-order mark, or Windows-1252."""
+"""Reads text, JSON and XML as people save them: UTF-8, UTF-16 or UTF-32 with its byte-order mark, or Windows-1252."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from charset_normalizer import from_bytes
 
@@ -14,6 +16,15 @@ DEFAULT_MAX_BYTES = 256 * 2**20
 # Given every code page to choose from, the library garbles short Western texts. Without "ascii" it does not
 # stop at plausible UTF-8, and may prefer Windows-1252. UTF-16 needs its byte-order mark, or `a_b` becomes Chinese.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_FOLLOWER = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"  # noqa: RUF001
+_GARBLED = re.compile(
+    # UTF-8 read as Windows-1252
+    rf"[ÂÃÄÅÎÏÐÑØÙ]{_FOLLOWER}|[à-èê-ï]{_FOLLOWER}{{2}}|ðŸ"
+    # another script read as Windows-1252: whole words without one plain letter
+    r"|(?<![^\W\d])[À-ÖØ-öø-ÿ]{3,}(?![^\W\d])"
+    # and Chinese or Japanese, which give strings of signs
+    rf"|(?:[À-ÿ]|{_FOLLOWER}){{5}}|(?:[\u201aƒ].){{3}}|\ufffd"
+)
 
 
 def read_text(path: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> str:
@@ -27,7 +38,7 @@ def read_text(path: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> str:
         raise UserError(f"{path} does not exist") from None
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
-    if (text := from_bytes(data, cp_isolation=_ENCODINGS).best()) is None:
+    if (text := from_bytes(data, cp_isolation=_ENCODINGS).best()) is None or "\0" in str(text)[:4]:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as UTF-8")
     if text.encoding == "cp1252":
         warn(f"{path} is not Unicode, and was read as Windows-1252. If its letters come out wrong, save it as UTF-8.")
@@ -44,3 +55,23 @@ def read_json(
         raise UserError(f"{path} is not valid JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
     except (RecursionError, ValueError):
         raise UserError(f"{path} is not valid JSON: it is nested too deeply or holds an endless number") from None
+
+
+def read_xml(path: Path, max_bytes: int) -> ElementTree.Element:
+    """Return the root element. Entities are refused, since they can name other files or grow without end."""
+    text = read_text(path, max_bytes)
+    if "<!ENTITY" in text:
+        raise UserError(f"{path} declares XML entities, which are not read")
+    try:
+        return ElementTree.fromstring(text.strip("\ufeff\x1a\0 \t\r\n"))
+    except (ElementTree.ParseError, ValueError) as error:
+        raise UserError(f"{path} is not valid XML: {error}") from None
+
+
+def warn_if_garbled(texts: Iterable[str], origin: object) -> None:
+    """Warn where some of `texts` were once decoded wrongly, as `cafÃ©` was."""
+    if found := [text for text in texts if not text.isascii() and _GARBLED.search(text)]:
+        warn(
+            f"{origin} seems to mix text encodings: {len(found):,} caption(s) are garbled, such as {found[0][:80]!r}. "
+            "Correct them, and save the file as UTF-8."
+        )

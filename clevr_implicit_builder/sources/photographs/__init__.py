@@ -1,1 +1,1 @@
-"""Labelled photographs: one reader for each layout, and the steps from their labels to rows."""
+"""The steps from labelled photographs, as `vl_common.labels` reads them, to rows."""

@@ -1,43 +1,29 @@
-"""Words from a source's labels: a class name's parts, and plurals."""
+"""Cuts a source's class names, such as `black-rook`, into the values that expressions use."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
-import inflection
-
 Parts = tuple[str | None, ...]
 
 _SEPARATORS = ("-", "_", "/", ":", ",", r"\|", r"\.", r"\s", "(?<=[a-z])(?=[A-Z])")
 _UNKNOWN = {"", "unknown", "undefined", "unsure", "unclear", "other", "others", "none", "null", "nan", "n/a", "?", "-"}
-# These have no plural that counts things. Most are COCO's supercategories.
-_UNCOUNTED = {"outdoor", "indoor", "sports", "kitchen", "food", "furniture", "electronic", "clothing", "equipment"}
-# The library gets these wrong: "kine", for one.
-_IRREGULAR = {"cow": "cows", "leaf": "leaves", "die": "dice", "tooth": "teeth", "cactus": "cacti", "lens": "lenses"}
 
 
 def tidy(text: str) -> str:
-    """As a name or a value stands in an expression: lower case, with single spaces."""
+    """Return a name or a value as it stands in an expression: lower case, with single spaces."""
     words = unicodedata.normalize("NFKC", text).replace("_", " ").lower().split()
     return "".join(filter(str.isprintable, " ".join(words))).strip()
 
 
 def known_value(written: object) -> str | None:
-    """None for a value such as "other", since two objects that have it need not be alike."""
+    """Return the tidied value, or None for one such as "other", since two objects that have it need not be alike."""
     if isinstance(written, bool):
         return "yes" if written else "no"
     if not isinstance(written, str | int | float):
         return None
     value = tidy(str(written)) if isinstance(written, str) else f"{written:g}"
     return None if value in _UNKNOWN else value
-
-
-def plural(noun: str) -> str:
-    """A noun that is plural already stays as it is."""
-    if noun in _UNCOUNTED:
-        return f"{noun} items"
-    first, space, last = noun.rpartition(" ")
-    return first + space + (_IRREGULAR.get(last) or inflection.pluralize(last))
 
 
 def _split(name: str, separator: str) -> list[str]:
@@ -49,7 +35,7 @@ def _words(name: str) -> list[str]:
 
 
 def _stray_parts(name: str, seen: Sequence[Collection[str]]) -> Parts:
-    """What a name with another shape still says. `bishop` beside `black-bishop` has a type, and no colour."""
+    """Return what an irregular name still says: `bishop` beside `black-bishop` has a type, and no colour."""
     words = _words(name)
     places = [place for place, values in enumerate(seen) if " ".join(words) in values]
     if len(places) == 1:
@@ -60,7 +46,7 @@ def _stray_parts(name: str, seen: Sequence[Collection[str]]) -> Parts:
 
 
 def name_parts(names: Collection[str], count: int) -> dict[str, Parts]:
-    """Each name as `count` values, cut at the separator that suits most names. None is a value that is unknown."""
+    """Cut each name into `count` values, at the separator that suits most names. An unknown value is None."""
     if count == 1:
         return {name: (known_value(name),) for name in names}
     separators = (*_SEPARATORS, "|".join(_SEPARATORS))
@@ -72,7 +58,7 @@ def name_parts(names: Collection[str], count: int) -> dict[str, Parts]:
 
 
 def are_compounds(names: Collection[str]) -> bool:
-    """Whether most names combine the same few words, as `black-rook`, `black-pawn` and `white-rook` do."""
+    """Return whether most names combine the same few words, as `black-rook`, `black-pawn` and `white-rook` do."""
     compounds = [words for words in map(_words, names) if len(words) > 1]
     firsts, lasts = {words[0] for words in compounds}, {words[-1] for words in compounds}
     return 2 * len(compounds) > len(names) and max(len(firsts), len(lasts)) < len(compounds)

@@ -1,59 +1,60 @@
-"""Gives each photograph one split and one id."""
+"""Gives each family of near copies one split."""
 
-import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from itertools import cycle
-from pathlib import Path
+from collections.abc import Sequence
 
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
-from clevr_implicit_builder.sources.photographs.labels import Photograph
+from vl_common.console import note, warn
 
-_DEALING_ORDER = ("test", "train", "validation", "train", "train")
-
-
-def original_name(path: Path) -> str:
-    """Roboflow saves a photograph's altered copies as `NAME.rf.HASH.jpg`. Any other file is its own original."""
-    name, mark, _ = path.name.partition(".rf.")
-    return name if mark else str(path)
+_SHARES = {"test": 1, "train": 3, "validation": 1}
 
 
-def held_out_first(photograph: Photograph) -> int:
-    """A sort key. Of two copies the first is kept, so that a test split stays whole."""
-    return -SPLITS.index(photograph.split) if photograph.split else 1
+def split_by_family(
+    families: Sequence[Sequence[int]], stated: Sequence[str | None], has_row: Sequence[bool]
+) -> tuple[list[str], bool]:
+    """Return each photograph's split, and whether the splits were drawn here and not taken from the source.
+
+    A family goes to the most held-out split that the source gives any member, so that a test split stays whole.
+    Where that would take most of the training rows, the source was not split by scene, and the splits are drawn.
+    """
+    if len(set(stated) - {None}) < 2:
+        note("The source has no splits, or only one, so its scenes are split 60/20/20.")
+        return _drawn(families, has_row), True
+    own = [split or "train" for split in stated]
+    splits = list(own)
+    for family in families:
+        home = max((own[member] for member in family), key=SPLITS.index)
+        for member in family:
+            splits[member] = home
+    moved = sum(before != after for before, after in zip(own, splits, strict=True))
+    before, after = (
+        sum(split == "train" and row for split, row in zip(each, has_row, strict=True)) for each in (own, splits)
+    )
+    if 2 * after < before:
+        warn(
+            f"{before - after:,} of the source's {before:,} training photographs with rows repeat a held-out scene, "
+            "so its splits are not used: its scenes are split 60/20/20."
+        )
+        return _drawn(families, has_row), True
+    if unsplit := stated.count(None):
+        note(f"{unsplit:,} photograph(s) are in none of the source's splits, and count as training photographs.")
+    if moved:
+        warn(f"{moved:,} photograph(s) show the same scene as one in a more held-out split, and were moved there.")
+    return splits, False
 
 
-def merged_by_file(photographs: Sequence[Photograph]) -> list[Photograph]:
-    """One entry for a file that several annotation files describe, with the labels of them all."""
-    merged: dict[Path, Photograph] = {}
-    for photograph in sorted(photographs, key=held_out_first):
-        first = merged.setdefault(photograph.path, photograph)
-        if first is not photograph:
-            first.labels = [*first.labels, *photograph.labels]
-    return list(merged.values())
+def _drawn(families: Sequence[Sequence[int]], has_row: Sequence[bool]) -> list[str]:
+    """Give each family, largest first, to the split that it leaves furthest below its share.
 
-
-def deal(marks: Sequence[Sequence[Hashable]]) -> list[str]:
-    """Splits of 60/20/20 in turn. Photographs that share one of their `marks` are copies, and stay together."""
-    homes: dict[Hashable, str] = {}
-    turns, splits = cycle(_DEALING_ORDER), []
-    for own in marks:
-        known = [homes[mark] for mark in own if mark in homes]
-        splits.append(known[0] if known else next(turns))
-        homes.update(dict.fromkeys(own, splits[-1]))
+    Families with rows are shared out by their photographs with rows, apart from the others.
+    """
+    splits, filled = [""] * len(has_row), Counter[tuple[bool, str]]()
+    with_rows = [sum(has_row[member] for member in family) for family in families]
+    for rows, family in sorted(zip(with_rows, families, strict=True), key=lambda pair: (-pair[0], -len(pair[1]))):
+        size = rows or len(family)
+        fullness = {split: (filled[rows > 0, split] + size - 1) / share for split, share in _SHARES.items()}
+        home = min(fullness, key=fullness.__getitem__)
+        filled[rows > 0, home] += size
+        for member in family:
+            splits[member] = home
     return splits
-
-
-def image_ids(paths: Sequence[Path], root: Path) -> list[str]:
-    """Each file's name without its ending. Where files share one, their folders come before it."""
-    uses = Counter(path.stem.casefold() for path in paths)
-    ids, taken = [], set()
-    for path in paths:
-        folders = path.absolute().relative_to(root.absolute()).parts[:-1] if uses[path.stem.casefold()] > 1 else ()
-        name = "-".join([*(folder for folder in folders if folder != "images"), path.stem])
-        name = re.sub(r"[\\:\x00-\x1f\ud800-\udfff]", "_", name)
-        while name.casefold() in taken:
-            name += "_"
-        taken.add(name.casefold())
-        ids.append(name)
-    return ids

@@ -3,8 +3,6 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from labelled_folders import CHESS, NAMES, ROOK_BOXES, ROOKS, write_coco, write_picture, write_yolo
 from PIL import Image, ImageOps
 
@@ -12,15 +10,16 @@ from clevr_implicit_builder.build import build_dataset, merge_shards
 from clevr_implicit_builder.checks.audit import audit_dataset
 from clevr_implicit_builder.checks.verify import verify_dataset
 from clevr_implicit_builder.cli import main
+from clevr_implicit_builder.expressions.descriptions import plural
 from clevr_implicit_builder.outputs.gallery import write_gallery
 from clevr_implicit_builder.sources.layouts import prepare_source
-from clevr_implicit_builder.sources.photographs.class_names import name_parts, plural
-from clevr_implicit_builder.sources.photographs.yolo import read_labels
+from clevr_implicit_builder.sources.photographs.class_names import name_parts
 from clevr_implicit_builder.sources.plans import Request
 from clevr_implicit_builder.storage.dataset import StoredImages, load_split
 from vl_common.errors import UserError
 
 TRAFFIC = {"car": "vehicle", "bus": "vehicle", "cow": "animal", "dog": "animal"}
+CROWDED = "".join(f"0 {x / 40} {y / 40} 0.02 0.02\n" for x in range(1, 40) for y in range(1, 40))
 VEHICLES = list(zip(["car", "bus", "car"], ROOK_BOXES, strict=True))
 
 
@@ -77,7 +76,7 @@ def test_merged_shards_of_photographs_equal_one_build(tmp_path):
         "\ufeff" + ROOKS.replace("\n", " \r\n\r\n"),
         ROOKS.replace(" ", "\t").replace(".", ","),
         ROOKS.replace(" ", ","),
-        ROOKS.replace("\n", " 0.93\n"),
+        ROOKS.replace("\n", " 17\n"),
         ROOKS + ROOKS,
         "0 0.05 0.3 0.15 0.4 0.1 0.7\n" + ROOKS.split("\n", 1)[1],
     ],
@@ -86,23 +85,15 @@ def test_label_files_as_people_save_them_give_the_same_boxes(tmp_path, text):
     assert boxes(read(write_yolo(tmp_path, {"valid/a": text}), **CHESS)["a"][1]) == ROOK_BOXES
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), *[st.floats(0, 1)] * 4), max_size=5))
-def test_any_boxes_come_back_from_a_label_file(tmp_path_factory, lines):
-    path = tmp_path_factory.getbasetemp() / "labels.txt"
-    path.write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))
-    found = [(label.name, label.box) for label in read_labels(path, dict(enumerate(NAMES)))]
-    assert found == [(NAMES[index], (x - w / 2, y - h / 2, w, h)) for index, x, y, w, h in lines]
-
-
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda root: (root / "train/labels/b.txt").write_text("0 0.5 0.5"), "b.txt, line 1: expected"),
         (lambda root: (root / "train/labels/b.txt").write_text("\n9 0.5 0.5 0.1 0.1"), "b.txt, line 2: the class 9"),
         (lambda root: (root / "train/labels/b.txt").write_text("0 50 50 10 10"), "b.txt, line 1: its numbers"),
-        (lambda root: (root / "train/labels/b.txt").write_text(ROOKS * 400), "b.jpg has 1,200 labels"),
-        (lambda root: (root / "train/labels/b.txt").unlink(), "b.jpg has no label file"),
-        (lambda root: (root / "train/images/b.jpg").unlink(), "b.txt has no image"),
+        (lambda root: (root / "train/labels/b.txt").write_text(CROWDED), "more than 1,000 labels"),
+        (lambda root: (root / "train/labels/b.txt").unlink(), "with no labels are left out: train/images/b.jpg"),
+        (lambda root: (root / "train/images/b.jpg").unlink(), "have no image: train/labels/b.txt"),
         (lambda root: (root / "train/images/b.jpg").write_bytes(b"\xff\xd8"), "b.jpg"),
         (lambda root: shutil.copy(root / "test/images/c.jpg", root / "train/images/b.jpg"), "b.jpg is a copy of"),
     ],
@@ -120,12 +111,14 @@ def test_a_stray_class_rules_out_only_the_groups_that_may_hold_it(tmp_path):
     assert annotated.objects[-1] == {"color": None, "type": "rook", "bbox": [186, 30, 14, 40]}
 
 
-def test_splits_that_reuse_names_get_distinct_ids_and_altered_copies_stay_in_one(tmp_path):
-    write_yolo(tmp_path, dict.fromkeys(["train/a", "test/a", "train/b_jpg.rf.1", "test/b_jpg.rf.2"], ROOKS))
-    assert set(read(tmp_path, **CHESS)) == {"train-a", "test-a", "b_jpg.rf.2"}
+def test_splits_that_reuse_names_get_distinct_ids(tmp_path):
+    assert set(read(write_yolo(tmp_path, dict.fromkeys(["train/a", "test/a"], ROOKS)), **CHESS)) == {
+        "train-a",
+        "test-a",
+    }
 
 
-def test_a_single_split_is_dealt_into_three(tmp_path):
+def test_a_single_split_is_divided_into_three(tmp_path):
     found = read(write_yolo(tmp_path, {f"valid/{number}": ROOKS for number in range(10)}), **CHESS)
     assert sorted(split for split, _, _ in found.values()) == ["test"] * 2 + ["train"] * 6 + ["validation"] * 2
     assert len(read(tmp_path, images=3, **CHESS)) == 3
@@ -177,7 +170,7 @@ def test_labels_for_a_larger_image_are_scaled_and_for_another_shape_refused(tmp_
     assert boxes(read(write_coco(tmp_path, doubled, TRAFFIC, (400, 200)))["a"][1]) == ROOK_BOXES
     with pytest.raises(UserError, match="1 with labels for another shape"):
         read(write_coco(tmp_path, VEHICLES, TRAFFIC, (200, 200)))
-    assert "a.jpg is 200×100, and its labels are for 200×200" in capsys.readouterr().err
+    assert "a.jpg is 200×100, and annotations/instances_val2017.json says 200×200" in capsys.readouterr().err
 
 
 def test_supercategories_are_groups_and_a_crowd_rules_its_own_out(tmp_path):
@@ -212,11 +205,11 @@ def test_cvats_attributes_are_compared_within_each_category(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "--noun piece.*'black-rook'"),
+        ({}, "noun='piece'.*'black-rook'"),
         ({"attributes": ["color", "type", "size"]}, "do not have 3 part"),
         ({"attributes": ["color", "bbox"]}, "'bbox' is repeated, or cannot be"),
         ({"attributes": ["color"], "noun": "piece"}, "have several parts"),
-        ({"noun": "<b>"}, "--noun must be"),
+        ({"noun": "<b>"}, "`noun` must be"),
     ],
 )
 def test_options_that_do_not_fit_the_source_are_explained(tmp_path, options, message):

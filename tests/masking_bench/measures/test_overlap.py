@@ -6,7 +6,7 @@ from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from masking_bench.measures.overlap import Cider, bleu_counts, corpus_bleu, rouge_l, tokenize
-from vl_common.files.coco import read_coco
+from vl_common.labels.formats.coco import read_coco
 
 
 def check_against_coco(captions, references):
@@ -34,7 +34,7 @@ def test_the_scores_equal_cocos_on_random_captions_with_repeats_and_empty_ones(s
 
 
 def test_the_scores_equal_cocos_on_peoples_captions(shared_data):
-    images = read_coco(shared_data / "coco/annotations/captions_val2017.json").images
+    images = read_coco(shared_data / "coco/annotations/captions_val2017.json").entries
     written = [[tokenize(caption) for caption in image.captions] for image in images]
     check_against_coco([each[0] for each in written], [each[1:] for each in written])
 

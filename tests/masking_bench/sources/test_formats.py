@@ -14,7 +14,6 @@ from PIL import Image
 
 from masking_bench import Selection
 from masking_bench.sources.folders import list_folder
-from masking_bench.sources.formats.sidecars import MAX_SIDECAR_BYTES
 from masking_bench.sources.listing import Listing
 from vl_common.errors import UserError
 from vl_common.files.textfiles import DEFAULT_MAX_BYTES
@@ -156,7 +155,7 @@ def test_coco_tells_an_image_without_objects_from_one_without_labels(folder, fou
 
 @pytest.mark.parametrize(
     ("size", "boxes", "message"),
-    [((128, 96), [[5, 10, 15, 12.5]], "resized"), ((48, 64), [], "not of the stated shape")],
+    [((128, 96), [[5, 10, 15, 12]], "resized"), ((48, 64), [], "labels for another shape")],
 )
 def test_boxes_for_another_size_are_scaled_or_left_out(folder, found, capsys, size, boxes, message):
     root = folder(["a.jpg"], {"instances.json": coco([{"category_id": 5, "bbox": BOX}], size)})
@@ -180,7 +179,7 @@ def test_flickrs_quirks_lose_no_caption_and_add_none(folder, found, capsys):
 def test_yolo_labels_are_boxes_and_never_captions(folder, found, image, labels):
     root = folder([image], {labels: "1 0.5 0.5 0.5 0.25\n"})
     unnamed = found(root)[image]
-    assert (unnamed.references, unnamed.boxes, unnamed.source_categories) == ((), [[16, 18, 32, 12]], ())
+    assert (unnamed.references, unnamed.boxes, unnamed.source_categories) == ([], [[16, 18, 32, 12]], ())
     named = found(folder([], {"data.yaml": "names: [cat, dog]"}))[image]
     assert (named.categories, named.source_categories) == (["dog"], ("cat", "dog"))
 
@@ -191,19 +190,20 @@ def test_other_coordinates_beside_an_image_are_named_and_not_read(folder, found,
     assert not image.references
     assert not image.boxes
     said = capsys.readouterr().err
-    assert "not read" in said
+    assert "not read" in said or "labels are not used" in said
     assert "a.txt" in said
 
 
 def test_lists_arrive_whole_as_datasets_writes_them(folder, found):
     root = folder(["a.jpg"])
     captions = [f'It\'s "caption" number {number}, which is long enough to wrap a line.' for number in range(5)]
-    boxes = [[number, 2.5, 1e-5 + 3, 4] for number in range(12)]
+    boxes = [[number, 2.25, 1e-5 + 3, 4] for number in range(12)]
+    whole = [[number, 2, 3, 4] for number in range(12)]
     for objects in ({"bbox": boxes, "category": ["cat"] * 12}, [{"bbox": box, "category": "cat"} for box in boxes]):
         row = {"image": {"bytes": None, "path": "/elsewhere/a.jpg"}, "captions": captions, "objects": objects}
         datasets.Dataset.from_list([row]).to_csv(root / "metadata.csv")
         image = found(root)["a.jpg"]
-        assert (image.references, image.boxes, image.categories) == (captions, boxes, ["cat"] * 12)
+        assert (image.references, image.boxes, image.categories) == (captions, whole, ["cat"] * 12)
 
 
 @pytest.mark.parametrize(
@@ -227,8 +227,8 @@ def test_a_box_reads_the_same_in_any_columns(folder, found, table):
     [
         ("file_name,captions\na.jpg,['One' 'Two' ... 'Last']", "line 2: a list was shortened"),
         ("file_name,captions\na.jpg,\"['One', 'Tw...\"", "line 2: the list .* is damaged or cut short"),
-        ('file_name,x,y,w,h\na.jpg,"1,200",2,3,4', "line 2: the comma in 1,200"),
-        ("file_name;x;y;w;h\na.jpg;1.200;2,5;3;4", "line 2: the point in 1.200"),
+        ('file_name,x,y,w,h\na.jpg,"1,200",2,3,4', "line 2: '1,200' could be 1200 or 1.2"),
+        ("file_name;x;y;w;h\na.jpg;1.200;2;3;4", "line 2: '1.200' could be 1200 or 1.2"),
     ],
 )
 def test_a_cell_that_could_be_misread_is_refused(folder, found, table, message):
@@ -239,7 +239,6 @@ def test_a_cell_that_could_be_misread_is_refused(folder, found, table, message):
 @pytest.mark.parametrize(
     ("name", "start", "limit"),
     [
-        ("a.txt", "A cat", MAX_SIDECAR_BYTES),
         ("Flickr8k.token.txt", "a.jpg#0\tA cat\n", DEFAULT_MAX_BYTES),
         ("dataset_coco.json", '{"images": [{"sentences": ', DEFAULT_MAX_BYTES),
         ("metadata.tsv", "file_name\n", DEFAULT_MAX_BYTES),

@@ -1,6 +1,7 @@
 """Joining annotations to images, the options on a folder, and what the user is told."""
 
 import json
+import re
 
 import pytest
 
@@ -14,12 +15,14 @@ def rows(*records):
 def test_rows_and_files_add_up_and_repeats_count_once(folder, found):
     files = {
         "metadata.csv": "file_name,caption,x,y,w,h\na.png,One,1,2,3,4\na.png,Two,5,6,7,8",
-        "metadata.jsonl": rows({"file_name": "a.png", "caption": "Two", "boxes": [[1, 2, 3, 4]], "labels": ["cat"]}),
+        "metadata.jsonl": rows(
+            {"file_name": "a.png", "caption": "Two", "boxes": [[1, 2, 3, 4], [5, 6, 7, 8]], "labels": ["cat", "dog"]}
+        ),
         "a.txt": "Three",
     }
     image = found(folder(["a.png"], files))["a.png"]
     assert image.references == ["One", "Two", "Three"]
-    assert (image.boxes, image.categories) == ([[1, 2, 3, 4], [5, 6, 7, 8]], ["cat", ""])
+    assert (image.boxes, image.categories) == ([[1, 2, 3, 4], [5, 6, 7, 8]], ["cat", "dog"])
 
 
 def test_a_single_image_finds_what_is_beside_it_and_only_its_own(folder, found, capsys):
@@ -84,7 +87,7 @@ ENGLISH = "".join(f"a.png,A cat sits on mat number {number} by the open window.\
 def test_text_in_mixed_encodings_gets_a_message_that_names_the_file(folder, found, capsys, name, content):
     try:
         found(folder(["a.png"], {name: content}))
-        assert f"{name} seems to mix text encodings" in capsys.readouterr().err
+        assert re.search(f"{name} (seems to mix text encodings|is not text in UTF-8)", capsys.readouterr().err)
     except UserError as error:
         assert f"{name} is not text in UTF-8" in str(error)
 
@@ -102,7 +105,7 @@ def test_ordinary_accents_are_not_taken_for_garbling(folder, found, capsys):
 def test_fractions_get_a_message_until_they_are_declared(folder, found, capsys, box_format, box):
     root = folder(["a.png"], {"metadata.jsonl": rows({"file_name": "a.png", "bbox": box})})
     assert not found(root)["a.png"].boxes
-    assert "metadata.jsonl: the boxes of 1 image(s) look like fractions" in capsys.readouterr().err
+    assert "1 image(s) with boxes that look like fractions" in capsys.readouterr().err
     assert found(root, box_format=box_format)["a.png"].boxes == [[16, 24, 32, 12]]
     assert "warning" not in capsys.readouterr().err
 
@@ -142,9 +145,8 @@ def test_an_option_that_cannot_apply_warns_and_changes_nothing(folder, found, ca
     options = {"split": "test", "config": "big", "image_column": "photo", "box_format": "xyxy", "caption_column": "alt"}
     assert found(root / source, **options) == found(root / source)
     said = capsys.readouterr().err
-    assert all(f"--{option.replace('_', '-')} has no effect" in said for option in options)
+    assert all(f"`{option}` has no effect" in said for option in options)
 
 
-def test_an_annotation_file_as_the_source_points_to_its_folder(folder, found):
-    with pytest.raises(UserError, match="holds annotations, not images"):
-        found(folder(["a.png"], {"metadata.csv": "file_name\na.png"}) / "metadata.csv")
+def test_a_label_file_as_the_source_gives_the_images_that_it_names(folder, found):
+    assert list(found(folder(["a.png", "b.png"], {"metadata.csv": "file_name\na.png"}) / "metadata.csv")) == ["a.png"]

@@ -10,8 +10,7 @@ import pytest
 from clevr_implicit_builder.build import build_dataset
 from clevr_implicit_builder.storage.dataset import load_split
 from masking_bench import Grid, build_benchmark
-from masking_bench.sources import tables
-from masking_bench.sources.metadata import read_metadata
+from masking_bench.sources import hub_datasets
 from vl_common.errors import UserError
 from vl_common.images import load_image
 
@@ -50,7 +49,7 @@ def test_metadata_is_relative_to_its_own_folder(photos, listed, capsys):
     found = {file.image_id: file.annotations for file in listed(photos).files}
     assert (found["pets/old/d.png"].references, found["pets/old/d.png"].license) == (["A dog"], "CC0")
     assert not found["a.png"].references
-    assert "pets/gone.png" in capsys.readouterr().err
+    assert "named in pets/metadata.csv are absent: gone.png" in capsys.readouterr().err
 
 
 def test_a_file_name_matches_across_unicode_forms_and_kinds_of_space(tmp_path, photo, listed):
@@ -79,9 +78,8 @@ def test_the_shared_photos_have_references_and_licences(shared_data, listed):
         ),
     ],
 )
-def test_metadata_reads_the_same_however_it_was_saved(tmp_path, name, content):
-    (tmp_path / f"metadata.{name}").write_bytes(content)
-    assert read_metadata(tmp_path / f"metadata.{name}")["a.png"].references == ["Café, open", "Two"]
+def test_metadata_reads_the_same_however_it_was_saved(folder, found, name, content):
+    assert found(folder(["a.png"], {f"metadata.{name}": content}))["a.png"].references == ["Café, open", "Two"]
 
 
 @pytest.mark.parametrize(
@@ -95,10 +93,9 @@ def test_metadata_reads_the_same_however_it_was_saved(tmp_path, name, content):
         ("jsonl", '{"file_name": "a.png", "boxes": [[1, 2, 3]]}', "four numbers"),
     ],
 )
-def test_bad_metadata_names_its_line(tmp_path, name, content, message):
-    (tmp_path / f"metadata.{name}").write_text(content)
+def test_bad_metadata_names_its_line(folder, found, name, content, message):
     with pytest.raises(UserError, match=message):
-        read_metadata(tmp_path / f"metadata.{name}")
+        found(folder(["a.png"], {f"metadata.{name}": content}))
 
 
 def test_no_source_means_scikit_image_photographs(listed):
@@ -128,7 +125,7 @@ def test_a_hub_dataset_is_streamed_and_sampled_by_seed(table, listed, monkeypatc
         assert (name, streaming) == ("owner/pictures", True)
         return {"train": None, "test": table.to_iterable_dataset(num_shards=3)}
 
-    monkeypatch.setattr(tables.datasets, "load_dataset", load_dataset)
+    monkeypatch.setattr(hub_datasets.datasets, "load_dataset", load_dataset)
     monkeypatch.setattr("masking_bench.sources.dispatch.hf_hub_download", lambda *_, **__: "absent/manifest.json")
     first, again, other = (
         [file.annotations.references for file in listed("owner/pictures", seed, sample=4).files] for seed in (0, 0, 1)
@@ -141,7 +138,7 @@ def test_a_hub_dataset_is_streamed_and_sampled_by_seed(table, listed, monkeypatc
 
 def test_a_datasets_boxes_need_a_declared_format(table, listed, capsys):
     assert not listed(table, sample=1).files[0].annotations.boxes
-    assert "--box-format" in capsys.readouterr().err
+    assert "`box_format`" in capsys.readouterr().err
     assert listed(table, sample=1, box_format="xyxy").files[0].annotations.boxes == [[4, 4, 16, 26]]
 
 
@@ -169,8 +166,12 @@ def test_a_recipe_downloads_links_and_replaces_dead_ones(photos, table, tmp_path
 def test_the_papers_recipe_takes_ten_from_each_of_six_sources(listed, monkeypatch, photo):
     links = dict.fromkeys(["url", "url_png"], ["link"] * 11)
     rows = datasets.Dataset.from_dict({"image": [photo()] * 11, "answer": [["x"]] * 11, **links})
-    monkeypatch.setattr(tables, "_load", lambda *_: dict.fromkeys(["train", "val", "test"], rows.to_iterable_dataset()))
-    monkeypatch.setattr(tables, "_download", lambda *_: (resources.files("skimage") / "data/rocket.jpg").read_bytes())
+    monkeypatch.setattr(
+        hub_datasets, "_load", lambda *_: dict.fromkeys(["train", "val", "test"], rows.to_iterable_dataset())
+    )
+    monkeypatch.setattr(
+        hub_datasets, "_download", lambda *_: (resources.files("skimage") / "data/rocket.jpg").read_bytes()
+    )
     listing = listed("paper-sources")
     assert len(set(ids(listing))) == 60
     assert len({file.source for file in listing.files}) == 6
@@ -216,7 +217,7 @@ def test_a_datasets_unread_column_is_named_and_can_be_chosen(table, found, capsy
 def test_an_option_that_a_dataset_cannot_obey_is_explained(table, listed, capsys):
     assert len(listed(table.remove_columns("objects"), split="test", config="big", box_format="xyxy").files) == 12
     said = capsys.readouterr().err
-    assert all(f"{flag} has no effect" in said for flag in ("--split", "--config", "--box-format"))
+    assert all(f"`{option}` has no effect" in said for option in ("split", "config", "box_format"))
 
 
 def test_a_recipe_and_the_shipped_photographs_explain_unused_options(table, tmp_path, listed, capsys):
@@ -230,7 +231,7 @@ def test_a_recipe_and_the_shipped_photographs_explain_unused_options(table, tmp_
 
 def test_config_chooses_a_clevr_implicit_datasets_scenes(tiny_dataset, found, capsys):
     hard = found(tiny_dataset, config="hard", box_format="xyxy")
-    assert "--box-format has no effect" in capsys.readouterr().err
+    assert "`box_format` has no effect" in capsys.readouterr().err
     assert set(hard) == set(load_split(tiny_dataset, "test", "hard")["image_id"]) != set(found(tiny_dataset))
     assert all(len(scene.objects) == len(scene.boxes) > 2 for scene in hard.values())
     with pytest.raises(UserError, match="no config 'harder'"):

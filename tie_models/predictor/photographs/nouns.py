@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection
 
-from clevr_implicit_builder.sources.photographs.class_names import plural
+from clevr_implicit_builder.expressions.descriptions import plural
 
 # COCO's supercategories (Lin et al., 2014), for a detector that knows only its categories.
 _GROUPS = {

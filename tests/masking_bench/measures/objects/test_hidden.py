@@ -5,7 +5,7 @@ from pycocotools import mask as coco_masks
 from masking_bench import Grid, summarize
 from masking_bench.measures.objects.hidden import Sighting, category_pixels, object_map, recall_bands
 from masking_bench.records import Original
-from vl_common.files.coco import read_coco
+from vl_common.labels.formats.coco import read_coco
 
 BOX = [0, 0, 4, 3]
 
@@ -24,10 +24,12 @@ def test_the_box_stands_in_for_an_outline_that_is_missing_or_does_not_fit(outlin
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_polygons_are_filled_as_cocos_own_code_fills_them(shared_data):
-    for image in read_coco(shared_data / "coco/annotations/instances_val2017.json").images[:10]:
-        for each in (each for each in image.objects if not each.crowd and min(each.box[2:]) > 60):
-            theirs = coco_masks.decode(coco_masks.frPyObjects(each.outline, image.height, image.width)).any(axis=2)
-            ours = object_map((image.width, image.height), each.box, each.outline)
+    for image in read_coco(shared_data / "coco/annotations/instances_val2017.json").entries[:10]:
+        for each in (each for each in image.labels if not each.crowd and min(each.box[2:]) > 60):
+            theirs = coco_masks.decode(coco_masks.frPyObjects(list(map(list, each.outline)), *image.size[::-1])).any(
+                axis=2
+            )
+            ours = object_map(image.size, each.box, each.outline)
             assert (ours & theirs).sum() / (ours | theirs).sum() > 0.85
 
 

@@ -6,7 +6,7 @@ from masking_bench.measures.objects import word_lists
 from masking_bench.measures.objects.mentions import mentions_in, names_for
 from masking_bench.measures.objects.truth import ImageTruth
 from masking_bench.records import Original
-from vl_common.files.coco import read_coco
+from vl_common.labels.formats.coco import read_coco
 
 COMMON = """person, dog, cat, hot dog, bear, teddy bear, orange, apple, elephant, giraffe, train, car, bus, truck, bed,
     toilet, chair, couch, tv, remote, knife, mouse, skis, sheep, bench, wine glass, cup, tie, bicycle, motorcycle,
@@ -93,7 +93,7 @@ def test_every_listed_name_leads_to_its_thing():
 
 
 def test_each_of_cocos_categories_is_found_as_itself(shared_data):
-    names = [each.name for each in read_coco(shared_data / "coco/annotations/instances_val2017.json").categories]
+    names = list(read_coco(shared_data / "coco/annotations/instances_val2017.json").classes)
     assert named(", ".join(f"a {name}" for name in names), names) == ", ".join(names)
 
 

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vl_common.files.image_names import ImageNames
+from vl_common.labels.names import ImageNames
 
 ROOT = Path("/nowhere/set")
 
 
-def matched(images, names, annotation_file="metadata.csv"):
-    matches = ImageNames(ROOT / image for image in images).match(names, ROOT / annotation_file)
+def matched(images, names, label_file="metadata.csv"):
+    matches = ImageNames(ROOT / image for image in images).match(names, ROOT / label_file)
     return {name: path.relative_to(ROOT).as_posix() for name, path in matches.paths.items()}, matches
 
 
@@ -21,6 +21,8 @@ def matched(images, names, annotation_file="metadata.csv"):
         ("C:\\Users\\me\\old name\\a.jpg", "Images/a.jpg"),
         ("/home/me/set/Images/a.jpg", "Images/a.jpg"),
         ("a", "Images/a.jpg"),
+        ("a.PNG", "Images/a.jpg"),
+        ("two%20words.jpg", "Images/two words.jpg"),
         ("139", "val2017/000000000139.jpg"),
         ("139.0", "val2014/COCO_val2014_000000000139.jpg"),
     ],
@@ -30,17 +32,19 @@ def test_a_name_from_another_machine_finds_its_image(name, image):
 
 
 @pytest.mark.parametrize(
-    ("images", "name", "annotation_file"),
+    ("images", "name", "label_file"),
     [
         (["cats/2.jpg", "dogs/1.jpg"], "cats/1.jpg", "metadata.csv"),
         (["cats/2.jpg", "dogs/1.jpg"], "1.jpg", "cats/metadata.csv"),
         (["a/images/1.jpg", "b/images/2.jpg"], "images/1.jpg", "b/metadata.csv"),
         (["train/1.jpg"], "1.jpg", "valid/_annotations.coco.json"),
         (["train/1.jpg"], "test/1.jpg", "metadata.csv"),
+        (["images/2.jpg", "masks/1.png"], "1.jpg", "metadata.csv"),
+        (["001.png"], "1.jpg", "metadata.csv"),
     ],
 )
-def test_an_absent_image_never_borrows_a_namesake(images, name, annotation_file):
-    paths, matches = matched(images, [name], annotation_file)
+def test_an_absent_image_never_borrows_a_namesake(images, name, label_file):
+    paths, matches = matched(images, [name], label_file)
     assert (paths, matches.absent) == ({}, [name])
 
 

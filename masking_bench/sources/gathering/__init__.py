@@ -1,1 +1,0 @@
-"""Joins annotations to their images, checks them, and says what was and was not read."""

@@ -1,0 +1,1 @@
+"""One reader for each kind of label file. `known.FORMATS` lists them."""
