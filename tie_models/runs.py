@@ -1,7 +1,9 @@
 """The folder of a training run: one sub-folder for each stage."""
 
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,21 @@ CONTROL_ARMS = ("matched", "paired")
 the cloze model's loss on the compared pair."""
 
 
+_RESERVED = {*FAMILIES, "detector", "prompt", "cloze", "grounding", "report", "solver", "outermost"}
+
+
+def by_family(grounder: str | Sequence[str] | None) -> dict[str, str]:
+    """Give each `file.py:Class` of a researcher's own the name that its stages take: its class's, in lower case."""
+    families: dict[str, str] = {}
+    for name in [grounder] if isinstance(grounder, str) else grounder or ():
+        if not (found := re.fullmatch(r".+:([A-Za-z]\w*)", str(name), re.ASCII)):
+            raise UserError(f"`grounder` must name a class as file.py:Class, not {name!r}")
+        if (family := found[1].lower()) in {*_RESERVED, *families}:
+            raise UserError(f"`grounder` {name}: the name {family} is taken, so give the class another")
+        families[family] = name
+    return families
+
+
 def shown_size(parameters: int) -> str:
     """As in "7k", "0.2M" or "166M"."""
     if parameters < 100_000:
@@ -53,17 +70,26 @@ def shown_size(parameters: int) -> str:
 class TrainingRun:
     folder: Path
     manifest: dict[str, Any]
+    named_grounders: Mapping[str, str] = field(default_factory=dict)
+    """By family, the `file.py:Class` of each grounder of the user's own that may be run."""
 
     @classmethod
-    def open(cls, name: str | Path | None) -> "TrainingRun":
-        """A folder, a Hub repository, or for None the models that come with the package."""
+    def open(cls, name: str | Path | None, grounder: str | Sequence[str] | None = None) -> "TrainingRun":
+        """Open a folder, a Hub repository, or for None the models that come with the package.
+
+        `grounder` names the code of the user's own grounders in it. Without that, they cannot be loaded.
+        """
         folder = BUNDLED if name is None else Path(name)
         if is_hub_name(str(name)):
             from huggingface_hub import snapshot_download
 
             with loading_model(str(name)):
                 folder = Path(snapshot_download(str(name), allow_patterns=["*.json", "*.safetensors", "*.txt"]))
-        return cls(folder, RUN.read_manifest(folder))
+        run = cls(folder, RUN.read_manifest(folder), by_family(grounder))
+        for family, code in run.named_grounders.items():
+            if family not in run.families:
+                raise UserError(f"`grounder` {code} was not trained in {name or 'the bundled run'}")
+        return run
 
     @property
     def preset(self) -> str:
@@ -80,13 +106,29 @@ class TrainingRun:
         return Schema.from_stored(self.manifest.get("schema"), self.folder / MANIFEST)
 
     @property
+    def custom_grounders(self) -> dict[str, str]:
+        """By family, the `file.py:Class` with which each grounder of a researcher's own was trained."""
+        return self.manifest.get("custom_grounders", {})
+
+    @property
     def families(self) -> tuple[str, ...]:
-        """The kinds of grounder that it may hold. Each has a stage for each text, such as `mdetr-tie`."""
-        return FAMILIES
+        """The kinds of grounder that it may hold. Each has a stage for each arm, such as `mdetr-tie`."""
+        return (*FAMILIES, *self.custom_grounders)
+
+    def stages(self) -> list[str]:
+        """The trained stages in order, without those that only `tie reproduce` adds."""
+        grounders = (grounder_stage(arm, family) for family in self.families for arm in ARMS)
+        return list(filter(self.has, ("detector", "prompt", "cloze", *grounders)))
 
     def grounders(self) -> list[tuple[str, str]]:
         """The family and the arm of each trained grounder that can be loaded."""
-        return [(family, arm) for family in self.families for arm in ARMS if self.has(grounder_stage(arm, family))]
+        families = (*FAMILIES, *self.named_grounders)
+        return [(family, arm) for family in families for arm in ARMS if self.has(grounder_stage(arm, family))]
+
+    def left_out(self) -> list[str]:
+        """The `file.py:Class` of each trained grounder that cannot be loaded, as the user did not name its code."""
+        trained = {stage.partition("-")[0] for stage in self.stages()} - set(self.named_grounders)
+        return [code for family, code in self.custom_grounders.items() if family in trained]
 
     def has(self, stage: str) -> bool:
         return (self.folder / stage).is_dir()
@@ -111,7 +153,7 @@ class TrainingRun:
         return count
 
     def all_parameters(self) -> dict[str, int]:
-        return {stage: self.parameters(stage) for stage in STAGES if self.has(stage)}
+        return {stage: self.parameters(stage) for stage in self.stages()}
 
     def best_grounder(self) -> str:
         """The family whose `tie` arm ended its training with the higher validation score."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tie_models.modeling.checkpoints import load_saved
+from tie_models.modeling.custom_grounder import CustomGrounder
 from tie_models.modeling.mdetr import Mdetr
 from tie_models.modeling.tokens import pad_objects
 from tie_models.modeling.vltvg import Vltvg
@@ -22,12 +23,14 @@ class Grounding(NamedTuple):
 
 
 class Grounder:
-    def __init__(self, model: Mdetr | Vltvg, tokenizer: Any) -> None:
+    def __init__(self, model: Mdetr | Vltvg | CustomGrounder, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
 
     @classmethod
-    def from_pretrained(cls, folder: Path) -> "Grounder":
-        return cls(load_saved(list(GROUNDERS.values()), folder), load_tokenizer(folder))
+    def from_pretrained(cls, folder: Path, custom: str | None = None) -> "Grounder":
+        """Load a trained stage. For a researcher's own grounder, `custom` is its `file.py:Class`."""
+        model = CustomGrounder.from_pretrained(folder, custom) if custom else load_saved([Mdetr, Vltvg], folder)
+        return cls(model, load_tokenizer(folder))
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str], scenes: Sequence[torch.Tensor]) -> list[Grounding]:

@@ -55,8 +55,12 @@ def load_filler(run: TrainingRun, stage: str, device: torch.device) -> Filler:
 
 
 def load_grounder(run: TrainingRun, stage: str, device: torch.device) -> Grounder:
-    grounder = Grounder.from_pretrained(run.stage(stage))
-    _for_inference(grounder.model, run, device)
+    custom = run.named_grounders.get(stage.partition("-")[0])
+    grounder = Grounder.from_pretrained(run.stage(stage), custom)
+    if custom:  # its code may count on float32
+        grounder.model.to(device)
+    else:
+        _for_inference(grounder.model, run, device)
     return grounder
 
 

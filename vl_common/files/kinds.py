@@ -95,6 +95,7 @@ TRAINING_RUN = Format(
         settings=fields(preset=_Preset, seed=int, config=str, dataset=str),
         versions=dict[str, str],
         designer=NotRequired[str],
+        custom_grounders=NotRequired[dict[str, str]],
         schema=NotRequired[_Schema | None],
     ),
 )
