@@ -24,7 +24,9 @@ def main() -> None:
     ordinary, twins = measure(images=rows), measure(images=3, configs=["diagnostic"], diagnostic_rows=rows)
     for name, (clock, cpu) in (("ordinary images", ordinary), ("diagnostic rows", twins)):
         print(f"{rows:,} {name}: {clock:.1f} s, {cpu:.1f} s of CPU")
-    print(f"Diagnostic rows take {twins[0] / ordinary[0]:.2f} times the time, {twins[1] / ordinary[1]:.2f} times the CPU")
+    print(
+        f"Diagnostic rows take {twins[0] / ordinary[0]:.2f} times the time, {twins[1] / ordinary[1]:.2f} times the CPU"
+    )
 
 
 if __name__ == "__main__":

@@ -173,10 +173,13 @@ def _fitting(phrase: str, things: Sequence[Thing], schema: StoredSchema, many: b
         for group in schema["groups"]:
             if value in group["where"].get(name, ()) and group["noun"] in _noun_forms(value, True):
                 meanings[group["noun"] if many else value] = group["where"]
-    known = _any_of(meanings)
-    if unknown := known.sub("", phrase).strip(" ,"):
-        raise Unsolvable(f"no object is {unknown!r}")
-    demands = [demand for words in known.findall(phrase) for demand in meanings[words].items()]
+    unread, demands = phrase.split(), list[tuple[str, Sequence[str]]]()
+    while unread:
+        starts = [" ".join(unread[:count]).removesuffix(",") for count in range(len(unread), 0, -1)]
+        if not (longest := next(filter(meanings.__contains__, starts), None)):
+            raise Unsolvable(f"no object is {starts[0]!r}")
+        demands += meanings[longest].items()
+        del unread[: len(longest.split())]
     return [i for i, thing in enumerate(things) if all(thing[name] in (None, *values) for name, values in demands)]
 
 
