@@ -81,7 +81,7 @@ def load_thumbnail(source: ImageSource, side: int, *, name: str | None = None) -
     """Return `load_image`'s picture squeezed into a small square. A JPEG is decoded at a fraction of the cost."""
     with _opened(source, name) as image:
         image.draft(None, (4 * side, 4 * side))
-        return load_image(image, name=name or "the image").resize((side, side), Image.Resampling.BOX)
+        return load_image(image, name=name or "the image").resize((side, side), Image.Resampling.BILINEAR)
 
 
 def without_metadata(encoded: bytes, *, name: str | None = None) -> bytes:
