@@ -18,8 +18,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from transformers import PretrainedConfig, PreTrainedModel
 
-from tie_models.data.examples import SplitWithDetections
-from tie_models.evaluation import load_examples
+from clevr_implicit_builder.storage.dataset import load_split
+from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.words import build_tokenizer
@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
     quiet_transformers()
-    split = SplitWithDetections(load_examples(given.data, "train", "default"), None)
+    split = SplitWithDetections(Examples(load_split(given.data, "train")), None)
     for workers in (0, given.workers):
         share = waiting_share(split, given.steps, given.step_ms / 1000, workers)
         print(f"Steps of {given.step_ms:g} ms, {workers} data workers: the loop waits {share:.1%} of the time")

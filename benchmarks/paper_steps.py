@@ -16,8 +16,8 @@ from accelerate import Accelerator
 from accelerate.utils import send_to_device
 from transformers import AutoTokenizer, ViltConfig, ViltForMaskedLM
 
-from tie_models.data.examples import SplitWithDetections
-from tie_models.evaluation import load_examples, sampled
+from clevr_implicit_builder.storage.dataset import load_split
+from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.presets import PAPER, FullSizeModels
 from tie_models.runs import FAMILIES
@@ -51,7 +51,7 @@ def main() -> None:
     given = parser.parse_args()
     quiet_transformers()
     torch.manual_seed(0)
-    examples, preset, sources = sampled(load_examples(given.data, "train", "default"), ROWS), PAPER, FullSizeModels()
+    examples, preset, sources = Examples(load_split(given.data, "train").take(ROWS)), PAPER, FullSizeModels()
     scenes, texts, accelerator, fell = (
         SplitWithDetections(examples, None),
         examples.column("explicit"),

@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tie_models.evaluation import RESULTS
+from vl_common.files.kinds import SCOREBOARD
 
 TARGET = 1.4
 TURN = 45.0
@@ -68,7 +68,7 @@ def main() -> None:
         for run in (ours, peer):
             run.send(signal.SIGKILL)
     print(f"{peer.seconds / ours.seconds:.2f} times as fast (target {TARGET})\n{'':28}{'ours':>8}{'peer':>8}")
-    first, second = (RESULTS.read(run.out / "results" / "test" / "results.json")["scores"] for run in (ours, peer))
+    first, second = (SCOREBOARD.read(run.out / "results" / "test" / "results.json")["scores"] for run in (ours, peer))
     for name in (name for name in first if name in second):
         print(f"{name:28}{first[name]['all']['mean']:8.2f}{second[name]['all']['mean']:8.2f}")
 

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 __getattr__, __dir__, __all__ = public_names(
     __name__,
     {
-        "evaluation": ["evaluate"],
         "measures.reward": ["box_reward"],
         "outputs.drawing": ["draw_box"],
         "outputs.report": ["results_markdown"],
@@ -21,7 +20,14 @@ __getattr__, __dir__, __all__ = public_names(
         "predictor.requests": ["predict_requests", "read_requests"],
         "predictor.result": ["TieResult"],
         "reproduction.study": ["reproduce"],
-        "scoreboard": ["compare_models", "comparison_markdown", "evaluate_model", "scoreboard_markdown"],
+        "scoreboard": [
+            "compare_models",
+            "comparison_markdown",
+            "evaluate",
+            "evaluate_model",
+            "read_evaluation",
+            "scoreboard_markdown",
+        ],
         "training.run": ["train_tie"],
     },
     modules=["evaluate_modules"],

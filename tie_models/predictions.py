@@ -6,8 +6,6 @@ from typing import Any
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from tie_models.data.examples import SplitWithDetections
-from tie_models.measures.labels import label_of
-from tie_models.measures.metrics import scene_matches
 from tie_models.modeling.batches import shared_batches
 from tie_models.modeling.cloze import Filler, Filling
 from tie_models.modeling.grounder import Grounder
@@ -90,11 +88,3 @@ def predict(
             answer["objects"] = describe(objects, seen.size(k), schema)
             answer["solver"] = to_pixels(solve(expressions[k], objects, schema), seen.size(k))
     return answers
-
-
-def with_labels(row: Row, predicted: Row) -> Row:
-    """A line of predictions.jsonl."""
-    label = label_of(row)
-    if "objects" in predicted:
-        label["scene_detected"] = scene_matches(predicted["objects"], row["objects"])
-    return {**{name: row[name] for name in ("id", "image_id", "expression")}, "predicted": predicted, "label": label}

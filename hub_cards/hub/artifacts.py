@@ -33,7 +33,6 @@ KINDS = {
         Kind(kinds.CAPTION_RUN, "dataset", "masking-bench report"),
         Kind(kinds.TRAINING_RUN, "model", "tie train"),
         Kind(kinds.SCOREBOARD, "dataset", "tie evaluate --overwrite"),
-        Kind(kinds.RUN_EVALUATION, "dataset", "tie evaluate --overwrite"),
         Kind(kinds.COMPARISON, "dataset", "tie compare --overwrite"),
     )
 }
@@ -91,8 +90,9 @@ def _kind_of(folder: Path) -> Kind:
     else:
         manifest = read_json(folder / MANIFEST)
         found = manifest.get("format") if isinstance(manifest, dict) else None
-        if isinstance(found, str) and found in KINDS:
-            return KINDS[found]
+        for kind in KINDS.values():
+            if kind.format.is_called(found):
+                return kind
         if found == UNFINISHED:
             raise UserError(f"cannot push {folder}: the command that was replacing it stopped; run that again")
         what = f"it is a {found}, by its {MANIFEST}" if found else f"its {MANIFEST} is damaged or not this project's"

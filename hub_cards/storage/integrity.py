@@ -41,7 +41,7 @@ def part_format(run: Path, part: Path) -> Format:
     """The format of one of a training run's `listed_folders`."""
     if part == run / kinds.STUDY_FOLDER:
         return kinds.STUDY
-    return kinds.TRAINED_STAGE if part in stage_folders(run) else kinds.RUN_EVALUATION
+    return kinds.TRAINED_STAGE if part in stage_folders(run) else kinds.SCOREBOARD
 
 
 def _run_problems(run: Path) -> Iterator[str]:

@@ -1,24 +1,17 @@
-"""Scores, computed from saved predictions and nothing else."""
+"""Computes scores from stored rows and nothing else."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.comparisons import cell_name
 from tie_models.measures.metrics import box_hits, values_match
+from tie_models.measures.records import Answer, Label, ScoredRow, Scores
 from vl_common.bootstrap import clustered_interval
-from vl_common.boxes import iou
-from vl_common.errors import UserError
-from vl_common.files.formats import Format
-from vl_common.files.textfiles import read_text
 
-PREDICTION = Format(
-    "TIE prediction",
-    1,
-)
+MEASURES = {"accuracy": "Accuracy at IoU 0.5", "accuracy@0.75": "At 0.75", "accuracy@0.9": "At 0.9", "iou": "Mean IoU"}
+"""The titles of the measures of a drawn box. A point or a choice has only an accuracy."""
+RIGHTLY_DECLINED, WRONGLY_DECLINED = "declined/rightly", "declined/wrongly"
 SOLVER = "grounding/solver"
 OUTERMOST, CHANCE, LARGEST, LEARNED = "grounding/outermost", "baseline/chance", "baseline/largest", "baseline/learned"
 SHORTCUTS = {
@@ -27,79 +20,85 @@ SHORTCUTS = {
     LARGEST: "Largest object (true boxes)",
     CHANCE: "Random object (true boxes)",
 }
-"""Ways to answer that compare no attributes, by metric. Each chooses among the objects that the noun names."""
-ERROR_KINDS = ("perception", "wrong pair", "wrong side")
+"""The titles of the ways to answer that compare no attributes. Each chooses among the objects that the noun names."""
 
-Scores = dict[str, dict[str, dict[str, Any]]]
-Outcomes = Callable[[Row], Iterable[tuple[str, float]]]
-"""From a record to each metric's value for it, between 0 and 1."""
+Outcomes = Callable[[Any], Iterable[tuple[str, float]]]
+"""A function that gives each measure's value for one row, between 0 and 1."""
 
 
-def shortcut_outcomes(label: Row) -> Iterator[tuple[str, float]]:
-    """Those of `SHORTCUTS` for which the label holds enough."""
-    yield OUTERMOST, box_hits(label["outermost"], label["bbox"])
-    if "boxes" in label:
-        boxes = [label["boxes"][index] for index in label["candidates"]]
-        yield CHANCE, sum(box_hits(box, label["bbox"]) for box in boxes) / len(boxes)
-        yield LARGEST, box_hits(max(boxes, key=lambda box: box[2] * box[3]), label["bbox"])
-    if "learned_shortcut_hits" in label:
-        yield LEARNED, label["learned_shortcut_hits"]
+def answer_outcomes(answer: Answer) -> Iterator[tuple[str, float]]:
+    """Yield the `MEASURES` of a judged answer to a row that has a referent."""
+    yield "accuracy", bool(answer.hit)
+    if answer.protocol == "box" and answer.iou is not None:
+        yield "accuracy@0.75", answer.iou >= 0.75
+        yield "accuracy@0.9", answer.iou >= 0.9
+        yield "iou", answer.iou
 
 
-def run_outcomes(record: Row) -> Iterator[tuple[str, float]]:
-    predicted, label = record["predicted"], record["label"]
-    if "objects" in predicted:
-        yield "detector", label["scene_detected"]
-        yield SOLVER, box_hits(predicted["solver"], label["bbox"])
-    yield "prompt", predicted["prompt"] == label["prompt"]
-    for strategy, values in predicted["values"].items():
-        yield f"cloze/{strategy}", values_match(values, label["values"], label["kind"])
-    for model, boxes in predicted["boxes"].items():
-        for arm, box in boxes.items():
-            yield f"grounding/{model}/{arm}", box_hits(box, label["bbox"])
-            yield f"iou/{model}/{arm}", iou(box, label["bbox"])
-    yield from shortcut_outcomes(label)
+def shortcut_outcomes(label: Label) -> Iterator[tuple[str, float]]:
+    """Yield those of the `SHORTCUTS` for which the label holds enough."""
+    if label.bbox is None:
+        return
+    if label.outermost:
+        yield OUTERMOST, box_hits(label.outermost, label.bbox)
+    if boxes := label.candidate_boxes:
+        yield CHANCE, sum(box_hits(box, label.bbox) for box in boxes) / len(boxes)
+        yield LARGEST, box_hits(max(boxes, key=lambda box: box[2] * box[3]), label.bbox)
+    if label.learned_shortcut_hits is not None:
+        yield LEARNED, label.learned_shortcut_hits
 
 
-def cells(record: Row) -> Sequence[str]:
-    kind = record["label"]["kind"]
-    return "all", kind, cell_name(kind, len(record["label"]["attributes"]))
+def _stage_outcomes(row: ScoredRow) -> Iterator[tuple[str, float]]:
+    label = row.label
+    if label.scene_detected is not None:
+        yield "detector", label.scene_detected
+    if row.predicted:
+        yield "prompt", row.predicted.prompt == label.prompt
+        for strategy, values in row.predicted.values.items():
+            yield f"cloze/{strategy}", values_match(values, label.values or (), label.kind or "")
+    for name, answer in (row.answers or {}).items():
+        yield f"grounding/{name}", bool(answer.hit)
+        yield f"iou/{name}", answer.iou or 0.0
+
+
+def row_outcomes(row: ScoredRow) -> Iterator[tuple[str, float]]:
+    """Yield every measure's value for a row. A row whose request failed has none."""
+    if row.hit is None:
+        return
+    if row.label.bbox is None:
+        yield RIGHTLY_DECLINED, row.hit
+        return
+    yield from answer_outcomes(row)
+    yield WRONGLY_DECLINED, row.declined
+    yield from _stage_outcomes(row)
+    yield from shortcut_outcomes(row.label)
+
+
+def row_groups(row: ScoredRow) -> Sequence[str]:
+    """Name the groups that a row counts in, such as `all`, `same` and `same-2`, which compares two attributes."""
+    label = row.label
+    by_kind = [label.kind, cell_name(label.kind, len(label.attributes or ()))] if label.kind else []
+    return ["all", *by_kind, *([label.status] if label.status else [])]
 
 
 def score(
-    records: Sequence[Row], outcomes: Outcomes = run_outcomes, groups: Callable[[Row], Sequence[str]] = cells
+    rows: Iterable[Any], outcomes: Outcomes = row_outcomes, groups: Callable[[Any], Sequence[str]] = row_groups
 ) -> Scores:
-    """By metric and group (`all`, each kind, each cell): the mean in percent, with a 95% interval by image."""
-    found: dict[tuple[str, str], list[tuple[float, str]]] = defaultdict(list)
-    for record in records:
-        for metric, outcome in outcomes(record):
-            for group in groups(record):
-                found[metric, group].append((100 * outcome, record["image_id"]))
+    """Return each measure's mean in each group, in percent, with a 95% interval over the rows' `cluster`.
+
+    Example:
+        score(read_evaluation("scores/mine").rows)["accuracy"]["all"]["mean"]
+    """
+    found: dict[tuple[str, str], tuple[list[float], list[str]]] = defaultdict(lambda: ([], []))
+    for row in rows:
+        own_groups = groups(row)
+        for measure, outcome in outcomes(row):
+            for group in own_groups:
+                values, images = found[measure, group]
+                values.append(100 * outcome)
+                images.append(row.cluster)
     scores: Scores = defaultdict(dict)
-    for (metric, group), pairs in sorted(found.items()):
-        values, images = zip(*pairs, strict=True)
+    for (measure, group), (values, images) in sorted(found.items()):
         interval = clustered_interval(values, images, resamples=1000, bounds=(0, 100))
-        scores[metric][group] = {**interval.stored(), "rows": len(pairs)}
+        scores[measure][group] = {**interval.stored(), "rows": len(values)}
     return dict(scores)
-
-
-def error_kind(record: Row, box: Sequence[float]) -> str | None:
-    """Why `box` misses. It is perception's fault when the scene was misread and the exact solver misses too."""
-    predicted, label = record["predicted"], record["label"]
-    if box_hits(box, label["bbox"]):
-        return None
-    if "solver" in predicted and not label["scene_detected"] and not box_hits(predicted["solver"], label["bbox"]):
-        return "perception"
-    return "wrong side" if box_hits(box, label["partner"]) else "wrong pair"
-
-
-def read_predictions(path: str | Path, kind: Format = PREDICTION) -> list[dict[str, Any]]:
-    """The lines of a predictions.jsonl, ready for `score`."""
-    path, records = Path(path), []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            try:
-                records.append(kind.check(json.loads(line), path))
-            except json.JSONDecodeError as error:
-                raise UserError(f"{path}, line {number}, is not valid JSON: {error.msg}") from None
-    return records

@@ -156,7 +156,7 @@ def _stage_card(run: TrainingRun, stage: _Stage, results: Results, shared: Mappi
 
 def _read_results(run: TrainingRun) -> Results:
     paths = {split: run.folder / kinds.RESULTS_FOLDER / split / kinds.SCORES_FILE for split in ("test", "validation")}
-    return {split: kinds.RUN_EVALUATION.read(path) for split, path in paths.items() if path.is_file()}
+    return {split: kinds.SCOREBOARD.read(path) for split, path in paths.items() if path.is_file()}
 
 
 def _controls(run: TrainingRun) -> str:

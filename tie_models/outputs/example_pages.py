@@ -1,12 +1,10 @@
 """Predictions on their images, like the paper's Figure 4."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from clevr_implicit_builder.expressions.annotation import Row
-from tie_models.data.examples import Examples
-from tie_models.measures.metrics import box_hits
-from tie_models.measures.scoring import error_kind
+from PIL import Image
+
+from tie_models.measures.records import Results, ScoredRow
 from tie_models.outputs.report import grounder_name
 from vl_common.outputs.documents import Block, Heading, Illustration, Panels, Table, to_html
 from vl_common.outputs.drawing import LEGEND, with_boxes
@@ -16,30 +14,29 @@ PAGE_EXAMPLES = 12
 LONGEST_SIDE = 480
 
 
-def example_blocks(record: Row, examples: Examples, family: str, number: int) -> list[Block]:
-    predicted, label, pictures = record["predicted"], record["label"], []
-    for arm, box in list(predicted["boxes"][family].items())[:2]:
-        verdict = "right" if box_hits(box, label["bbox"]) else f"wrong ({error_kind(record, box)})"
-        drawn = with_boxes(examples.image(record["image_id"]), truth=label["bbox"], answer=box)
+def example_blocks(row: ScoredRow, image: Image.Image, family: str, number: int) -> list[Block]:
+    """Show a training run's first two answers to a row, and what its stages said."""
+    pictures, answers = [], {name: each for name, each in (row.answers or {}).items() if name.startswith(f"{family}/")}
+    for name, answer in list(answers.items())[:2]:
+        arm, verdict = name.partition("/")[2], "right" if answer.hit else f"wrong ({answer.cause})"
+        drawn = with_boxes(image, truth=row.label.bbox, answer=answer.bbox)
         drawn.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         pictures.append(
             Illustration.of(f"example-{number}-{arm}.png", f"{grounder_name(family, arm)}: {verdict}", drawn)
         )
-    texts = [["Prompt", predicted["prompt"]], ["True values", ", ".join(label["values"])]]
-    texts += [[strategy.capitalize(), ", ".join(values)] for strategy, values in predicted["values"].items()]
-    return [
-        Heading(record["expression"], 3),
-        Panels(pictures),
-        Table(["Row", record["id"]], texts),
-    ]
+    texts = [["True values", ", ".join(row.label.values or ())]]
+    if row.predicted:
+        texts.insert(0, ["Prompt", row.predicted.prompt])
+        texts += [[strategy.capitalize(), ", ".join(values)] for strategy, values in row.predicted.values.items()]
+    return [Heading(row.expression, 3), Panels(pictures), Table(["Row", row.id], texts)]
 
 
-def examples_page(records: Sequence[Row], examples: Examples, results: Mapping[str, Any]) -> str:
+def examples_page(rows: Sequence[ScoredRow], image_of: Callable[[str], Image.Image], results: Results) -> str:
     blocks: list[Block] = [
-        Heading(f"TIE on {results['data']}", 1),
-        f"A seeded sample, right or wrong. Preset: {results['preset']}. Prompt designer: {results['designer']}.",
+        Heading(f"TIE on {results.data}", 1),
+        f"A seeded sample, right or wrong. Preset: {results.preset}. Prompt designer: {results.designer}.",
         LEGEND,
     ]
-    for number, record in enumerate(Stream("examples").shuffled(records)[:PAGE_EXAMPLES]):
-        blocks += example_blocks(record, examples, results["best_grounder"], number)
+    for number, row in enumerate(Stream("examples").shuffled(rows)[:PAGE_EXAMPLES]):
+        blocks += example_blocks(row, image_of(row.image_id), str(results.best_grounder), number)
     return to_html(blocks)

@@ -1,16 +1,32 @@
-"""A run's results, ours beside the paper's."""
+"""The one report of a scored model. That of a training run also sets each stage beside the paper's figures."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, cell_name
+from tie_models.measures.judging import CAUSES
 from tie_models.measures.paper import TABLE_3, TABLE_4
-from tie_models.measures.scoring import SHORTCUTS, SOLVER
-from tie_models.runs import FAMILIES, grounder_stage, shown_size
+from tie_models.measures.records import TRAINING_RUN, Results
+from tie_models.measures.scoring import (
+    CHANCE,
+    MEASURES,
+    OUTERMOST,
+    RIGHTLY_DECLINED,
+    SHORTCUTS,
+    SOLVER,
+    WRONGLY_DECLINED,
+)
+from tie_models.runs import grounder_stage, shown_size
 from vl_common.bootstrap import METHOD
-from vl_common.outputs.documents import Block, Heading, Table, to_markdown
-from vl_common.outputs.text import interval_text
+from vl_common.console import with_flags
+from vl_common.outputs.documents import Block, Caution, Heading, Table, to_markdown
+from vl_common.outputs.text import counted, interval_text
 
+PROTOCOL_SENTENCES = {
+    "box": "The model draws a box, which is a hit at an IoU of 0.5 or more with the true one.",
+    "point": "The model gives a point, which is a hit if it lies in the true box.",
+    "choice": "The model was given the true boxes and chooses one, so its score is not comparable with a drawn box's.",
+}
 ARM_NAMES = {"implicit": "before TIE", "tie": "after TIE", "explicit": "true explicit text"}
 KIND_GROUPS = ("same", "different", "all")
 CELLS = [cell_name(*cell) for cell in TABLE_2]
@@ -18,8 +34,12 @@ NOT_COMPARABLE = "Our images and supervision differ from the paper's."
 INTERVALS = f"Brackets are {METHOD}."
 PAPERS_SIZES = "The paper's MDETR and VLTVG have over 150M parameters, and its ViLT over 100M."
 UNEQUAL_ARMS = (
-    "The after-TIE arm also has the cloze model's training samples and its loss on the pair, so the gap between "
-    "before and after overstates TIE's gain. For fair controls, run: tie reproduce"
+    "A grounder after TIE also gains from the cloze model's training, so the gap between before and after "
+    "overstates TIE's gain. For fair controls on CLEVR scenes, run: tie reproduce"
+)
+_SHORTCUTS_EXPLAINED = (
+    "The rows marked 'true boxes' are shortcuts. They choose among the objects that the noun names, and compare no "
+    "attributes."
 )
 
 Parameters = Mapping[str, int] | None
@@ -34,9 +54,14 @@ def shown(scores: Mapping[str, Any], metric: str, group: str = "all", interval: 
 
 
 def caveat(training: Mapping[str, Any]) -> str:
-    """How a run with these settings differs from the paper."""
+    """Say how a run with these settings differs from the paper."""
     if training["preset"].get("pretrained"):
         models = "The paper's grounders start from grounding-pretrained checkpoints, and these from DETR."
+    elif (training["preset"].get("small") or {}).get("backbone"):
+        models = (
+            "The models here read object tokens from a detector on a frozen, pretrained ResNet, which learned only "
+            "from the referents' boxes and the cloze words."
+        )
     else:
         models = (
             "The models here read object tokens from a detector that was trained on box and attribute labels, "
@@ -47,40 +72,33 @@ def caveat(training: Mapping[str, Any]) -> str:
     return f"{NOT_COMPARABLE} {models} One cloze model serves all strategies and {columns}. {INTERVALS}"
 
 
-def leak_warning(count: int | None) -> list[Block]:
-    if not count:
-        return []
-    return [
-        f"Warning: {count:,} of these rows are on scenes that TIE's models trained on, which flatters the scores. "
-        "For fresh scenes, use the run's own test split, or build with another --seed."
-    ]
-
-
-def cloze_table(scores: Mapping[str, Any], paper_split: str) -> Table:
+def cloze_table(scores: Mapping[str, Any], paper_split: str | None) -> Table:
+    """Tabulate each strategy's accuracy. With no `paper_split`, the paper's figures are left out."""
     rows = []
-    for strategy, theirs in TABLE_3[paper_split].items():
-        name = strategy.capitalize()
-        rows.append([f"{name}, ours", *(shown(scores, f"cloze/{strategy}", group) for group in KIND_GROUPS)])
-        rows.append([f"{name}, paper", *(f"{theirs[group]:.2f}" for group in KIND_GROUPS)])
+    for strategy, theirs in TABLE_3[paper_split or "test"].items():
+        name, ours = strategy.capitalize(), [shown(scores, f"cloze/{strategy}", group) for group in KIND_GROUPS]
+        papers = [f"{theirs[group]:.2f}" for group in KIND_GROUPS]
+        rows += [[f"{name}, ours", *ours], [f"{name}, paper", *papers]] if paper_split else [[name, *ours]]
     return Table(["Strategy", "Same", "Different", "All"], rows)
 
 
 def grounder_name(family: str, arm: str, parameters: Parameters = None) -> str:
-    """As in "MDETR 0.2M, after TIE"."""
+    """Name a grounder as in "MDETR 0.2M, after TIE"."""
     size = (parameters or {}).get(grounder_stage(arm, family))
     return f"{family.upper()}{f' {shown_size(size)}' if size else ''}, {ARM_NAMES[arm]}"
 
 
 def cells_in(scores: Mapping[str, Any]) -> list[str]:
-    """The cells that have rows, such as `same-2`. Other schemas have some that Table 2 lacks."""
+    """List the groups that have rows, such as `same-2`: the kind of comparison, and its number of attributes."""
     found = {group for groups in scores.values() for group in groups if group.rpartition("-")[2].isdigit()}
     return sorted(found, key=lambda cell: (not cell.startswith("same"), int(cell.rpartition("-")[2])))
 
 
 def _arms(scores: Mapping[str, Any], parameters: Parameters) -> dict[str, tuple[str, str]]:
+    families = dict.fromkeys(name.split("/")[1] for name in scores if name.startswith("grounding/"))
     return {
         grounder_name(family, arm, parameters): (family, arm)
-        for family in FAMILIES
+        for family in families
         for arm in ARM_NAMES
         if f"grounding/{family}/{arm}" in scores
     }
@@ -95,7 +113,8 @@ def grounding_table(scores: Mapping[str, Any], paper_split: str | None, paramete
     """With no `paper_split`, the paper's figures are left out."""
     rows = []
     for name, (family, arm) in _arms(scores, parameters).items():
-        papers = [f"{TABLE_4[paper_split][family][arm]:.2f}"] if paper_split else []
+        theirs = TABLE_4.get(paper_split or "", {}).get(family)
+        papers = [f"{theirs[arm]:.2f}" if theirs else "–"] if paper_split else []
         overlap = shown(scores, f"iou/{family}/{arm}", interval=False)
         rows.append([name, shown(scores, f"grounding/{family}/{arm}"), *papers, overlap])
     header = ["Model and text", *(["Ours", "Paper"] if paper_split else ["Accuracy"]), "Mean IoU"]
@@ -114,60 +133,168 @@ def cell_table(scores: Mapping[str, Any], parameters: Parameters = None) -> Tabl
     return Table(["", *cells], rows)
 
 
-def _unequal_arms(scores: Mapping[str, Any]) -> list[Block]:
-    has_both = any(all(f"grounding/{family}/{arm}" in scores for arm in ("implicit", "tie")) for family in FAMILIES)
-    return [UNEQUAL_ARMS] if has_both else []
+def _stage_blocks(results: Results) -> Iterator[Block]:
+    """Report a training run's stages. The paper has no figures for photographs."""
+    scores, parameters, training = results.scores, results.parameters or {}, results.training or {"preset": {}}
+    paper_split = None if results.photographs else "validation" if results.split == "validation" else "test"
+    size = f" Cloze model: {shown_size(parameters['cloze'])} parameters." if "cloze" in parameters else ""
+    detected = f" Expressions whose whole scene was detected: {shown(scores, 'detector')}." * ("detector" in scores)
+    yield f"Exact prompts: {shown(scores, 'prompt')}.{detected}{size}"
+    if paper_split:
+        yield f"The paper's figures are from its {paper_split} split. {PAPERS_SIZES}"
+    yield Heading("Cloze accuracy" + " (the paper's Table 3)" * bool(paper_split))
+    yield cloze_table(scores, paper_split)
+    yield Heading("Grounding accuracy at IoU 0.5" + " (the paper's Table 4)" * bool(paper_split))
+    yield grounding_table(scores, paper_split, parameters)
+    yield _SHORTCUTS_EXPLAINED
+    if {"implicit", "tie"} <= {arm for _, arm in _arms(scores, parameters).values()}:
+        yield UNEQUAL_ARMS
+    yield Heading("By kind and number of attributes")
+    yield cell_table(scores, parameters)
+    if paper_split:
+        yield caveat(training).removesuffix(INTERVALS)
+        return
+    if "detector" in scores:
+        yield "The detector trained on the training photographs' boxes and labels."
+    if (training["preset"].get("small") or {}).get("dealt_rows"):
+        yield "The cloze model and the grounders trained on made-up scenes: new values on those photographs' boxes."
 
 
-def _beside_the_paper(results: Mapping[str, Any]) -> list[Block]:
-    scores, parameters = results["scores"], results.get("parameters")
-    paper_split = "validation" if results["split"] == "validation" else "test"
-    return [
-        f"The paper's figures are from its {paper_split} split. {PAPERS_SIZES}",
-        Heading("Cloze accuracy (the paper's Table 3)"),
-        cloze_table(scores, paper_split),
-        Heading("Grounding accuracy at IoU 0.5 (the paper's Table 4)"),
-        grounding_table(scores, paper_split, parameters),
-        *_unequal_arms(scores),
-        Heading("By cell of Table 2"),
-        cell_table(scores, parameters),
-        caveat(results["training"]),
+def cautions(results: Results) -> list[str]:
+    """Return what a reader must know before quoting the scores."""
+    found = []
+    if failed := results.failed_requests:
+        found.append(
+            f"{failed:,} request(s) failed. Those rows are not scored, so the scores cover only the other "
+            f"{results.rows:,}. Run the command again to ask for them; predictions.jsonl has the reasons."
+        )
+    if hint := results.likelier_box_format:
+        found.append(
+            "Check the box format. Read as {box_format}, {accuracy:.0f}% of {rows:,} answers would be hits, ".format(
+                **hint
+            )
+            + f"against {hint['declared_accuracy']:.0f}% as {results.box_format}. The scores are for the latter."
+        )
+    if points := results.replies_that_are_points:
+        found.append(
+            f"Replies that are points, where boxes were expected: {points:,}. They count as misses. To score points, "
+            "set `answer=point`, and a `box_format` such as xy, xy-100 or yx-1000."
+        )
+    if cut_short := results.replies_cut_short:
+        found.append(f"Replies cut short by the limit on tokens: {cut_short:,}. `max_new_tokens` raises it.")
+    if trained_on := results.rows_trained_on or (results.tie or {}).get("rows_trained_on"):
+        found.append(
+            f"{trained_on:,} of these rows are on scenes that TIE's models trained on, which flatters the scores. "
+            "For fresh scenes, use the run's own test split, or build the dataset with another seed."
+        )
+    return list(map(with_flags, found))
+
+
+def what_ran(results: Results) -> str:
+    """Say in a few sentences which model was asked, and how."""
+    text = results.text
+    if results.tie:
+        text += " (preset: {preset}; prompt designer: {designer})".format(**results.tie)
+    settings, columns = results.settings, results.columns or {}
+    parts = {
+        "Model": results.model if results.name != results.model else None,
+        "Protocol": results.protocol,
+        "Text": text if results.is_clevr_implicit else f"the column '{columns.get('text_column')}'",
+        "Truth": columns and f"the column '{columns.get('box_column')}', as {columns.get('truth_format')}",
+        "Box format": results.box_format,
+        "Column": settings.get("column"),
+        "Preset": results.preset or settings.get("preset"),
+        "Prompt designer": results.designer or settings.get("designer"),
+        "Grounder": settings.get("grounder"),
+    }
+    return " ".join([f"A {results.kind}.", *(f"{name}: {value}." for name, value in parts.items() if value)])
+
+
+def _accuracy_table(results: Results) -> Table:
+    scores = results.scores
+    titles = {**MEASURES, OUTERMOST: SHORTCUTS[OUTERMOST]}
+    if results.protocol != "box":
+        titles |= {"accuracy": "Accuracy", CHANCE: SHORTCUTS[CHANCE]}
+    measures = [measure for measure in titles if measure in scores]
+    rows = [
+        [
+            group,
+            f"{scores['accuracy'][group]['rows']:,}",
+            *(shown(scores, each, group, each == "accuracy") for each in measures),
+        ]
+        for group in ("all", "same", "different", *cells_in(scores))
+        if group in scores["accuracy"]
     ]
+    return Table(["Expressions", "Rows", *(titles[measure] for measure in measures)], rows)
 
 
-def _on_photographs(results: Mapping[str, Any]) -> list[Block]:
-    """The paper has no figures for these."""
-    scores, parameters = results["scores"], results.get("parameters")
-    cloze = [
-        [strategy.capitalize(), *(shown(scores, f"cloze/{strategy}", group) for group in KIND_GROUPS)]
-        for strategy in TABLE_3["test"]
+def _declining_blocks(scores: Mapping[str, Any]) -> list[Block]:
+    lines = [
+        ("Rightly declines: rows with no referent", RIGHTLY_DECLINED, "all"),
+        ("… where no pair fits", RIGHTLY_DECLINED, "no match"),
+        ("… where several pairs fit", RIGHTLY_DECLINED, "ambiguous"),
+        ("Wrongly declines: ordinary rows", WRONGLY_DECLINED, "all"),
     ]
-    how = "The detector trained on the training photographs' boxes and labels. " * ("detector" in scores)
-    if (results["training"]["preset"].get("small") or {}).get("dealt_rows"):
-        how += "The cloze model and the grounders trained on values dealt onto those boxes. "
-    return [
-        Heading("Grounding accuracy at IoU 0.5"),
-        grounding_table(scores, None, parameters),
-        "The rows marked 'true boxes' are shortcuts. They choose among the objects that the noun names, and compare "
-        "no attributes. The after-TIE arm also has the cloze model's training, which the other arm lacks.",
-        Heading("Cloze accuracy"),
-        Table(["Strategy", "Same", "Different", "All"], cloze),
-        Heading("By kind and number of attributes"),
-        cell_table(scores, parameters),
-        how + INTERVALS,
+    rows = [
+        [title, f"{scores[metric][group]['rows']:,}", shown(scores, metric, group)]
+        for title, metric, group in lines
+        if group in scores.get(metric, {})
     ]
+    follows = "The accuracy below is on the ordinary rows."
+    if WRONGLY_DECLINED not in scores:
+        follows = (
+            "No ordinary row was answered, so how often the model wrongly declines is not known, and one that always "
+            "declines would score 100."
+        )
+    return [Table(["", "Rows", "Declined"], rows), follows]
 
 
-def results_markdown(results: Mapping[str, Any]) -> str:
-    scores, size = results["scores"], results.get("parameters", {}).get("cloze")
-    where = f"{results['data']} ({results['config']}, {results['split']})"
-    cloze = f" Cloze model: {shown_size(size)} parameters." if size else ""
-    detected = f" Expressions whose whole scene was detected: {shown(scores, 'detector')}."
-    blocks: list[Block] = [
-        Heading(f"{results.get('name') or 'TIE'} on {where}: {results['rows']:,} expressions", 1),
-        f"Preset: {results['preset']}. Prompt designer: {results['designer']}.{cloze} Scores are in percent.",
-        *leak_warning(results.get("rows_trained_on")),
-        f"Exact prompts: {shown(scores, 'prompt')}.{detected if 'detector' in scores else ''}",
-        *(_on_photographs(results) if results.get("photographs") else _beside_the_paper(results)),
-    ]
-    return to_markdown(blocks)
+def _counts(results: Results) -> str:
+    others = {
+        "Declined": results.declined,
+        "Replies that held several boxes": results.replies_with_several_boxes,
+        "Replies reused from an earlier run": results.replies_reused,
+        "Texts longer than the model reads, and so cut short": results.texts_cut_short,
+    }
+    counts = {"Missing predictions": results.missing, "Parse failures": results.parse_failures}
+    counts |= {title: count for title, count in others.items() if count}
+    return " ".join(f"{title}: {count:,}." for title, count in counts.items())
+
+
+def _report_blocks(results: Results) -> Iterator[Block]:
+    split = [results.config] * (results.is_clevr_implicit or results.config != "default") + [results.split]
+    yield Heading(f"{results.name} on {results.data} ({', '.join(split)}): {counted(results.rows, 'expression')}", 1)
+    yield f"{what_ran(results)} {PROTOCOL_SENTENCES[results.protocol]}"
+    yield from map(Caution, cautions(results))
+    if RIGHTLY_DECLINED in results.scores:
+        yield from _declining_blocks(results.scores)
+    if results.kind == TRAINING_RUN:
+        yield from _stage_blocks(results)
+    elif "accuracy" in results.scores:
+        yield _accuracy_table(results)
+        yield from [
+            "A name such as same-2 gives the kind of comparison and its number of attributes."
+        ] * results.is_clevr_implicit
+    if results.causes:
+        whose = (
+            f" of {grounder_name(results.best_grounder, results.text)}"
+            if results.best_grounder and results.text in ARM_NAMES
+            else ""
+        )
+        yield Heading(f"Misses{whose}")
+        yield Table(
+            ["Cause", "Rows", "Meaning"],
+            [[cause, f"{count:,}", CAUSES.get(cause, "")] for cause, count in results.causes.items()],
+        )
+    if results.kind != TRAINING_RUN:
+        yield _counts(results)
+    yield f"Scores are in percent. {INTERVALS}"
+
+
+def results_markdown(results: Results | Mapping[str, Any]) -> str:
+    """Report what `evaluate`, `evaluate_model` or `train_tie` returns, or a results.json of any version.
+
+    Example:
+        print(results_markdown(evaluate("clevr-implicit", limit=50)))
+    """
+    return to_markdown(list(_report_blocks(Results.model_validate(results))))

@@ -5,16 +5,17 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from clevr_implicit_builder.expressions.annotation import Row
-from tie_models.measures.metrics import box_hits, percent
-from tie_models.measures.scoring import read_predictions
+from tie_models.measures.judging import judge
+from tie_models.measures.metrics import percent
+from tie_models.measures.records import Answer, ScoredRow
 from tie_models.outputs.headline import ARM_TITLES
 from tie_models.predictions import ground
 from tie_models.predictor.pipeline import load_grounder
 from tie_models.runs import CONTROL_ARMS, CURVE, FAMILIES, TrainingRun, grounder_stage, shown_size
+from tie_models.scoreboard.folders import read_evaluation
 from tie_models.training.stages import Stages
 from vl_common.errors import UserError
-from vl_common.files.kinds import CURVE_FILE, PREDICTIONS_FILE, RESULTS_FOLDER
+from vl_common.files.kinds import CURVE_FILE, RESULTS_FOLDER
 from vl_common.outputs.documents import Illustration
 
 MAX_SEEDS = 20
@@ -38,16 +39,23 @@ def _trained_arms(run: TrainingRun, family: str) -> list[str]:
     return [arm for arm in ARM_TITLES if run.has(grounder_stage(arm, family))]
 
 
-def records_with_controls(stages: Stages, split: str) -> list[Row]:
-    """The run's predictions, with the boxes of each control that it has trained."""
+def with_further_box(row: ScoredRow, family: str, name: str, box: list[float]) -> ScoredRow:
+    """Return a run's row with one more named answer, judged."""
+    if row.predicted:
+        row.predicted.boxes[family][name] = box
+    judged = judge(Answer(bbox=box), row.label)
+    return row.model_copy(update={"answers": {**(row.answers or {}), f"{family}/{name}": judged}})
+
+
+def records_with_controls(stages: Stages, split: str) -> list[ScoredRow]:
+    """Return the run's scored rows, with the answers of each control that it has trained."""
     run, scenes = stages.run, stages.with_detections(split)
-    records = read_predictions(run.folder / RESULTS_FOLDER / split / PREDICTIONS_FILE)
+    records = read_evaluation(run.folder / RESULTS_FOLDER / split).rows
     for family in FAMILIES:
         for arm in (arm for arm in _trained_arms(run, family) if arm in CONTROL_ARMS):
             grounder = load_grounder(run, grounder_stage(arm, family), stages.accelerator.device)
             boxes = ground(grounder, scenes.examples.column("expression"), scenes)
-            for record, box in zip(records, boxes, strict=True):
-                record["predicted"]["boxes"][family][arm] = box
+            records = [with_further_box(row, family, arm, box) for row, box in zip(records, boxes, strict=True)]
     return records
 
 
@@ -58,11 +66,11 @@ def _samples(run: TrainingRun, stage: str) -> list[int]:
     return [before + point["step"] * curve["schedule"]["batch_size"] for point in curve["points"]]
 
 
-def headline(run: TrainingRun, records: Mapping[int, Sequence[Row]]) -> dict[str, Any]:
+def headline(run: TrainingRun, records: Mapping[int, Sequence[ScoredRow]]) -> dict[str, Any]:
     """By family and arm: the training samples, and each seed's accuracy. `records` are the test split's, by seed."""
 
-    def accuracy(lines: Sequence[Row], family: str, arm: str) -> float:
-        return percent([box_hits(line["predicted"]["boxes"][family][arm], line["label"]["bbox"]) for line in lines])
+    def accuracy(lines: Sequence[ScoredRow], family: str, arm: str) -> float:
+        return percent([bool((line.answers or {})[f"{family}/{arm}"].hit) for line in lines])
 
     families: dict[str, Any] = {family: {} for family in FAMILIES}
     for family, arms in families.items():

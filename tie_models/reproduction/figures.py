@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import KINDS
 from tie_models.data.examples import Examples
-from tie_models.measures.scoring import ERROR_KINDS, Scores, error_kind, run_outcomes
+from tie_models.measures.records import ScoredRow, Scores
+from tie_models.measures.scoring import row_outcomes
 from tie_models.modeling.strategies import STRATEGIES
 from tie_models.outputs.example_pages import example_blocks
 from tie_models.outputs.report import CELLS
 from vl_common.outputs.documents import Block, Illustration
 from vl_common.seeds import Stream
+
+_MOST_EXAMPLES = 6
 
 
 def figure_3(scores: Scores, preset: str) -> Illustration:
@@ -34,26 +36,26 @@ def figure_3(scores: Scores, preset: str) -> Illustration:
     return Illustration.of("figure-3.png", "Cloze accuracy by number of attributes", figure)
 
 
-def _cases(record: Row, family: str) -> Iterator[str]:
-    found = dict(run_outcomes(record))
+def _cases(record: ScoredRow, family: str) -> Iterator[str]:
+    found = dict(row_outcomes(record))
     if found["cloze/multi-step"] and not found["cloze/base"]:
         yield "Multi-step is right where Base is wrong."
     if found[f"grounding/{family}/tie"] and not found[f"grounding/{family}/implicit"]:
         yield "The box is right after TIE and wrong before it."
-    if kind := error_kind(record, record["predicted"]["boxes"][family]["tie"]):
-        yield f"An error after TIE: {kind}."
+    if cause := (record.answers or {})[f"{family}/tie"].cause:
+        yield f"An error after TIE: {'the scene was misread' if record.misread_scene else cause}."
 
 
-def figure_4(records: Sequence[Row], examples: Examples, family: str) -> list[Block]:
+def figure_4(records: Sequence[ScoredRow], examples: Examples, family: str) -> list[Block]:
     """One seeded pick for each case that occurs, so failures show as well as successes."""
-    picks: dict[str, Row] = {}
+    picks: dict[str, ScoredRow] = {}
     for record in Stream("figure 4").shuffled(records):
         if case := next((case for case in _cases(record, family) if case not in picks), None):
             picks[case] = record
-        if len(picks) == 2 + len(ERROR_KINDS):
+        if len(picks) == _MOST_EXAMPLES:
             break
     blocks: list[Block] = []
     for number, case in enumerate(sorted(picks, key=lambda case: (case.startswith("An error"), case))):
-        heading, *rest = example_blocks(picks[case], examples, family, number)
+        heading, *rest = example_blocks(picks[case], examples.image(picks[case].image_id), family, number)
         blocks += [heading, case, *rest]
     return blocks

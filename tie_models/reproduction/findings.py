@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from clevr_implicit_builder.expressions.annotation import Row
-from tie_models.measures.scoring import Outcomes, Scores
+from tie_models.measures.records import ScoredRow, Scores
+from tie_models.measures.scoring import Outcomes
 from tie_models.outputs.headline import ARM_TITLES
 from tie_models.reproduction.experiments import implicit_outcomes, refplus_outcomes
 from tie_models.runs import CONTROL_ARMS, FAMILIES
@@ -51,10 +51,10 @@ def _implicit_claims() -> Iterator[Claim]:
             yield Claim(f"{family.upper()}: {text}", f"{model}/{first}", f"{model}/{second}", split=split)
 
 
-def _control_claims(record: Row) -> Iterator[Claim]:
+def _control_claims(record: ScoredRow) -> Iterator[Claim]:
     """One for each control that `record` has a box from."""
     for family in FAMILIES:
-        for arm in (arm for arm in CONTROL_ARMS if arm in record["predicted"]["boxes"][family]):
+        for arm in (arm for arm in CONTROL_ARMS if f"{family}/{arm}" in (record.answers or ())):
             model = f"grounding/{family}"
             yield Claim(
                 f"{family.upper()}: TIE beats {ARM_TITLES[arm]} (our control)", f"{model}/tie", f"{model}/{arm}"
@@ -72,12 +72,12 @@ def verdict(gap: Interval, expects: str) -> str:
     return "does not hold" if gap.high < -MARGIN or gap.low > ceiling else "unclear"
 
 
-def _judged(claim: Claim, records: Sequence[Row], outcomes: Outcomes) -> dict[str, Any]:
-    records = [record for record in records if claim.kind is None or record["label"]["kind"] == claim.kind]
+def _judged(claim: Claim, records: Sequence[Any], outcomes: Outcomes) -> dict[str, Any]:
+    records = [record for record in records if claim.kind is None or record.label.kind == claim.kind]
     if not records:
         return {"claim": claim.text, "gap": None, "verdict": "no rows"}
     gaps = [100 * (found[claim.first] - found[claim.second]) for found in map(dict, map(outcomes, records))]
-    gap = clustered_interval(gaps, [record["image_id"] for record in records], bounds=(-100, 100))
+    gap = clustered_interval(gaps, [record.cluster for record in records], bounds=(-100, 100))
     return {"claim": claim.text, "gap": gap.stored(), "verdict": verdict(gap, claim.expects)}
 
 
@@ -92,7 +92,9 @@ def _ranking(scores: Scores) -> dict[str, Any]:
     }
 
 
-def findings(implicit: Mapping[str, Sequence[Row]], refplus: Sequence[Row], scores: Scores) -> list[dict[str, Any]]:
+def findings(
+    implicit: Mapping[str, Sequence[ScoredRow]], refplus: Sequence[Any], scores: Scores
+) -> list[dict[str, Any]]:
     """`implicit` holds each split's records; `refplus` and `scores` are the test split's."""
     harmless = Claim("VLTVG: TIE does no harm to explicit text (Table 6)", "refplus-tie", "refplus", "no lower")
     claims = [*_implicit_claims(), *_control_claims(implicit["test"][0])]

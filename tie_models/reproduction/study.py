@@ -11,8 +11,8 @@ from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.dataset import load_splits, read_schema
 from tie_models.data.training_splits import refplus_source
-from tie_models.evaluation import RESULTS
-from tie_models.measures.scoring import ERROR_KINDS, error_kind, score
+from tie_models.measures.records import ScoredRow
+from tie_models.measures.scoring import score
 from tie_models.outputs.cards import write_cards
 from tie_models.outputs.headline import headline_blocks
 from tie_models.outputs.report import caveat
@@ -21,6 +21,7 @@ from tie_models.reproduction import controls, experiments, tables
 from tie_models.reproduction.figures import figure_3, figure_4
 from tie_models.reproduction.findings import findings
 from tie_models.runs import ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun, grounder_stage
+from tie_models.scoreboard.folders import stored_row
 from tie_models.training.curves import plot_curves
 from tie_models.training.jobs import Job, Report, Train, control_stages, jobs_for
 from tie_models.training.loop import LoopOptions
@@ -30,22 +31,27 @@ from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder, write_atomic
 from vl_common.files.formats import Format
 from vl_common.files.json_lines import write_json_lines
-from vl_common.files.kinds import STUDY, STUDY_FOLDER
+from vl_common.files.kinds import SCOREBOARD, STUDY, STUDY_FOLDER
 from vl_common.outputs.documents import Block, Heading, linked_files, to_html, to_markdown
 from vl_common.outputs.drawing import LEGEND
 
 STUDY_RECORD = Format("TIE study record", 1)
 
-Records = Mapping[str, Sequence[Row]]
+Records = Mapping[str, Sequence[Any]]
 
 
-def _errors(records: Sequence[Row], family: str, arm: str) -> dict[str, int]:
-    counts = Counter(error_kind(record, record["predicted"]["boxes"][family][arm]) for record in records)
-    return {kind: counts[kind] for kind in ERROR_KINDS}
+def _errors(records: Sequence[ScoredRow], family: str, arm: str) -> dict[str, int]:
+    """Count a grounder's misses by cause, and how many of them all are on a scene that the detector misread."""
+    misses = [(cause, row) for row in records if (cause := (row.answers or {})[f"{family}/{arm}"].cause)]
+    counts = Counter(cause for cause, _ in misses)
+    return {
+        **{cause: counts[cause] for cause in tables.ERROR_CAUSES},
+        "misread": sum(row.misread_scene for _, row in misses),
+    }
 
 
 def _results(stages: Stages, implicit: Records, refplus: Records, designers: Sequence[Row]) -> dict[str, Any]:
-    report = RESULTS.read(stages.run.folder / "results" / "test" / "results.json")
+    report = SCOREBOARD.read(stages.run.folder / "results" / "test" / "results.json")
     scores = {split: score(records, experiments.implicit_outcomes) for split, records in implicit.items()}
     kept = "data", "fingerprint", "preset", "designer", "best_grounder", "training", "versions"
     return {
@@ -63,7 +69,7 @@ def _results(stages: Stages, implicit: Records, refplus: Records, designers: Seq
 
 
 def _document(
-    stages: Stages, results: Mapping[str, Any], test: Sequence[Row], runs: Sequence[TrainingRun]
+    stages: Stages, results: Mapping[str, Any], test: Sequence[ScoredRow], runs: Sequence[TrainingRun]
 ) -> list[Block]:
     return [
         Heading(f"The paper's experiments on {results['data']}", 1),
@@ -94,11 +100,12 @@ def _write(folder: Path, results: Mapping[str, Any], blocks: Sequence[Block], re
         for name, content in linked_files(blocks).items():
             write_atomic(stage.result / name, content)
         for name, lines in records.items():
-            stamped = [{**line, **STUDY_RECORD.stamp({})} for line in lines]
+            plain = (stored_row(line) if isinstance(line, ScoredRow) else dict(line) for line in lines)
+            stamped = [line | STUDY_RECORD.stamp({}) for line in plain]
             write_json_lines(stage.result / f"{name}.jsonl", stamped)
 
 
-def _another_seed(first: Stages, options: RunOptions, seed: int) -> tuple[TrainingRun, list[Row]]:
+def _another_seed(first: Stages, options: RunOptions, seed: int) -> tuple[TrainingRun, Sequence[ScoredRow]]:
     """A run beside the first, with only the stages that the headline needs, and its test records."""
     folder, preset = first.run.folder.resolve(), first.preset
     out = folder.with_name(f"{folder.name}-seed-{seed}")
@@ -159,7 +166,8 @@ def reproduce(
         implicit = {split: experiments.implicit_records(stages, split, baselines) for split in tables.SPLITS}
         refplus = {split: experiments.refplus_records(stages, split) for split in tables.SPLITS}
         designers = experiments.designer_records(stages)
-        runs, by_seed = [stages.run], {seed: implicit["test"]}
+        runs = [stages.run]
+        by_seed: dict[int, Sequence[ScoredRow]] = {seed: implicit["test"]}
         for other in other_seeds:
             run, by_seed[other] = _another_seed(stages, options, other)
             runs.append(run)
@@ -167,7 +175,7 @@ def reproduce(
             return None
         results = _results(stages, implicit, refplus, designers)
         results["headline"] = controls.headline(stages.run, by_seed)
-        records = {**implicit, "prompts": designers}
+        records: dict[str, Sequence[Any]] = {**implicit, "prompts": designers}
         records |= {f"refplus-{split}": lines for split, lines in refplus.items()}
         records |= {f"test-seed-{other}": by_seed[other] for other in other_seeds}
         _write(out / STUDY_FOLDER, results, _document(stages, results, implicit["test"], runs), records)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from tie_models.measures.judging import ANOTHER_OBJECT, CAUSES, NO_OBJECT, PARTNER
 from tie_models.measures.paper import TABLE_5, TABLE_6, TABLE_7
-from tie_models.measures.scoring import ERROR_KINDS, OUTERMOST
+from tie_models.measures.scoring import OUTERMOST
 from tie_models.outputs.headline import model_title
 from tie_models.outputs.report import (
     KIND_GROUPS,
@@ -22,6 +23,7 @@ from tie_models.runs import FAMILIES, shown_size
 from vl_common.outputs.documents import Block, Heading, Table
 from vl_common.outputs.text import interval_text
 
+ERROR_CAUSES = (PARTNER, ANOTHER_OBJECT, NO_OBJECT)
 SPLITS = ("test", "validation")
 Results = Mapping[str, Any]
 
@@ -150,8 +152,8 @@ def control_tables(results: Results) -> list[Block]:
     errors = [
         [
             grounder_name(family, arm, results["parameters"]),
-            str(sum(counts.values())),
-            *(str(counts[kind]) for kind in ERROR_KINDS),
+            str(sum(counts[cause] for cause in ERROR_CAUSES)),
+            *(str(counts[name]) for name in (*ERROR_CAUSES, "misread")),
         ]
         for family, arms in results["errors"].items()
         for arm, counts in arms.items()
@@ -168,9 +170,9 @@ def control_tables(results: Results) -> list[Block]:
         "They get the true boxes and the text. Those that learn are fitted on the training split. Test split.",
         Table(["Baseline", "Same", "Different", "All"], baselines),
         Heading("Errors"),
-        "Test rows. Perception: the detector misread the scene, and the exact solver misses too. "
-        "Wrong side: the box is the referent's partner. Wrong pair: any other miss.",
-        Table(["Model and text", "Misses", *map(str.capitalize, ERROR_KINDS)], errors),
+        " ".join(["Test rows.", *(f"{cause.capitalize()}: {CAUSES[cause]}" for cause in ERROR_CAUSES)]),
+        "A scene is misread if the detector got it wrong and exact reasoning over its objects misses too.",
+        Table(["Model and text", "Misses", *map(str.capitalize, ERROR_CAUSES), "Of all, on a misread scene"], errors),
         Heading("By cell of Table 2"),
         cell_table(scores, results["parameters"]),
     ]

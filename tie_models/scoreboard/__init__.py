@@ -1,7 +1,16 @@
-"""Scores any model that turns an image and a text into a box, and compares scored models."""
+"""The one scoring engine, and what is built on it: the comparison of scored models and the diagnosis of one.
 
-from tie_models.scoreboard.comparison import compare_models, comparison_markdown
-from tie_models.scoreboard.evaluation import evaluate_model
-from tie_models.scoreboard.report import scoreboard_markdown
+Follow a row through `engine`: `rows` opens it, `models` asks about it, `reading` turns the reply into an answer,
+`measures.judging` judges that, and `folders` stores it.
+"""
 
-__all__ = ["compare_models", "comparison_markdown", "evaluate_model", "scoreboard_markdown"]
+from vl_common import public_names
+
+__getattr__, __dir__, __all__ = public_names(
+    __name__,
+    {
+        "comparison": ["compare_models", "comparison_markdown"],
+        "engine": ["evaluate", "evaluate_model", "scoreboard_markdown"],
+        "folders": ["read_evaluation"],
+    },
+)

@@ -16,7 +16,6 @@ from clevr_implicit_builder.scenes.vocabulary import KINDS
 from clevr_implicit_builder.storage.dataset import annotations, read_manifest, read_schema
 from tie_models.data.leakage import SCENES_FILE, record_scenes
 from tie_models.data.training_splits import ONE_IN, Splits
-from tie_models.evaluation import RESULTS
 from tie_models.modeling.checkpoints import load_model, quiet_transformers
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.words import check_words
@@ -37,7 +36,7 @@ from vl_common.console import note, warn
 from vl_common.errors import UserError, writing_to
 from vl_common.files.folders import check_destination, claim_folder, exclusive, write_atomic
 from vl_common.files.formats import MANIFEST
-from vl_common.files.kinds import CURVES_PICTURE, RESULTS_FOLDER, SCORES_FILE
+from vl_common.files.kinds import CURVES_PICTURE, RESULTS_FOLDER, SCOREBOARD, SCORES_FILE
 from vl_common.provenance import provenance
 from vl_common.seeds import derive_seed
 from vl_common.threads import cores_per_process
@@ -285,5 +284,5 @@ def train_tie(
     with trained(options, wanted) as stages:
         split = "test" if "test" in stages.splits.stored else "validation"
         if Report(split) in wanted and stages.accelerator.is_main_process:
-            return RESULTS.read(options.out / RESULTS_FOLDER / split / SCORES_FILE)
+            return SCOREBOARD.read(options.out / RESULTS_FOLDER / split / SCORES_FILE)
     return None

@@ -13,7 +13,6 @@ from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
 from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, SplitWithDetections
 from tie_models.data.made_up_scenes import made_up_split
 from tie_models.data.training_splits import Splits, refplus_examples
-from tie_models.evaluation import evaluate
 from tie_models.modeling.batches import shared_batches, use_all_cores
 from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.detector import Detector
@@ -23,6 +22,7 @@ from tie_models.predictions import design, fill_prompts
 from tie_models.predictor.pipeline import load_detector, load_filler
 from tie_models.presets import Preset
 from tie_models.runs import CONTROL_ARMS, TrainingRun
+from tie_models.scoreboard.engine import evaluate
 from tie_models.training.jobs import FITTING, DesignPrompts, Detect, FillTexts, Job, Report, Train
 from tie_models.training.loop import LoopOptions, Task, fit, make_accelerator
 from tie_models.training.tasks.cloze import cloze_task

@@ -115,8 +115,9 @@ EVAL_RESULTS = ".eval_results/clevr-implicit.yaml"
 
 _Score: Any = fields(mean=float, low=float | None, high=float | None, rows=int)
 _SCORES = {"data": str, "config": str, "split": str, "rows": int, "scores": dict[str, dict[str, _Score]]}
-RUN_EVALUATION = Format("TIE evaluation", 1, manifest=fields(**_STAGED), record=fields(**_SCORES))
-SCOREBOARD = Format("scoreboard evaluation", 2, manifest=fields(**_STAGED), record=fields(**_SCORES))
+SCOREBOARD = Format(
+    "scoreboard evaluation", 3, manifest=fields(**_STAGED), record=fields(**_SCORES), former_name="TIE evaluation"
+)
 COMPARISON = Format("model comparison", 1, manifest=fields(**_STAGED))
 
 PREDICTIONS_FILE = "predictions.jsonl"

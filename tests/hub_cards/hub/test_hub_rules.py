@@ -110,7 +110,7 @@ def test_a_stage_with_a_manifest_sends_the_files_that_it_lists(hub, run):
     assert sent == {f"cloze/{path.name}" for path in (run / "cloze").iterdir()} - {"cloze/notes.json"}
 
 
-@pytest.mark.parametrize("kind", [kinds.SCOREBOARD, kinds.RUN_EVALUATION, kinds.COMPARISON])
+@pytest.mark.parametrize("kind", [kinds.SCOREBOARD, kinds.COMPARISON])
 def test_scores_and_comparisons_go_to_a_dataset_repository(hub, kind, tmp_path):
     with staged_folder(tmp_path / "out", kind, {}) as stage:
         write_atomic(stage.result / "table.md", "scores")

@@ -26,7 +26,7 @@ def copy_of(name, tmp_path, with_checksums):
     if with_checksums and name == "tie-run":
         for curve in folder.glob("*/curve.json"):
             write_manifest(curve.parent, kinds.TRAINED_STAGE, {})
-        write_manifest(folder / "results/test", kinds.RUN_EVALUATION, {"settings": {}})
+        write_manifest(folder / "results/test", kinds.SCOREBOARD, {"settings": {}})
     elif with_checksums:
         write_manifest(folder, FOLDERS[name], FOLDERS[name].read_manifest(folder))
     if not (folder / "README.md").exists():

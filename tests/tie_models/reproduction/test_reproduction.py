@@ -4,10 +4,11 @@ import shutil
 import pytest
 from safetensors.torch import load_file
 
-from tie_models.measures.scoring import error_kind, read_predictions, score
+from tie_models.measures.records import ScoredRow
+from tie_models.measures.scoring import score
 from tie_models.outputs.headline import headline_blocks
 from tie_models.reproduction.controls import chosen_seeds
-from tie_models.reproduction.experiments import implicit_outcomes
+from tie_models.reproduction.experiments import StudyRow, implicit_outcomes
 from tie_models.reproduction.findings import verdict
 from tie_models.reproduction.study import STUDY, STUDY_RECORD, reproduce
 from tie_models.runs import CONTROL_ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun
@@ -47,7 +48,7 @@ def test_each_seed_is_a_run_of_its_own_and_the_headline_follows_from_their_recor
     assert TrainingRun.open(other).manifest["stage_seeds"] == {"detector": 0, "prompt": 0}
     assert len({(run / "detector" / "model.safetensors").read_bytes() for run in (other, study.parent)}) == 1
     headline = STUDY.read(study / "results.json")["headline"]
-    scores = [score(read_predictions(study / f"{name}.jsonl", STUDY_RECORD)) for name in ("test", "test-seed-1")]
+    scores = [score(records_in(study / f"{name}.jsonl", ScoredRow)) for name in ("test", "test-seed-1")]
     for family, arms in headline["families"].items():
         for arm, found in arms.items():
             assert found["accuracies"] == pytest.approx(
@@ -77,7 +78,7 @@ def test_seeds_are_counted_or_named():
 
 
 def test_the_studys_scores_follow_from_its_records(study):
-    records = read_predictions(study / "test.jsonl", STUDY_RECORD)
+    records = records_in(study / "test.jsonl", StudyRow)
     assert score(records, implicit_outcomes) == STUDY.read(study / "results.json")["scores"]["test"]
 
 
@@ -105,12 +106,5 @@ def test_a_finding_is_judged_by_its_interval(low, high, expects, said):
     assert verdict(Interval((low + high) / 2, low, high), expects) == said
 
 
-def test_each_miss_has_one_cause():
-    true, partner, other = ([x, 0, 10, 10] for x in (0, 20, 40))
-
-    def causes(solver, detected):
-        label = {"bbox": true, "partner": partner, "scene_detected": detected}
-        return [error_kind({"predicted": {"solver": solver}, "label": label}, box) for box in (true, partner, other)]
-
-    assert causes(true, True) == causes(true, False) == [None, "wrong side", "wrong pair"]
-    assert causes(other, False) == [None, "perception", "perception"]
+def records_in(path, kind):
+    return [kind(**STUDY_RECORD.check(json.loads(line), path)) for line in path.read_text().splitlines()]

@@ -4,53 +4,55 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tie_models.cli import main
-from tie_models.scoreboard import evaluate_model, scoreboard_markdown
-from tie_models.scoreboard.files import read_answers
-from tie_models.scoreboard.files.choice import Truth
+from tie_models.scoreboard import evaluate_model, read_evaluation, scoreboard_markdown
 from vl_common.errors import UserError
-from vl_common.replies import four_numbers
 
 TRUE, CORNERS, WRONG, OTHER = [48, 64, 96, 32], [48, 64, 144, 96], [1, 2, 3, 4], [5, 6, 7, 8]
 TEXT = "The left one of the only two objects with the same color"
-TRUTHS = {"a": Truth(TRUE, (480, 320), texts=(TEXT,))}
 
 
 def four(names, values):
     return dict(zip(names.split(), values, strict=True))
 
 
-def read(lines_file, cells, column=None):
-    return read_answers(lines_file([{"id": "a", **cells}]), TRUTHS, "xywh", column, TRUTHS)
+@pytest.fixture
+def scored(lines_file, tmp_path):
+    """Scores a file, or one row's cells, against a dataset of one row. Gives the column that was read, and the box."""
+    data = lines_file([{"id": "a", "expression": TEXT, "bbox": TRUE, "width": 480, "height": 320}], "data.jsonl")
+
+    def run(cells, **options):
+        path = lines_file([{"id": "a", **cells}]) if isinstance(cells, dict) else cells
+        evaluate_model(
+            data, path, truth_format="xywh", box_format="xywh", out=tmp_path / "o", overwrite=True, **options
+        )
+        found = read_evaluation(tmp_path / "o")
+        return found.results.settings["column"], found.rows[0].bbox
+
+    return run
 
 
 @pytest.mark.parametrize(
-    ("cells", "column"),
+    ("cells", "column", "box"),
     [
-        ({"bbox": TRUE, "pred_bbox": WRONG}, "pred_bbox"),
-        ({"bbox": TRUE, "Qwen 7B": f"It is at {WRONG}.", "score": 0.5, "file_name": "a.png"}, "qwen_7b"),
-        ({"bbox": TRUE, "prediction": "A red cube."}, "prediction"),
-        ({"bbox": TRUE, "prediction": None}, "prediction"),
-        ({"bbox": TRUE, "text": "I cannot tell."}, "text"),
-        ({"bbox": TRUE, "target": WRONG, "objects": [{"bbox": OTHER}], "expression": TEXT}, "target"),
-        ({"bbox": TRUE, "corners": CORNERS, "answer": "a cube"}, "answer"),
-        ({"box": [0.1, 0.2, 0.3, 0.3], "mine": WRONG}, "mine"),
-        ({"bbox": TRUE, **four("x y w h", WRONG), "width": 480, "height": 320}, "x,y,w,h"),
-        ({**four("x y w h", TRUE), **four("pred_x pred_y pred_w pred_h", WRONG)}, "pred_x,pred_y,pred_w,pred_h"),
-        ({**four("x1 y1 x2 y2", CORNERS), **four("x_m y_m w_m h_m", WRONG)}, "x_m,y_m,w_m,h_m"),
-        ({"bbox": TRUE, **four("out_0 out_1 out_2 out_3", WRONG)}, "out_0,out_1,out_2,out_3"),
-        ({"result": {"bbox": TRUE, "guess": WRONG}}, "result.guess"),
-        ({"bbox": TRUE, "prediction": TRUE, "remark": "fine"}, "prediction"),
-        ({"bbox": WRONG, "reply": "It is at [10, 20, 30, 40]."}, "bbox"),
-        ({"bbox": TRUE}, "bbox"),
-        ({"bbox": TRUE, "confidence": 0.9, "model": "mine", "text": TEXT, "prompt": f"{TEXT}, or no match"}, "bbox"),
+        ({"bbox": TRUE, "pred_bbox": WRONG}, "pred_bbox", WRONG),
+        ({"bbox": TRUE, "Qwen 7B": f"It is at {WRONG}.", "score": 0.5, "file_name": "a.png"}, "qwen_7b", WRONG),
+        ({"bbox": TRUE, "prediction": "A red cube."}, "prediction", None),
+        ({"bbox": TRUE, "prediction": None}, "prediction", None),
+        ({"bbox": TRUE, "text": "I cannot tell."}, "text", None),
+        ({"bbox": TRUE, "target": WRONG, "objects": [{"bbox": OTHER}], "expression": TEXT}, "target", WRONG),
+        ({"bbox": TRUE, "corners": CORNERS, "answer": "a cube"}, "answer", None),
+        ({"box": [0.1, 0.2, 0.3, 0.3], "mine": WRONG}, "mine", WRONG),
+        ({"bbox": TRUE, **four("x y w h", WRONG), "width": 480, "height": 320}, "x,y,w,h", WRONG),
+        ({**four("x y w h", TRUE), **four("pred_x pred_y pred_w pred_h", WRONG)}, "pred_x,pred_y,pred_w,pred_h", WRONG),
+        ({"bbox": WRONG, "reply": f"It is at {WRONG}.", "output_tokens": 12}, "bbox", WRONG),
+        ({"prediction": TRUE, "bbox": TRUE, "remark": "fine"}, "prediction", TRUE),
+        ({"bbox": TRUE, "confidence": 0.9, "expression": TEXT}, "bbox", TRUE),
     ],
 )
-def test_the_answers_are_scored_and_not_a_copy_of_the_truth(lines_file, cells, column):
-    assert read(lines_file, cells).column == column
+def test_the_answers_are_scored_and_not_a_copy_of_the_truth(scored, cells, column, box):
+    assert scored(cells) == (column, box)
 
 
 @pytest.mark.parametrize(
@@ -62,43 +64,36 @@ def test_the_answers_are_scored_and_not_a_copy_of_the_truth(lines_file, cells, c
         ({"bbox": TRUE, "gpt": None}, "'gpt' or 'bbox'"),
         ({"prediction": TRUE, "baseline": WRONG}, "'baseline' or 'prediction'"),
         ({"bbox": TRUE, **four("a b c d", WRONG)}, "'a,b,c,d'"),
+        ({"remark": "fine"}, "no box can be read"),
     ],
 )
-def test_unclear_columns_are_named(lines_file, cells, named):
-    with pytest.raises(UserError, match=f"{named}.*--prediction-column"):
-        read(lines_file, cells)
+def test_unclear_columns_are_named(scored, cells, named):
+    with pytest.raises(UserError, match=f"{named}.*`prediction_column`"):
+        scored(cells)
 
 
-@pytest.mark.parametrize("column", ["Second", "a,b,c,d", "pred", "result.mine"])
-def test_a_named_column_is_read(lines_file, column):
+def test_an_object_that_holds_the_truth_beside_a_guess_is_not_scored_as_perfect(scored):
+    assert scored({"result": {"bbox": TRUE, "guess": WRONG}}) == ("result.guess", WRONG)
+
+
+@pytest.mark.parametrize("column", ["Second", "a,b,c,d", "result.mine"])
+def test_a_named_column_is_read(scored, column):
     cells = {"bbox": TRUE, "first": OTHER, "second": WRONG, "result": {"other": OTHER, "mine": WRONG}}
-    cells |= four("a b c d", WRONG) | four("pred_x pred_y pred_w pred_h", WRONG)
-    assert read(lines_file, cells, column) == {"a": WRONG}
+    assert scored(cells | four("a b c d", WRONG), prediction_column=column)[1] == WRONG
     with pytest.raises(UserError, match="no column 'third'; it has bbox, first"):
-        read(lines_file, cells, "third")
+        scored(cells, prediction_column="third")
 
 
-@pytest.mark.parametrize(
-    ("cells", "first"),
-    [("1,200;5;6.5;7", 1200), ("1,200;5;6,5;7", 1.2), ("1.200;5;6,5;7", 1200), ("1.200;48.000;6.000;7.000", 1.2)],
-)
-def test_other_cells_show_what_a_mark_means(tmp_path, cells, first):
+@pytest.mark.parametrize(("cells", "first"), [("1,200;5;6.5;7", 1200), ("1,200;5;6,5;7", 1.2)])
+def test_other_cells_show_what_a_mark_means(scored, tmp_path, cells, first):
     (tmp_path / "p.csv").write_text(f"id;x;y;w;h\na;{cells}\n")
-    assert four_numbers(read_answers(tmp_path / "p.csv", ["a"], "xywh")["a"])[0] == first
+    assert scored(tmp_path / "p.csv")[1][0] == first
 
 
-def test_an_ambiguous_cell_is_named(tmp_path):
-    (tmp_path / "p.csv").write_text('id,x,y,w,h\na,1,2,3,4\nb,5,"1,200",6,7\n')
-    with pytest.raises(UserError, match=r"line 3, column y: '1,200' could be 1200 or 1\.2"):
-        read_answers(tmp_path / "p.csv", ["a", "b"], "xywh")
-
-
-@given(st.lists(st.integers(0, 500_000), min_size=4, max_size=4), st.sampled_from([",.", ".,", " ,"]))
-def test_coordinates_read_the_same_in_any_locale(tmp_path_factory, hundredths, marks):
-    numbers, path = [number / 100 for number in hundredths], tmp_path_factory.getbasetemp() / "locale.csv"
-    cells = [f"{number:,.2f}".translate(str.maketrans(",.", marks)) for number in numbers]
-    path.write_text(f"id;x;y;w;h\na;{';'.join(cells)}\n")
-    assert four_numbers(read_answers(path, ["a"], "xywh")["a"]) == numbers
+def test_an_ambiguous_cell_is_named(scored, tmp_path):
+    (tmp_path / "p.csv").write_text('id,x,y,w,h\na,5,"1,200",6,7\n')
+    with pytest.raises(UserError, match=r"line 2, column y: '1,200' could be 1200 or 1\.2"):
+        scored(tmp_path / "p.csv")
 
 
 def test_a_likelier_format_is_named_and_not_used(tiny_dataset, rows, lines_file, command):
@@ -106,16 +101,20 @@ def test_a_likelier_format_is_named_and_not_used(tiny_dataset, rows, lines_file,
     path = lines_file({"id": row["id"], "mine": box} for row, box in zip(rows, fractions, strict=True))
     status, output, errors = command(main, "evaluate", tiny_dataset, "--model", path, "--box-format", "xywh")
     assert (status, "as xywh-1, 100%" in errors, "as xywh-1, 100%" in output) == (0, True, True)
-    assert f"| all | {len(rows)} | 0.00" in " ".join(output.split())
+    assert f"| all | {len(rows)} | 0.0" in " ".join(output.split())
     results = evaluate_model(tiny_dataset, path, box_format="xywh-1")
     assert (results["scores"]["accuracy"]["all"]["mean"], results["likelier_box_format"]) == (100, None)
 
 
-def test_a_scored_folders_own_lines_score_the_same_again(tiny_dataset, rows, lines_file, tmp_path):
-    path = lines_file({"id": row["id"], "reply": f"At {row['objects'][0]['bbox']}"} for row in rows)
-    first = evaluate_model(tiny_dataset, path, box_format="xywh", out=tmp_path / "out")
-    again = evaluate_model(tiny_dataset, tmp_path / "out/predictions.jsonl", box_format="xywh")
-    assert again["scores"] == first["scores"]
+def test_a_scored_folders_own_lines_score_the_same_again_or_anew_in_another_format(
+    tiny_dataset, rows, lines_file, tmp_path
+):
+    corners = [[x, y, x + width, y + height] for x, y, width, height in (row["bbox"] for row in rows)]
+    path = lines_file({"id": row["id"], "reply": f"At {box}"} for row, box in zip(rows, corners, strict=True))
+    first, own = evaluate_model(tiny_dataset, path, box_format="yxyx", out=tmp_path / "out"), "out/predictions.jsonl"
+    assert evaluate_model(tiny_dataset, tmp_path / own)["scores"] == first["scores"]
+    anew = evaluate_model(tiny_dataset, tmp_path / own, box_format="xyxy")
+    assert (first["scores"]["iou"]["all"]["mean"] < 50, anew["scores"]["iou"]["all"]["mean"]) == (True, 100)
 
 
 def test_options_without_effect_get_a_warning(tiny_dataset, rows, lines_file, command):

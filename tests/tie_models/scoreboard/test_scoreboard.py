@@ -1,5 +1,8 @@
+import errno
 import json
+from pathlib import Path
 
+import datasets
 import evaluate
 import pytest
 import torch
@@ -7,13 +10,10 @@ from PIL import Image
 
 from tie_models import evaluate_modules
 from tie_models.cli import main
-from tie_models.measures.scoring import read_predictions, score
+from tie_models.measures.scoring import score
 from tie_models.modeling.zero_shot import ZeroShotDetector
-from tie_models.scoreboard import evaluate_model
-from tie_models.scoreboard.evaluation import ANSWER, outcomes
-from tie_models.scoreboard.files import read_answers
+from tie_models.scoreboard import evaluate_model, read_evaluation
 from vl_common.errors import UserError
-from vl_common.replies import BoxFormat, four_numbers
 
 from tiny_models import grounding_dino, llava, owlv2, save
 
@@ -27,38 +27,68 @@ def write_lines(path, lines):
     return path
 
 
-@pytest.mark.parametrize(
-    ("name", "numbers"),
-    [
-        ("xywh", [48, 64, 96, 32]),
-        ("XYXY", [48, 64, 144, 96]),
-        ("xyxy-1", [0.1, 0.2, 0.3, 0.3]),
-        ("yxyx-1000", [200, 100, 300, 300]),
-        ("cxcywh-100", [20, 25, 20, 10]),
-        ("xyxy-resized", [47.6, 61.6, 142.8, 92.4]),
-    ],
-)
-def test_every_format_names_the_same_box(name, numbers):
-    assert BoxFormat.named(name).to_pixels(numbers, (480, 320)) == pytest.approx([48, 64, 96, 32])
+def test_each_stored_row_has_its_iou_its_hit_and_its_cause(tiny_dataset, rows, tmp_path):
+    def other(row):
+        return next(each["bbox"] for k, each in enumerate(row["objects"]) if k not in (row["target"], row["partner"]))
+
+    x, y, width, height = rows[0]["bbox"]
+    boxes = [[x, y, width, 0.8 * height], rows[1]["objects"][rows[1]["partner"]]["bbox"], other(rows[2])]
+    lines = [
+        {"id": row["id"], "bbox": box} for row, box in zip(rows, [*boxes, [0, 0, 1, 1], "no match", "?"], strict=False)
+    ]
+    evaluate_model(tiny_dataset, write_lines(tmp_path / "p.jsonl", lines), box_format="xywh", out=tmp_path / "o")
+    stored = [json.loads(line) for line in (tmp_path / "o/predictions.jsonl").read_text().splitlines()][:6]
+    causes = [None, "partner", "another object", "no object", "declined", "no readable answer"]
+    assert [(line["hit"], line["cause"]) for line in stored] == [(cause is None, cause) for cause in causes]
+    assert stored[0]["iou"] == pytest.approx(0.8)
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        "Object 2 is at [1, 2.5, 3, 4].",
-        '```json\n[{"bbox_2d": [1, 2.5, 3, 4], "label": "cube"}]\n```',
-        "<box>(1,2.5),(3,4)</box>",
-        "x1=1px, y1=2.5px, x2=3px, y2=4px.",
-        torch.tensor([[1, 2.5, 3, 4]]),
-    ],
-)
-def test_a_box_is_found_in_an_answer(reply):
-    assert four_numbers(reply) == [1, 2.5, 3, 4]
+def test_a_folder_says_how_to_repeat_it(tiny_dataset, rows, tmp_path, command):
+    path = write_lines(tmp_path / "p.jsonl", [{"id": rows[0]["id"], "bbox": [0, 0, 1, 1]}])
+    command(main, "evaluate", tiny_dataset, "--model", path, "--box-format", "xywh", "--out", tmp_path / "o")
+    results = read_evaluation(tmp_path / "o").results
+    assert results.command == "tie evaluate tiny --model p.jsonl --box-format xywh --out o"
+    assert (results.recipe["images"], results.recipe["seed"], "datasets" in results.versions) == (30, 0, True)
 
 
-@pytest.mark.parametrize("reply", ["The red cube.", "1 2 3", "Of 2 cubes: 1, 2, 3, 4", [1, 2, 3, None], 7])
-def test_no_box_is_guessed(reply):
-    assert four_numbers(reply) is None
+def test_load_dataset_gives_the_rows_of_the_model_that_was_scored_last(tiny_dataset, tmp_path):
+    for box in ([1, 1, 1, 1], [2, 2, 2, 2]):
+        evaluate_model(tiny_dataset, lambda image, text, box=box: box, out=tmp_path / "o", overwrite=True)
+        assert datasets.load_dataset(str(tmp_path / "o"), split="test")[0]["bbox"] == box
+
+
+class Counting:
+    """A model that fails at one of its calls."""
+
+    def __init__(self, fails_at=None):
+        self.calls, self.fails_at = 0, fails_at
+
+    def __call__(self, image, text):
+        self.calls += 1
+        if self.calls == self.fails_at:
+            raise RuntimeError("out of memory")
+        return torch.tensor([1, 2, 3, 4])
+
+
+def test_a_function_resumes_after_an_exception_and_is_asked_afresh_once_it_has_finished(tiny_dataset, rows):
+    model = Counting(fails_at=4)
+    with pytest.raises(RuntimeError, match="out of memory"):
+        evaluate_model(tiny_dataset, model)
+    assert (evaluate_model(tiny_dataset, model)["replies_reused"], model.calls) == (3, len(rows) + 1)
+    assert (evaluate_model(tiny_dataset, model)["replies_reused"], model.calls) == (0, 2 * len(rows) + 1)
+
+
+def test_a_full_disk_gets_a_message_and_loses_no_answer(tiny_dataset, rows, tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    model, out = Counting(), tmp_path / "o"
+    evaluate_model(tiny_dataset, lambda image, text: None, name="earlier", out=out)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"cannot write|disk is full"):
+        patch.setattr(Path, "write_bytes", full)
+        evaluate_model(tiny_dataset, model, out=out, overwrite=True)
+    assert read_evaluation(out).results.name == "earlier"
+    assert evaluate_model(tiny_dataset, model, out=out, overwrite=True)["replies_reused"] == model.calls == len(rows)
 
 
 def test_missing_and_unreadable_predictions_are_misses(tiny_dataset, rows, tmp_path):
@@ -69,7 +99,7 @@ def test_missing_and_unreadable_predictions_are_misses(tiny_dataset, rows, tmp_p
     )
     assert (results["missing"], results["parse_failures"]) == (1, 2)
     assert accuracy(results) == pytest.approx(100 * (len(rows) - 3) / len(rows))
-    assert score(read_predictions(tmp_path / "o/predictions.jsonl", ANSWER), outcomes) == results["scores"]
+    assert score(read_evaluation(tmp_path / "o").rows) == results["scores"]
 
 
 @pytest.mark.parametrize(
@@ -83,11 +113,6 @@ def test_a_spreadsheets_csv_scores_as_a_clean_one(tiny_dataset, rows, tmp_path, 
     assert (status, f"| all | {len(rows)} | 100.0" in " ".join(output.split())) == (0, True)
 
 
-def test_grouped_thousands_are_read(tmp_path):
-    (tmp_path / "p.csv").write_text("id;x;y;w;h\na;1,200.5;1.200,5;1 200,5;0,125\n")
-    assert four_numbers(read_answers(tmp_path / "p.csv", ["a"], "xywh")["a"]) == [1200.5, 1200.5, 1200.5, 0.125]
-
-
 @pytest.mark.parametrize(
     ("ids", "options", "message"),
     [
@@ -96,7 +121,10 @@ def test_grouped_thousands_are_read(tmp_path):
         ([], ["--box-format", "xywh"], "holds no predictions"),
         ([0], [], "needs --box-format"),
         ([0], ["--box-format", "corners"], "--box-format must be"),
-        ([0], ["--box-format", "xywh", "--text", "plain"], "--text must be"),
+        ([0], ["--box-format", "xywh", "--text", "other"], "--text must be"),
+        ([0], ["--box-format", "xy-100"], "pass --answer point"),
+        ([0], ["--answer", "mask"], "--answer must be"),
+        ([0], ["--answer", "choice"], "gives its choices as boxes"),
     ],
 )
 def test_a_faulty_file_or_flag_exits_2(tiny_dataset, rows, tmp_path, command, ids, options, message):
@@ -113,9 +141,9 @@ def test_a_function_reads_the_chosen_text(tiny_dataset, smoke_run, rows, text):
     asked = []
     tie = smoke_run if text == "tie" else None
     results = evaluate_model(tiny_dataset, lambda image, words: asked.append((image.size, words)), text=text, tie=tie)
-    written = [line["predicted"]["explicit"] for line in read_predictions(smoke_run / "results/test/predictions.jsonl")]
+    written = [row.predicted.explicit for row in read_evaluation(smoke_run).rows]
     texts = {"implicit": [row["expression"] for row in rows], "explicit": [row["explicit"] for row in rows]}
-    assert asked == [((480, 320), words) for words in texts.get(text, written)]
+    assert set(asked) == {((480, 320), words) for words in texts.get(text, written)}
     assert (results["missing"], accuracy(results)) == (len(rows), 0)
 
 
@@ -144,11 +172,10 @@ def test_owlv2s_boxes_allow_for_its_square_padding(tmp_path, monkeypatch):
 
 def test_a_chat_models_replies_are_kept_and_its_parse_failures_counted(tiny_dataset, tmp_path):
     model = save(llava, tmp_path / "model")
-    with pytest.raises(UserError, match="needs --box-format"):
-        evaluate_model(tiny_dataset, model)
-    results = evaluate_model(tiny_dataset, model, box_format="xyxy-1", limit=2, out=tmp_path / "out")
+    results = evaluate_model(tiny_dataset, model, max_new_tokens=4, limit=2, out=tmp_path / "out")
     assert (results["kind"], results["parse_failures"]) == ("chat model", 2)
-    assert all(line["reply"].startswith("w") for line in read_predictions(tmp_path / "out/predictions.jsonl", ANSWER))
+    assert all(row.reply.startswith("w") for row in read_evaluation(tmp_path / "out").rows)
+    assert (results["box_format"], results["settings"]["dtype"]) == ("xyxy-1-padded", "float32")
 
 
 def test_the_metrics_load_offline_as_evaluate_modules(monkeypatch, tmp_path):

@@ -8,9 +8,7 @@ import pytest
 
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models.cli import main
-from tie_models.measures.scoring import read_predictions
-from tie_models.scoreboard import evaluate_model
-from tie_models.scoreboard.evaluation import ANSWER
+from tie_models.scoreboard import evaluate_model, read_evaluation
 from vl_common.errors import UserError
 
 from endpoint_stand_in import Endpoint, completion, error
@@ -35,10 +33,11 @@ def served(data, server, cache, **options):
 
 @pytest.mark.slow
 def test_results_record_the_prompt_and_settings_and_replies_are_reused(tiny_dataset, rows, oracle, tmp_path):
-    options = {"prompt": 'Find {text}. As {"box": …}', "max_new_tokens": 9, "name": "Mine", "concurrency": 3}
+    options = {"prompt": 'Find {text}. As {"box": …}', "max_new_tokens": 9, "name": "Mine", "revision": "1"}
+    options |= {"extra_body": {"top_k": 1}}
     with Endpoint(oracle) as server:
         results = served(tiny_dataset, server, tmp_path, **options)
-        assert served(tiny_dataset, server, tmp_path, **options) == results
+        assert served(tiny_dataset, server, tmp_path, **options) == {**results, "replies_reused": len(rows)}
         assert len(server.requests) == len(rows)
         served(tiny_dataset, server, None, no_cache=True, **options)
         assert len(server.requests) == 2 * len(rows)
@@ -49,6 +48,7 @@ def test_results_record_the_prompt_and_settings_and_replies_are_reused(tiny_data
     )
     assert results["settings"]["question"] == options["prompt"]
     assert results["settings"]["decoding"]["max_new_tokens"] == server.requests[0].body["max_tokens"] == 9
+    assert results["settings"]["extra_body"] == {"top_k": 1}
 
 
 def test_a_failed_request_is_not_scored_and_the_same_command_fills_it_in(tiny_dataset, rows, oracle, tmp_path, command):
@@ -66,12 +66,53 @@ def test_a_failed_request_is_not_scored_and_the_same_command_fills_it_in(tiny_da
 
 def test_replies_cut_short_are_counted_and_do_not_decline(tiny_dataset, tmp_path):
     with Endpoint(lambda _: completion("There are no red ones, so", "length")) as server:
-        results = served(tiny_dataset, server, tmp_path, limit=3)
+        results = served(tiny_dataset, server, tmp_path, limit=3, max_new_tokens=9)
     assert (results["replies_cut_short"], results["parse_failures"], results["declined"]) == (3, 3, 0)
 
 
+def test_a_model_that_thinks_and_names_the_pair_gets_its_true_score_and_a_swapped_one_its_own(
+    tiny_dataset, rows, oracle, command, tmp_path
+):
+    partners = {str(row["bbox"]): str(row["objects"][row["partner"]]["bbox"]) for row in rows}
+    weights = {"are_right": True}
+
+    def thinker(request):
+        right = oracle(request)
+        if request.body["max_tokens"] < 2000:
+            return completion("<think>Let me look at each object in turn", "length")
+        pair = f"The pair is {partners[right]} and {right}."
+        chosen = right if weights["are_right"] else partners[right]
+        return f"<think>{'Not [0, 0, 9, 9]. ' * 400}</think>\n\n{pair} So the one that you mean is {chosen}."
+
+    with Endpoint(thinker) as server:
+        for name, accuracy in (("first", 100), ("swapped", 0)):
+            flags = ["--endpoint", server.url, "--box-format", "xywh", "--out", tmp_path / name]
+            assert command(main, "evaluate", tiny_dataset, "--model", "/srv/private/thinker", *flags)[0] == 0
+            results = read_evaluation(tmp_path / name).results
+            assert (results.scores["accuracy"]["all"]["mean"], results.replies_reused) == (accuracy, 0)
+            assert results.replies_with_several_boxes == len(rows)
+            assert not any("/srv/private" in file.read_text() for file in (tmp_path / name).iterdir())
+            weights["are_right"] = False
+
+
+def test_under_the_default_limit_a_reply_cut_short_before_its_answer_is_not_scored(
+    tiny_dataset, rows, oracle, tmp_path
+):
+    with Endpoint(lambda asked: completion("<think>Hmm", "length") if asked.number == 1 else oracle(asked)) as server:
+        results = served(tiny_dataset, server, tmp_path)
+    accuracy = results["scores"]["accuracy"]["all"]
+    assert (results["failed_requests"], accuracy["rows"], accuracy["mean"]) == (1, len(rows) - 1, 100)
+
+
+def test_pixels_of_a_shrunk_image_are_scaled_back(tiny_dataset, tmp_path):
+    with Endpoint(lambda request: f"[0, 0, {request.image.width}, 80]") as server:
+        results = served(tiny_dataset, server, tmp_path, max_side=240, limit=1, out=tmp_path / "out")
+    assert ("from 0 to 240" in server.requests[0].prompt, results["settings"]["max_side"]) == (True, 240)
+    assert read_evaluation(tmp_path / "out").rows[0].bbox == [0, 0, 480, 160]
+
+
 def test_a_prompt_needs_the_text(tiny_dataset, tmp_path):
-    with Endpoint() as server, pytest.raises(UserError, match=r"--prompt must hold \{text\}"):
+    with Endpoint() as server, pytest.raises(UserError, match=r"`prompt` must hold \{text\}"):
         served(tiny_dataset, server, tmp_path, prompt="Find it")
 
 
@@ -109,6 +150,6 @@ def test_two_processes_ask_each_row_once_and_give_one_processs_scores(tiny_datas
     ranks = (tmp_path / "mine.py.log").read_text().split()
     assert (len(ranks), set(ranks), done.stdout.count("# mine.py:find")) == (len(rows), {"0", "1"}, 1)
     alone = evaluate_model(tiny_dataset, f"{tmp_path}/mine.py:find", out=tmp_path / "one")
-    assert json.loads((tmp_path / "two/results.json").read_text()) == alone
-    two, one = (read_predictions(tmp_path / name / "predictions.jsonl", ANSWER) for name in ("two", "one"))
+    assert read_evaluation(tmp_path / "two").results.scores == alone["scores"]
+    two, one = (read_evaluation(tmp_path / name).rows for name in ("two", "one"))
     assert (two, alone["scores"]["iou"]["all"]["mean"] > 0) == (one, True)

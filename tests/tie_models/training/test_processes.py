@@ -8,8 +8,7 @@ import sys
 import pytest
 from safetensors.torch import load_file
 
-from tie_models.evaluation import evaluate
-from tie_models.measures.scoring import read_predictions
+from tie_models import evaluate, read_evaluation
 from tie_models.runs import CURVE, STAGES
 from tie_models.training.run import train_tie
 
@@ -55,7 +54,7 @@ def test_two_processes_train_resume_and_score_each_example_once(tiny_dataset, tm
     assert "Resuming cloze at step 3" in done.stderr
     assert done.stdout.count("# TIE on") == 1
     evaluate(tiny_dataset, tmp_path / "run", out=tmp_path / "alone")
-    shared, alone = (read_predictions(tmp_path / name / "predictions.jsonl") for name in ("run/results/test", "alone"))
+    shared, alone = (read_evaluation(tmp_path / name).rows for name in ("run/results/test", "alone"))
     assert shared == alone
 
 

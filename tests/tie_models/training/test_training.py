@@ -7,21 +7,22 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from clevr_implicit_builder.storage.dataset import load_split
+from tie_models import evaluate, read_evaluation
 from tie_models.cli import main
-from tie_models.evaluation import RESULTS, evaluate
-from tie_models.measures.scoring import read_predictions, score
+from tie_models.measures.scoring import score
 from tie_models.presets import PRESETS, SMOKE
 from tie_models.runs import STAGES, TrainingRun
 from tie_models.training import loop
 from tie_models.training.jobs import Report, Train, jobs_for, make_plan
 from tie_models.training.run import train_tie
 from vl_common.errors import UserError
+from vl_common.files.kinds import SCOREBOARD
 
 pytestmark = pytest.mark.slow
 
 
 def predictions(folder):
-    return {record["id"]: record["predicted"] for record in read_predictions(folder / "predictions.jsonl")}
+    return {row.id: row.predicted for row in read_evaluation(folder).rows}
 
 
 def weights(folder):
@@ -36,11 +37,11 @@ def test_every_stage_saves_safetensors_and_a_curve(smoke_run):
 
 
 def test_scores_follow_from_the_saved_predictions(smoke_run, tiny_dataset):
-    records = read_predictions(smoke_run / "results/test/predictions.jsonl")
-    assert [record["id"] for record in records] == list(load_split(tiny_dataset, "test")["id"])
-    assert score(records) == RESULTS.read(smoke_run / "results/test/results.json")["scores"]
+    records = read_evaluation(smoke_run).rows
+    assert [record.id for record in records] == list(load_split(tiny_dataset, "test")["id"])
+    assert score(records) == SCOREBOARD.read(smoke_run / "results/test/results.json")["scores"]
     for number, record in enumerate(records):
-        record["predicted"]["boxes"]["mdetr"]["tie"] = record["label"]["bbox"] if number < 3 else [0, 0, 1, 1]
+        record.answers["mdetr/tie"].hit = number < 3
     assert score(records)["grounding/mdetr/tie"]["all"]["mean"] == pytest.approx(300 / len(records))
 
 
@@ -50,7 +51,7 @@ def test_a_report_from_the_caches_equals_a_fresh_evaluation(smoke_run, tiny_data
 
 
 def test_scoring_on_training_scenes_gets_a_warning(smoke_run, tiny_dataset, command):
-    assert RESULTS.read(smoke_run / "results/test/results.json")["rows_trained_on"] == 0
+    assert SCOREBOARD.read(smoke_run / "results/test/results.json")["rows_trained_on"] == 0
     _, output, _ = command(main, "evaluate", tiny_dataset, "--model", smoke_run, "--split", "train", "--limit", 3)
     assert "Warning: 3 of these rows" in output
 

@@ -18,7 +18,7 @@ FOLDERS = {
     "masking-run": kinds.CAPTION_RUN,
     "scoreboard": kinds.SCOREBOARD,
     "tie-run": kinds.TRAINING_RUN,
-    "tie-run/results/test": kinds.RUN_EVALUATION,
+    "tie-run/results/test": kinds.SCOREBOARD,
 }
 GRID = fields(ratios=list[float], name=NotRequired[str | None])
 KIND = Format("test folder", 1, manifest=fields(grid=GRID, rows=dict[str, int]))

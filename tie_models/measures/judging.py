@@ -1,0 +1,87 @@
+"""Judges an answer against its row's label: its IoU, whether it is a hit, and the cause of a miss."""
+
+from collections.abc import Sequence
+
+from clevr_implicit_builder.checks.baselines import from_named_side
+from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.schema import candidates_of
+from tie_models.measures.records import REQUEST_FAILED, Answer, Box, Label, TieOutput
+from vl_common.boxes import HIT_IOU, iou
+
+PARTNER, ANOTHER_OBJECT, NO_OBJECT, ELSEWHERE = "partner", "another object", "no object", "elsewhere"
+DECLINED, NO_ANSWER, NOT_DECLINED = "declined", "no readable answer", "not declined"
+CAUSES = {
+    PARTNER: "The answer is the other object of the right pair, so only the side is wrong.",
+    ANOTHER_OBJECT: "The answer is an object outside the pair.",
+    NO_OBJECT: "The answer is on no object. A loose box around the right one counts here.",
+    ELSEWHERE: "The answer is not on the referent, and the other objects' boxes are not known.",
+    DECLINED: "The model said that nothing fits, though something does.",
+    NO_ANSWER: "The answer is missing, or none can be read from the reply.",
+    NOT_DECLINED: "Nothing fits the text, and the model did not say so.",
+}
+"""Why an answer is a miss, each with a sentence for the reader."""
+
+
+def label_of(row: Row) -> Label:
+    """Return all that judging needs of a row of CLEVR-Implicit."""
+    copied = ("bbox", "kind", "attributes", "values", "side", "prompt", "status", "twin")
+    boxes = [thing["bbox"] for thing in row["objects"]]
+    pair = {"partner": boxes[row["partner"]], "outermost": from_named_side(row)[0]} if "partner" in row else {}
+    return Label(**{name: row.get(name) for name in copied}, **pair, boxes=boxes, candidates=list(candidates_of(row)))
+
+
+def _contains(box: Sequence[float], point: Sequence[float]) -> bool:
+    return box[0] <= point[0] <= box[0] + box[2] and box[1] <= point[1] <= box[1] + box[3]
+
+
+def is_on(answer: Answer, box: Box) -> bool:
+    """A point is on a box that contains it, a drawn box on one at an IoU of 0.5, and a choice on that box alone."""
+    if answer.point:
+        return _contains(box, answer.point)
+    return iou(answer.bbox or (), box) >= (0.999 if answer.protocol == "choice" else HIT_IOU)
+
+
+def _cause_of_miss(answer: Answer, label: Label) -> str | None:
+    if label.bbox is None:
+        return None if answer.declined else NOT_DECLINED
+    if answer.declined:
+        return DECLINED
+    if not (answer.bbox or answer.point):
+        return NO_ANSWER
+    if is_on(answer, label.bbox):
+        return None
+    if label.partner and is_on(answer, label.partner):
+        return PARTNER
+    if label.boxes is None:
+        return ELSEWHERE
+    return ANOTHER_OBJECT if any(is_on(answer, box) for box in label.boxes) else NO_OBJECT
+
+
+def judge(answer: Answer, label: Label) -> Answer:
+    """Return the answer with its `iou`, `hit` and `cause`. A request that failed gets no verdict.
+
+    >>> judge(Answer(bbox=[0, 0, 10, 4]), Label(bbox=[0, 0, 10, 10])).cause
+    'elsewhere'
+    """
+    if answer.status == REQUEST_FAILED:
+        return answer
+    overlap = None
+    if label.bbox and answer.protocol != "point":
+        overlap = iou(answer.bbox, label.bbox) if answer.bbox and not answer.declined else 0.0
+    cause = _cause_of_miss(answer, label)
+    named = answer.answers and {name: judge(each, label) for name, each in answer.answers.items()}
+    return answer.model_copy(update={"iou": overlap, "hit": cause is None, "cause": cause, "answers": named})
+
+
+def run_answer(predicted: TieOutput, best_grounder: str | None = None) -> Answer:
+    """Return a training run's answers by name. Its own is the best grounder's, after TIE if it has that."""
+    named = {
+        f"{family}/{text}": Answer(bbox=box, text=predicted.explicit if text == "tie" else None)
+        for family, boxes in predicted.boxes.items()
+        for text, box in boxes.items()
+    }
+    if predicted.solver:
+        named["solver"] = Answer(bbox=predicted.solver)
+    ranked = sorted(named, key=lambda name: (not name.startswith(f"{best_grounder}/"), not name.endswith("/tie")))
+    own = named[ranked[0]] if ranked else Answer()
+    return own.model_copy(update={"answers": named, "predicted": predicted})

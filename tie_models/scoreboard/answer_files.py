@@ -1,0 +1,290 @@
+"""Scores a file of answers that a model gave elsewhere: a table with an id and an answer in each row.
+
+The answers' column is found by one rule. A column could hold them if an answer can be read from it, or if its name
+says so. One that only repeats the truth is set aside while another could hold them. If several are left that disagree,
+the error names them.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tie_models.measures.records import MISSING, Answer, Protocol, ScoredRow
+from tie_models.scoreboard.folders import ROW, read_scored_rows
+from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query, ReferringRow, ReferringSet
+from tie_models.scoreboard.reading import read_answer
+from tie_models.scoreboard.tables import ID_COLUMNS, id_text
+from vl_common.console import note, warn
+from vl_common.errors import UserError
+from vl_common.files.cells import box_columns, decimal_mark, is_empty, read_number
+from vl_common.files.rows import column_key, read_rows
+from vl_common.models.revisions import files_digest
+from vl_common.replies import BoxFormat, declines, find_boxes, find_points, read_choice
+from vl_common.replies.box_formats import EVERY_FORMAT
+from vl_common.replies.declining import declining_status
+from vl_common.replies.names import four_named, plain_name
+
+PREDICTIONS_FILE = "predictions file"
+MOST_COLUMNS = 500
+_ROWS_LOOKED_AT = 300
+"""How many rows, from all over the file, decide what a column holds."""
+_NAMED_AS_ANSWER = re.compile(r"pred|answer|repl|response|output|completion|guess|generat|choice")
+_NEVER_ANSWERS = {"objects", "candidates", "segmentation", "image", "status"}
+_COORDINATE = re.compile(
+    r"(.*?)_?((?:[xy]_?(?:min|max|[012])|c?[xy]|[wh]|width|height|left|top|right|bottom))(_\(?px\)?)?"
+)
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    lines: dict[str, tuple[int, dict[str, Any]]]
+    """Each row's line number and cells, by id."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for _, cells in self.lines.values() for name in cells))
+
+    @cached_property
+    def mark(self) -> str | None:
+        return decimal_mark(cell for _, cells in self.lines.values() for cell in cells.values())
+
+    @cached_property
+    def sample(self) -> list[str]:
+        return list(islice(self.lines, 0, None, 1 + len(self.lines) // _ROWS_LOOKED_AT))
+
+    def value(self, row: str, column: str) -> Any:
+        """Return what a row has in a column, which may be a field such as `result.box`, or several as `a,b,c,d`."""
+        line, cells = self.lines[row]
+        names = [column] if column in cells or "," not in column else column.split(",")
+        values = [_field(cells, name) for name in names]
+        if all(map(is_empty, values)):
+            return None
+        if len(names) == 1:
+            return values[0]
+        if any(is_empty(value) or not re.search(r"\d", str(value)) for value in values):
+            return values  # an unreadable answer is a miss, and no fault of the file
+        numbers = [
+            read_number(value, f"{self.path}, line {line}, column {name}", self.mark)
+            for name, value in zip(names, values, strict=True)
+        ]
+        coordinates = [match[2] for name in names if (match := _COORDINATE.fullmatch(name))]
+        return dict(zip(coordinates, numbers, strict=True)) if box_columns(coordinates) else numbers
+
+
+def _field(cells: Mapping[str, Any], name: str) -> Any:
+    outer, _, inner = name.partition(".")
+    if name in cells or not isinstance(cells.get(outer), Mapping):
+        return cells.get(name)
+    return _field({column_key(key): value for key, value in cells[outer].items()}, inner)
+
+
+def _read_file(path: Path, known: Mapping[str, ReferringRow]) -> _File:
+    lines: dict[str, tuple[int, dict[str, Any]]] = {}
+    for line, cells in read_rows(path, ID_COLUMNS):
+        name = id_text(cells.pop(next((each for each in ID_COLUMNS if each in cells), "id"), None))
+        if not name:
+            raise UserError(f"{path}, line {line} has no id")
+        if name in lines:
+            raise UserError(f"{path}, line {line} repeats the id {name[:80]!r} of line {lines[name][0]}")
+        if name not in known:
+            raise UserError(
+                f"{path}, line {line}: the id {name[:80]!r} is not in this split, whose first id is "
+                f"{next(iter(known))!r}; check `split` and `config`"
+            )
+        lines[name] = line, cells
+    if not lines:
+        raise UserError(f"{path} holds no predictions")
+    file = _File(path, lines)
+    if len(file.names) > MOST_COLUMNS:
+        raise UserError(f"{path} has {len(file.names):,} columns; the limit is {MOST_COLUMNS}")
+    return file
+
+
+def _coordinate_columns(names: Sequence[str], protocol: Protocol) -> list[str]:
+    """Group the columns that hold a coordinate each by what comes before it, as in `pred_x,pred_y,pred_w,pred_h`."""
+    families: dict[str, dict[str, str]] = {}
+    for name in sorted(names, key=len):  # the shorter name wins, since a `width` beside a `w` is the image's
+        if match := _COORDINATE.fullmatch(name):
+            families.setdefault(match[1], {}).setdefault(plain_name(match[2]), name)
+    if protocol == "point":
+        return [f"{family['x']},{family['y']}" for family in families.values() if family.keys() >= {"x", "y"}]
+    return [",".join(four[0]) for family in families.values() if (four := four_named(family))]
+
+
+def _readable(file: _File, column: str, protocol: Protocol) -> dict[str, Any]:
+    """Return the numbers that can be read from a column, by id, in the sampled rows."""
+    found = {}
+    for row in file.sample:
+        value = file.value(row, column)
+        numbers: list[Any] = (find_points if protocol == "point" else find_boxes)(value)
+        if not numbers and protocol == "choice" and (_NAMED_AS_ANSWER.search(column) or str(value).isdigit()):
+            numbers = [number for number in [read_choice(value)] if number is not None]
+        if numbers:
+            found[row] = numbers[0]
+    return found
+
+
+def _parts(file: _File, column: str, protocol: Protocol) -> list[str]:
+    """Split a column of JSON objects into its fields if several could hold answers, since one may be the truth."""
+    objects = [cell for row in file.sample if isinstance(cell := file.value(row, column), Mapping)]
+    names = dict.fromkeys(f"{column}.{column_key(name)}" for cell in objects for name in cell)
+    parts = [
+        name for name in names if _NAMED_AS_ANSWER.search(name.rpartition(".")[2]) or _readable(file, name, protocol)
+    ]
+    return parts if len(parts) > 1 else [column]
+
+
+def _repeats_the_truth(numbers: Mapping[str, Any], known: Mapping[str, ReferringRow]) -> bool:
+    """Say whether all of a column's boxes are the true ones in some format, to within the rounding of thousandths."""
+
+    def is_true(found: Any, row: ReferringRow, convention: BoxFormat) -> bool:
+        box = convention.to_pixels(found, row.size) if isinstance(found, list) and len(found) == 4 else None
+        slack = max(1.0, max(row.size) / 900)
+        return bool(box and row.label.bbox) and all(
+            abs(a - b) <= slack for a, b in zip(box or (), row.label.bbox or (), strict=True)
+        )
+
+    return bool(numbers) and any(
+        all(is_true(found, known[row], convention) for row, found in numbers.items()) for convention in EVERY_FORMAT
+    )
+
+
+def _is_numeric(file: _File, column: str) -> bool:
+    cells = [cell for row in file.sample if (cell := file.value(row, column)) is not None]
+    return bool(cells) and all(
+        re.fullmatch(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?|true|false", str(cell).lower()) for cell in cells
+    )
+
+
+def _answer_column(file: _File, rows: ReferringSet, known: Mapping[str, ReferringRow], protocol: Protocol) -> str:
+    grouped = _coordinate_columns(file.names, protocol)
+    taken = _NEVER_ANSWERS.union(*(column.split(",") for column in grouped))
+    numeric = [name for name in file.names if name not in taken and _is_numeric(file, name)]
+    taken.update(name for name in numeric if protocol != "choice" or name in rows.column_names)
+    columns = [*(name for name in file.names if name not in taken), *grouped]
+    columns = [part for column in columns for part in _parts(file, column, protocol)]
+    numbers = {column: _readable(file, column, protocol) for column in columns}
+    added = [column for column in columns if column not in rows.column_names]
+    possible = [
+        column
+        for column in columns
+        if numbers[column]
+        or _NAMED_AS_ANSWER.search(column)
+        or (column in added and any(declines(cell) for row in file.sample if (cell := file.value(row, column))))
+    ]
+    copies = [column for column in possible if _repeats_the_truth(numbers[column], known)]
+    others = [column for column in possible if column not in copies]
+    if named_copies := [column for column in copies if _NAMED_AS_ANSWER.search(column)]:
+        unclear = [*others, *named_copies]  # perfect answers, unless another column claims to be the answers too
+    elif others:
+        fullest = max(others, key=lambda column: len(numbers[column]))
+        agree = all(numbers[each] and numbers[each].items() <= numbers[fullest].items() for each in others)
+        unclear = [fullest] if agree else others
+    else:  # perfect answers, unless a column of unreadable ones, or of unnamed coordinates, stands beside the truth
+        loose = [name for name in numeric if name not in rows.column_names]
+        unread = [column for column in added if column not in copies] + [",".join(loose)] * (len(loose) >= 4)
+        unclear = (
+            [*unread, *copies[:1]] if copies else [name for name in ("bbox", "box", "status") if name in file.names][:1]
+        )
+    if len(unclear) != 1:
+        where = f"the answers could be in {' or '.join(map(repr, unclear))}" if unclear else ""
+        where = where or f"no {protocol} can be read from any column ({', '.join(file.names) or 'it has only ids'})"
+        raise UserError(f"{file.path}: {where}. Name their column with `prediction_column`")
+    if copies and unclear[0] not in copies:
+        note(f"Scoring the column '{unclear[0]}', since '{copies[0]}' repeats the dataset's own boxes.")
+    elif copies and "objects" in file.names and unclear[0] == "bbox":
+        warn(f"{file.path} looks like the dataset itself: its only boxes, in 'bbox', are the true ones")
+    return unclear[0]
+
+
+def _named_column(file: _File, asked: str) -> str:
+    column = column_key(asked) if column_key(asked) in file.names else ",".join(map(column_key, asked.split(",")))
+    for name in [column] if column in file.names else column.split(","):
+        if name not in file.names and all(_field(cells, name) is None for _, cells in file.lines.values()):
+            raise UserError(f"`prediction_column`: {file.path} has no column {name!r}; it has {', '.join(file.names)}")
+    return column
+
+
+def _declining_statuses(file: _File, known: Mapping[str, ReferringRow], column: str) -> dict[str, Any]:
+    """Return the rows whose `status` declines, unless that column only repeats the dataset's own."""
+    given = {row: cells["status"] for row, (_, cells) in file.lines.items() if cells.get("status")}
+    declining = {row: {"status": status} for row, status in given.items() if declining_status({"status": status})}
+    if declining and column != "status" and all(known[row].label.status == status for row, status in given.items()):
+        warn(f"the column 'status' of {file.path} repeats the dataset's own, and is not scored")
+        return {}
+    return declining
+
+
+def _absent(query: Query, protocol: Protocol) -> Answer:
+    """A row that the file lacks is a miss. Unlike an empty cell, it does not decline."""
+    return Answer(protocol=protocol, text=query.text, status=MISSING)
+
+
+def _open_scored_rows(request: ModelRequest, file: _File, known: Mapping[str, ReferringRow]) -> OpenedModel:
+    """Open our own predictions.jsonl. Its answers stand, unless another format asks to read the replies anew."""
+    stored: dict[str, ScoredRow] = {row.id: row for row in read_scored_rows(file.path)}
+    for name, row in stored.items():
+        if row.label.bbox != known[name].label.bbox:
+            raise UserError(f"{file.path} was scored on another dataset: the true box of {name!r} differs")
+    protocol, asked = next(iter(stored.values())).protocol, request.answering
+    # The stored boxes are xywh, so that format needs no new reading.
+    reads_anew = protocol != "choice" and (
+        asked.box_format not in (None, "xywh") or asked.answer not in (None, protocol)
+    )
+    protocol = request.protocol(file.path.name, protocol, *(("box", "point") if reads_anew else ()))
+    convention = request.convention(file.path.name, protocol) if reads_anew else None
+    if reads_anew and not any(row.reply for row in stored.values()):
+        raise UserError(f"{file.path} holds no replies to read anew. Leave out `box_format` to score its own boxes")
+
+    def answer(query: Query) -> Answer:
+        if (row := stored.get(query.id)) is None:
+            return _absent(query, protocol)
+        if reads_anew and row.reply:
+            anew = read_answer(row.reply, query, protocol, convention, shown=row.shown_size)
+            return anew.model_copy(update={"text": row.text, "cut_short": row.cut_short})
+        own = {name: getattr(row, name) for name in Answer.model_fields if name not in ("answers", "predicted")}
+        return Answer(**{**own, "protocol": protocol})
+
+    settings = {"settings": {"revision": files_digest([file.path])}}
+    return OpenedModel(
+        file.path.name,
+        PREDICTIONS_FILE,
+        lambda queries: list(map(answer, queries)),
+        protocol,
+        convention,
+        lambda _: settings,
+    )
+
+
+def open_file(request: ModelRequest) -> OpenedModel:
+    """Open a file of answers. Each id must be one of the split's, and appear once."""
+    known = {row.id: row for row in request.rows.whole_split}
+    file, asked = _read_file(Path(request.model), known), request.answering.prediction_column
+    if not asked and ROW.is_called(next(iter(file.lines.values()))[1].get("format")):
+        return _open_scored_rows(request, file, known)
+    protocol = request.protocol(f"a {PREDICTIONS_FILE}", "box", "point", "choice")
+    convention = request.convention(f"a {PREDICTIONS_FILE}", protocol)
+    column = _named_column(file, asked) if asked else _answer_column(file, request.rows, known, protocol)
+    values = {row: file.value(row, column) for row in file.lines} | _declining_statuses(file, known, column)
+    boxes = [found[0] for row in file.sample if (found := find_boxes(values[row]))]
+    if boxes and protocol == "choice" and convention is None:
+        raise UserError(f"{file.path} gives its choices as boxes, so it needs `box_format`, such as xywh or xyxy")
+    layouts = getattr(boxes[0], "layouts", ()) if boxes and "," in column else ()
+    if layouts and convention and convention.layout.replace("yxyx", "xyxy") not in layouts:
+        raise UserError(f"{file.path}: the columns {column} are those of `box_format` {layouts[0]}, not {convention}")
+
+    def ask(queries: Sequence[Query]) -> list[Answer]:
+        return [
+            read_answer(values[query.id], query, protocol, convention)
+            if query.id in values
+            else _absent(query, protocol)
+            for query in queries
+        ]
+
+    settings = {"settings": {"column": column, "revision": files_digest([file.path])}}
+    return OpenedModel(file.path.name, PREDICTIONS_FILE, ask, protocol, convention, lambda _: settings)

@@ -1,0 +1,164 @@
+"""Writes and reads the folder of a scored model. A folder of an older version is upgraded as it is read."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hub_cards.outputs.cards import local_name, render_card, write_card
+from hub_cards.storage.data_configs import config_entries
+from hub_cards.storage.integrity import check_folder
+from tie_models.measures.judging import judge, run_answer
+from tie_models.measures.records import Results, ScoredRow
+from tie_models.outputs.report import grounder_name, results_markdown
+from vl_common.errors import UserError
+from vl_common.files import kinds
+from vl_common.files.folders import staged_folder, write_atomic
+from vl_common.files.formats import MANIFEST, Format, fields, validated
+from vl_common.files.json_lines import write_json_lines
+from vl_common.files.textfiles import read_json, read_text
+from vl_common.models.hub import public_name
+from vl_common.outputs.documents import under_a_title
+
+ROW = Format("scoreboard answer", 3, former_name="TIE prediction")
+"""Version 2 added rows with no referent and failed requests. Version 3 added the verdict, points and choices."""
+CARD_METADATA = {
+    "task_categories": ["object-detection"],
+    "language": ["en"],
+    "tags": ["clevr-implicit", "referring-expression-comprehension", "evaluation"],
+}
+_DATASET_NOTE, _DATASET_NOTE_FILE = Format("dataset location", 1, record=fields(path=str)), ".dataset.json"
+_ALWAYS_STORED = ("reply", "bbox", "iou", "hit", "cause")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's scored rows, and the results that follow from them."""
+
+    results: Results
+    rows: list[ScoredRow]
+    folder: Path | None = None
+    """Where it was read from."""
+
+    def named_answers(self) -> dict[str, "Evaluation"]:
+        """Return this under the model's name. A training run gives one for each grounder, with that one's answers."""
+        named, results = {}, self.results
+        for key in (key for key in self.rows[0].answers or () if "/" in key):
+            family, arm = key.split("/")
+            title = grounder_name(family, arm, results.parameters)
+            name = title if results.name == results.model else f"{results.name}: {title}"
+            own = {"accuracy": results.scores[f"grounding/{key}"], "iou": results.scores[f"iou/{key}"]}
+            rows = [row.with_answer((row.answers or {})[key]) for row in self.rows]
+            named[name] = Evaluation(
+                results.model_copy(update={"name": name, "text": arm, "scores": own}), rows, self.folder
+            )
+        return named or {results.name: self}
+
+    def stored_results(self) -> dict[str, Any]:
+        """Return what results.json holds."""
+        return kinds.SCOREBOARD.stamp(self.results.model_dump())
+
+
+def stored_row(row: ScoredRow) -> dict[str, Any]:
+    """Return a line of predictions.jsonl. It leaves out the fields that this kind of row or of model never has."""
+    line = {"id": row.id, "image_id": row.image_id, "expression": row.expression, **row.model_dump(exclude_none=True)}
+    line["label"]["bbox"] = row.label.bbox
+    if row.answers:
+        line["answers"] = {
+            name: each.model_dump(include={"bbox", "iou", "hit", "cause"}) for name, each in row.answers.items()
+        }
+    return ROW.stamp(line | {name: getattr(row, name) for name in _ALWAYS_STORED})
+
+
+def _card(results: Results, markdown: str, folder: Path, out: Path) -> str:
+    # The entry holds a hash of the rows, without which `load_dataset` would serve those of an earlier model.
+    configs = config_entries(folder, {"default": {"test": [kinds.PREDICTIONS_FILE]}})
+    metadata = {"pretty_name": f"{results.name} on {results.data}", **CARD_METADATA, "configs": configs}
+    recorded = {**(results.columns or {}), "recipe": results.recipe, **results.settings}
+    settings = {name: json.dumps(value, ensure_ascii=False) for name, value in recorded.items() if value is not None}
+    context = {"results": results, "settings": settings, "name": local_name(out), "tables": under_a_title(markdown)}
+    return render_card("scoreboard_model.md.j2", metadata, **context)
+
+
+def write_evaluation(
+    evaluation: Evaluation, out: Path, overwrite: bool = False, data: str | Path | None = None
+) -> None:
+    """Write predictions.jsonl, results.json, results.md and a card, all or none. `data` is the dataset's place."""
+    results, markdown = evaluation.results, results_markdown(evaluation.results)
+    settings = {"data": results.data, "config": results.config, "split": results.split}
+    with staged_folder(out, kinds.SCOREBOARD, settings, overwrite) as stage:
+        write_json_lines(stage.result / kinds.PREDICTIONS_FILE, map(stored_row, evaluation.rows))
+        write_atomic(stage.result / kinds.SCORES_FILE, kinds.SCOREBOARD.dumps(evaluation.stored_results()))
+        write_atomic(stage.result / "results.md", markdown)
+        around = out.resolve().parent
+        if not (around.name == kinds.RESULTS_FOLDER and format_of(around.parent) == kinds.TRAINING_RUN.name):
+            write_card(stage.result, _card(results, markdown, stage.result, out))  # a run's own card covers its results
+    if data:
+        note_dataset(out, data)
+
+
+def note_dataset(out: Path, data: str | Path) -> None:
+    """Tell `tie compare` where the pictures are. The manifest does not list this note, so it is never published."""
+    if Path(data).exists():
+        write_atomic(out / _DATASET_NOTE_FILE, _DATASET_NOTE.dumps({"path": str(Path(data).resolve())}))
+
+
+def noted_dataset(folder: Path) -> Path | None:
+    """Return where the dataset was on this computer when the folder was written."""
+    path = folder / _DATASET_NOTE_FILE
+    return Path(_DATASET_NOTE.read(path)["path"]) if path.is_file() else None
+
+
+def format_of(folder: Path) -> str | None:
+    """Return the format that a folder's manifest names, if it has one."""
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    return manifest.get("format") if isinstance(manifest, dict) else None
+
+
+def read_results(folder: Path) -> Results:
+    """Read a folder's results.json, of any version."""
+    path = folder / kinds.SCORES_FILE
+    results: Results = validated(kinds.SCOREBOARD.read(path), Results, path)
+    results.name, results.model = public_name(results.name), public_name(results.model)
+    if "model" in results.settings:
+        results.settings["model"] = public_name(results.settings["model"])
+    return results
+
+
+def read_scored_rows(path: Path, best_grounder: str | None = None) -> Iterator[ScoredRow]:
+    """Read a predictions.jsonl of any version. Before version 3 a row had no verdict, so it is judged now."""
+    for number, text in enumerate(read_text(path).split("\n"), 1):
+        if not text.strip():
+            continue
+        try:
+            line = ROW.check(json.loads(text), path)
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path}, line {number}, is not valid JSON: {error.msg}") from None
+        row: ScoredRow = validated(line, ScoredRow, f"{path}, line {number},")
+        if line["format_version"] < 3:
+            row = row.with_answer(judge(run_answer(row.predicted, best_grounder) if row.predicted else row, row.label))
+        yield row
+
+
+def read_evaluation(folder: str | Path) -> Evaluation:
+    """Open a folder that `tie evaluate --out` wrote, or the results of a training run, once its bytes are checked.
+
+    Example:
+        misses = [row for row in read_evaluation("scores/mine").rows if row.cause == "partner"]
+    """
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
+    found = format_of(folder)
+    if found == kinds.TRAINING_RUN.name:
+        scored: Sequence[Path] = [folder / kinds.RESULTS_FOLDER / split for split in ("test", "validation")]
+        if not any(map(Path.is_dir, scored)):
+            raise UserError(f"{folder} has not been scored: run `tie evaluate DATA --model {folder} --out DIR` first")
+        folder = next(filter(Path.is_dir, scored))
+    elif not kinds.SCOREBOARD.is_called(found):
+        what = f"it is a {found}" if found else f"it has no {MANIFEST} of this project's"
+        raise UserError(f"{folder} holds no scores: {what}. Name a folder that `tie evaluate --out` wrote")
+    check_folder(folder, kinds.SCOREBOARD)
+    results = read_results(folder)
+    return Evaluation(results, list(read_scored_rows(folder / kinds.PREDICTIONS_FILE, results.best_grounder)), folder)
