@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from PIL import Image
 
 from tie_models.measures.records import Results, ScoredRow
-from tie_models.outputs.report import grounder_name
+from tie_models.outputs.report import ARM_NAMES
 from vl_common.outputs.documents import Block, Heading, Illustration, Panels, Table, to_html
 from vl_common.outputs.drawing import LEGEND, with_boxes
 from vl_common.seeds import Stream
@@ -22,7 +22,7 @@ def example_blocks(row: ScoredRow, image: Image.Image, family: str, number: int)
         drawn = with_boxes(image, truth=row.label.bbox, answer=answer.bbox)
         drawn.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         pictures.append(
-            Illustration.of(f"example-{number}-{arm}.png", f"{grounder_name(family, arm)}: {verdict}", drawn)
+            Illustration.of(f"example-{number}-{arm}.png", f"{family.upper()} ({ARM_NAMES[arm]}): {verdict}", drawn)
         )
     texts = [["True values", ", ".join(row.label.values or ())]]
     if row.predicted:
