@@ -37,8 +37,9 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_PNG_START, _PNG_PIXELS = b"\x89PNG\r\n\x1a\n", (b"IHDR", b"IDAT", b"IEND")
 _JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
-_JPEG_END = b"\xff\xd9"
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 # JFIF's and Adobe's segments say how colours are coded. At these lengths they hold nothing else.
 _JPEG_COLOR_SPACES = (b"\xff\xe0\x00\x10JFIF\x00", b"\xff\xee\x00\x0eAdobe")
 _DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error)
@@ -93,38 +94,43 @@ def without_metadata(encoded: bytes, *, name: str | None = None) -> bytes:
         is_png = image.format == "PNG"
         if image.mode in ("RGB", "L") and not image.has_transparency_data and _orientation(image) == 1:
             if is_png:
-                return b"".join(_png_pixels(encoded))
+                return _PNG_START + b"".join(chunk for chunk in _png_chunks(encoded) if chunk[4:8] in _PNG_PIXELS)
             if image.format in ("JPEG", "MPO"):
-                return b"".join(_jpeg_pixels(encoded))
+                segments = _jpeg_segments(encoded)
+                return b"".join(each for each in segments if each[1] < 0xE0 or each.startswith(_JPEG_COLOR_SPACES))
     buffer = io.BytesIO()
     load_image(encoded, name=name).save(buffer, "PNG" if is_png else "JPEG", quality=JPEG_QUALITY)
     return buffer.getvalue()
 
 
-def _png_pixels(png: bytes) -> Iterator[bytes]:
-    """Yield the signature, and the chunks that an RGB or gray picture needs."""
-    yield png[:8]
-    start, kind = 8, b""
-    while start < len(png) and kind != b"IEND":
-        end, kind = start + 12 + int.from_bytes(png[start : start + 4]), png[start + 4 : start + 8]
-        if kind in (b"IHDR", b"IDAT", b"IEND"):
-            yield png[start:end]
-        start = end
+def holds_text_or_exif(encoded: bytes) -> bool:
+    """Return whether a PNG or JPEG file has metadata that could give away a place, a name or a path."""
+    if encoded.startswith(_PNG_START):
+        return any(chunk[4:8] in (b"eXIf", b"tEXt", b"zTXt", b"iTXt") for chunk in _png_chunks(encoded))
+    # EXIF or XMP, Photoshop's data, and a comment
+    return encoded.startswith(_JPEG_START) and any(each[1] in (0xE1, 0xED, 0xFE) for each in _jpeg_segments(encoded))
 
 
-def _jpeg_pixels(jpeg: bytes) -> Iterator[bytes]:
-    """Yield the segments of the first picture, less comments and applications' data."""
-    yield jpeg[:2]
-    marker = _JPEG_MARKER.search(jpeg, 2)
+def _png_chunks(png: bytes) -> Iterator[bytes]:
+    """Yield each chunk: its length, kind, data and checksum. Metadata may follow the pixels."""
+    start, chunk = len(_PNG_START), b""
+    while start < len(png) and chunk[4:8] != b"IEND":
+        yield (chunk := png[start : start + 12 + int.from_bytes(png[start : start + 4])])
+        start += len(chunk)
+
+
+def _jpeg_segments(jpeg: bytes) -> Iterator[bytes]:
+    """Yield each segment of the first picture, from its marker on. Phones append more pictures, or a video."""
+    yield _JPEG_START
+    marker = _JPEG_MARKER.search(jpeg, len(_JPEG_START))
     while marker and marker[0] != _JPEG_END:
-        start, code = marker.start(), marker[0][1]
+        start, is_scan = marker.start(), marker[0][1] == 0xDA
         end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
         marker = _JPEG_MARKER.search(jpeg, end)
-        if code == 0xDA:  # a scan, whose pixels run on to the next marker
-            yield jpeg[start : marker.start() if marker else None]
-        elif code < 0xE0 or jpeg[start:end].startswith(_JPEG_COLOR_SPACES):
-            yield jpeg[start:end]
-    yield marker[0] if marker else b""
+        # A scan's length covers only its header, and its pixels run on to the next marker.
+        yield jpeg[start : (marker.start() if marker else None) if is_scan else end]
+    if marker:
+        yield _JPEG_END
 
 
 @contextmanager

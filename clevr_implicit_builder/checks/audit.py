@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from clevr_implicit_builder.checks.baselines import MAX_FITTING_ROWS, Baselines
+from clevr_implicit_builder.checks.scenes import Scenes
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, Cell, cell_name
 from clevr_implicit_builder.expressions.recipe import Recipe
@@ -183,10 +184,18 @@ def _audit(splits: Mapping[str, Rows], schema: Schema, rendered: Mapping[str, Ro
     return AUDIT.stamp(report)
 
 
-def _parquet_rows(folder: Path, names: Sequence[str]) -> Iterator[Row]:
+def _scenes(photographs: Mapping[str, Iterable[Row]]) -> dict[str, Any]:
+    scenes = Scenes()
+    for split, rows in photographs.items():
+        for row in rows:
+            scenes.add(split, row)
+    return scenes.summary()
+
+
+def _parquet_rows(folder: Path, names: Sequence[str], columns: Sequence[str] | None = COLUMNS) -> Iterator[Row]:
     for name in names:
         try:
-            yield from parquet_rows(folder / name, COLUMNS)
+            yield from parquet_rows(folder / name, columns)
         except (OSError, ValueError, pa.ArrowException) as error:
             raise UserError(f"{folder / name} is damaged ({str(error)[:200]})") from error
 
@@ -203,6 +212,8 @@ def audit_files(folder: Path, manifest: Mapping[str, Any], schema: Schema) -> di
         name: partial(_parquet_rows, folder, configs[name]["test"]) for name in RENDERED_ROWS if name in configs
     }
     report = _audit(splits, schema, rendered)
+    if photographs := configs.get("photographs"):
+        report["scenes"] = _scenes({split: _parquet_rows(folder, names, None) for split, names in photographs.items()})
     if hard := rendered.get("hard"):
         report["hard_cells"] = _cells({"test": hard}, schema)
         report["baselines"]["hard"] = _score(_fresh_rows("hard", 2 * _count(hard), seed, recipe), hard)
@@ -230,4 +241,10 @@ def audit_dataset(data: str | Path) -> dict[str, Any]:
         str(split): partial(annotations, rows, [name for name in COLUMNS if name in rows.column_names])
         for split, rows in loaded.items()
     }
-    return _audit(splits, schema_of_rows(data, loaded), {})
+    report = _audit(splits, schema := schema_of_rows(data, loaded), {})
+    if schema.photographs:
+        batches = {str(split): rows.with_format("arrow").iter(16) for split, rows in loaded.items()}
+        report["scenes"] = _scenes(
+            {split: chain.from_iterable(map(pa.Table.to_pylist, each)) for split, each in batches.items()}
+        )
+    return report

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from clevr_implicit_builder.checks import row_checks
 from clevr_implicit_builder.checks.row_checks import Row
+from clevr_implicit_builder.checks.scenes import Scenes
 from clevr_implicit_builder.checks.solver import Unsolvable
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.scenes.schema import Schema
@@ -57,8 +58,9 @@ class _Checker:
         self._lone_twins: dict[str, Row] = {}
         self._decoded: set[bytes] = set()
         self._ids: dict[str, set[str]] = defaultdict(set)
-        self._homes: dict[str | bytes, str] = {}
-        """The split of each `image_id`, and of each photograph's checksum."""
+        self.scenes = Scenes()
+        self._homes: dict[str, str] = {}
+        """The split of each `image_id`."""
         self._nouns: dict[str, set[str]] = defaultdict(set)
 
     def check(self, config: str, split: str, rows: Iterable[Row], parents: Mapping[str, Row]) -> int:
@@ -96,7 +98,7 @@ class _Checker:
         if not (encoded := (row["image"] or {}).get("bytes")):
             raise UserError(f"the dataset stores no pixels for the image {row['image_id']}")
         if config == "photographs":
-            yield from self._photograph_problems(split, row, encoded)
+            yield from self._photograph_problems(row)
         elif config == "explicit":
             yield from row_checks.explicit_problems(row)
         elif config == "unanswerable":
@@ -115,11 +117,11 @@ class _Checker:
             load_image(encoded, name=name)
             self._decoded.add(checksum)
         yield from row_checks.placement_problems(row, *image_size(encoded, name=name))
+        if self._schema.photographs and config in ("default", "photographs"):
+            self.scenes.add(split, row)
 
-    def _photograph_problems(self, split: str, row: Row, encoded: bytes) -> Iterator[str]:
+    def _photograph_problems(self, row: Row) -> Iterator[str]:
         yield from row_checks.value_problems(row, self._schema)
-        if (home := self._homes.setdefault(hashlib.sha256(encoded).digest(), split)) != split:
-            yield f"the same photograph is in the {home} split"
         for noun in sorted(self._nouns[row["image_id"]].intersection(row["ruled_out"])):
             yield f"a row is about its {noun}, which a crowd rules out"
 
@@ -171,7 +173,7 @@ def _verify_folder(folder: Path) -> Verification:
         if counts[split] != (stated := manifest["rows"].get(split, 0)):
             damage.append(f"the {split} split has {counts[split]} rows, and {folder / MANIFEST} says {stated}")
     result = checker.result
-    result.problems[:0] = damage
+    result.problems = [*damage, *result.problems, *checker.scenes.problems()]
     # A photograph with no row counts in its dataset's fingerprint. Such a dataset always has checksums.
     can_compare = not result.problems and not schema.photographs
     if can_compare and (fingerprint := _fingerprint(files, configs)) != manifest["fingerprint"]:
@@ -195,4 +197,5 @@ def verify_dataset(data: str | Path) -> Verification:
     for split, dataset in splits.items():
         rows = (row for batch in dataset.with_format("arrow").iter(16) for row in batch.to_pylist())
         checker.check("default", str(split), track(rows, f"Checking default, {split}", len(dataset)), {})
+    checker.result.problems += checker.scenes.problems()
     return checker.result

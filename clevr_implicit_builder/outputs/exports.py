@@ -26,7 +26,7 @@ from vl_common.files.folders import StagedFolder, check_destination, staged_fold
 from vl_common.files.formats import Format
 from vl_common.files.json_lines import write_json_lines
 from vl_common.files.kinds import DATASET
-from vl_common.images import image_size
+from vl_common.images import image_size, without_metadata
 from vl_common.outputs.pages import fill_template
 from vl_common.replies import BoxFormat
 from vl_common.replies.questions import MAY_DECLINE, QUESTION, question
@@ -61,7 +61,7 @@ class ExportJob:
         dataset = self.splits[split]
         images = StoredImages(dataset)
         for index, row in enumerate(track(annotations(dataset), f"Exporting {split}", len(dataset))):
-            encoded = images.encoded(index)
+            encoded = without_metadata(images.encoded(index), name=f"the image {row['image_id']}")
             width, height = image_size(encoded, name=f"the image {row['image_id']}")
             text = row_text(row, self.text, self.schema)
             yield {**row, "text": text, "encoded": encoded, "width": width, "height": height}

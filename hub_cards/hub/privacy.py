@@ -1,4 +1,4 @@
-"""Stops a push whose text would give away a token, or where things are on this computer."""
+"""Stops a push that would give away a token, a path on this computer, or where a photograph was taken."""
 
 import io
 import json
@@ -7,7 +7,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+import pyarrow.parquet as pq
+
 from vl_common.errors import UserError
+from vl_common.images import holds_text_or_exif
 
 _TEXT_SUFFIXES = {".csv", ".html", ".json", ".jsonl", ".md", ".svg", ".tex", ".txt", ".yaml"}
 # Neither the middle of a web address nor a stretch of an embedded image counts.
@@ -25,6 +28,10 @@ def _local_prefixes(folder: Path) -> set[bytes]:
 def check_private_details(folder: Path, files: Mapping[str, Path | bytes]) -> None:
     prefixes = _local_prefixes(folder)
     for name, file in files.items():
+        if isinstance(file, Path) and file.suffix == ".parquet" and _has_picture_metadata(file):
+            raise UserError(
+                f"a picture in {file} holds EXIF data or text, which can be private: build the dataset again"
+            )
         if PurePosixPath(name).suffix not in _TEXT_SUFFIXES:
             continue
         try:
@@ -34,6 +41,14 @@ def check_private_details(folder: Path, files: Mapping[str, Path | bytes]) -> No
                         raise UserError(f"{folder / name}, line {number}, holds {found}: remove it, then push again")
         except OSError as error:
             raise UserError(f"cannot read {folder / name}: {error.strerror}") from error
+
+
+def _has_picture_metadata(path: Path) -> bool:
+    """Look in each stored picture. A build strips metadata, but an earlier release may have made the dataset."""
+    with path.open("rb") as opened, pq.ParquetFile(opened, pre_buffer=False) as file:
+        batches = file.iter_batches(16, columns=["image"]) if "image" in file.schema_arrow.names else ()
+        images = (image for batch in batches for image in batch["image"].to_pylist() if isinstance(image, dict))
+        return any(holds_text_or_exif(image["bytes"] or b"") for image in images)
 
 
 def _detail(line: bytes, prefixes: set[bytes]) -> str | None:

@@ -4,10 +4,11 @@ import zlib
 
 import numpy as np
 import pytest
+from labelled_folders import PRIVATE, private_pictures
 from PIL import Image, ImageFile, ImageOps
 
 from vl_common.errors import UserError
-from vl_common.images import image_size, load_image
+from vl_common.images import holds_text_or_exif, image_size, load_image, without_metadata
 
 
 @pytest.fixture
@@ -93,3 +94,19 @@ def test_an_unreadable_file_is_named(tmp_path, content):
         (tmp_path / "bad.jpg").write_bytes(content)
     with pytest.raises(UserError, match=r"bad\.jpg"):
         load_image(tmp_path / "bad.jpg")
+
+
+@pytest.mark.parametrize("name", private_pictures())
+def test_a_stored_picture_keeps_its_pixels_and_nothing_else(name):
+    file = private_pictures()[name]
+    stored = without_metadata(file)
+    assert (PRIVATE.encode() in file, PRIVATE.encode() in stored, holds_text_or_exif(stored)) == (True, False, False)
+    difference = np.abs(np.asarray(load_image(stored), float) - np.asarray(load_image(file))).mean()
+    assert difference < 2 if name in ("turned.jpg", "exif.webp") else difference == 0
+    assert without_metadata(stored) == stored
+
+
+def test_every_awkward_file_is_stored_as_it_loads(awkward):
+    for path in awkward.iterdir():
+        stored = load_image(without_metadata(path.read_bytes()))
+        assert np.abs(np.asarray(stored, float) - np.asarray(load_image(path))).mean() < 6, path.name

@@ -27,7 +27,7 @@ from vl_common.labels.fitting import LabelFault
 from vl_common.labels.formats import captions, yolo
 from vl_common.labels.formats.columns import TableOptions
 from vl_common.labels.formats.known import LabelFormat, format_of_file
-from vl_common.labels.names import ImageNames, Matches, split_named
+from vl_common.labels.names import ImageNames, Matches, split_named, without_file_kinds
 from vl_common.labels.records import Entry, LabelFile, LabelledFolder
 from vl_common.labels.walk import files_in, visible_files
 
@@ -103,7 +103,7 @@ class SourceIndex:
     def _open_label_file(self) -> None:
         home = self._source.parent
         found = format_of_file(self._source)
-        self._list(home.parent if home.name.lower() in ("annotations", "labels") else home)
+        self._list(home if without_file_kinds(home.name) else home.parent)
         self._find_class_lists([])
         if found and not found.one_image:
             self._add_shared_file(self._source, found)

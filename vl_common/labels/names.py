@@ -79,13 +79,13 @@ class _Search:
         return None in (split, other) or other in (split, split_named(name))
 
     def preferred(self, keys: list[str]) -> list[str]:
-        """Among images that fit equally well, return those in a folder that the file is named for."""
+        """Among images that fit equally well, return those in a folder that the file is named for, and no masks."""
         if len(keys) == 1:
             return keys
         folders = {key: _folder(key.removeprefix(self.scope)) for key in keys}
         by_word = [key for key in keys if self.words & set(folders[key].split("/"))]
         by_split = [key for key in keys if self.split and split_named(folders[key]) == self.split]
-        return by_word or by_split or keys
+        return by_word or by_split or [key for key in keys if not _NO_PHOTOGRAPHS.search(folders[key])] or keys
 
 
 class ImageNames:

@@ -69,14 +69,17 @@ def read_coco(path: Path) -> LabelFile:
     entries = _images(path, stored["images"], _licences(stored))
     _annotate(path, stored.pop("annotations", None) or [], entries, names)
     used = {label.name for entry in entries.values() for label in entry.labels or ()}
-    project = _project_name(names, parents, entries)
-    listed = tuple(name for name in dict.fromkeys(names.values()) if name != project or name in used)
+    info = stored["info"] if isinstance(stored.get("info"), dict) else {}
+    is_renamed = any(".rf." in entry.name for entry in entries.values())
+    projects = _project_names(
+        names, parents, is_renamed or path.name == "_annotations.coco.json" or "roboflow" in str(info)
+    )
+    listed = tuple(name for name in dict.fromkeys(names.values()) if name not in projects or name in used)
     for number, image in enumerate(stored["images"] if used else (), 1):
         with reading(path, f"image {number}"):
             _set_categories(entries[_id(image["id"])], image, names, listed)
-    info = stored["info"] if isinstance(stored.get("info"), dict) else {}
     credit = ", ".join(str(info[name]) for name in ("description", "contributor", "url") if info.get(name))
-    classes = {name: "" if project else parents.get(name, "") for name in listed}
+    classes = {name: "" if parents.get(name) in projects else parents.get(name, "") for name in listed}
     return LabelFile(list(entries.values()), classes, [credit] if credit and used else [])
 
 
@@ -110,15 +113,15 @@ def _categories(records: Sequence[Mapping[str, Any]]) -> tuple[dict[str, str], d
     return names, parents
 
 
-def _project_name(names: Mapping[str, str], parents: Mapping[str, str], entries: Mapping[str, Entry]) -> str | None:
-    """Return the one parent of all categories, where it is Roboflow's name for the project and so no noun.
+def _project_names(names: Mapping[str, str], parents: Mapping[str, str], is_from_roboflow: bool) -> set[str]:
+    """Return the supercategories that are no nouns, but Roboflow's names for projects.
 
-    Roboflow lists that name as one more category, and puts `.rf.` in its images' names.
+    Roboflow makes that name the parent of every category, and lists it as one more, which has no parent.
     """
-    if len(only := set(parents.values())) != 1:
-        return None
-    is_listed = only <= set(names.values())
-    return only.pop() if is_listed or any(".rf." in each.name for each in entries.values()) else None
+    supercategories = set(parents.values())
+    if is_from_roboflow and len(supercategories) == 1:
+        return supercategories
+    return supercategories & (set(names.values()) - parents.keys())
 
 
 def _images(path: Path, records: Sequence[Any], licences: Mapping[str, str]) -> dict[str, Entry]:

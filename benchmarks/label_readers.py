@@ -1,4 +1,4 @@
-"""Time and peak memory of reading each kind of annotation file, at the usual size and at ten times it.
+"""Time and peak memory of reading each kind of label file, at the usual size and at ten times it.
 
 A reader that is linear gives ratios near 10; one that is quadratic, near 100. Images are links to one tiny file.
 """
@@ -18,8 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from masking_bench.sources.folders import list_folder
-from masking_bench.sources.listing import Listing, Selection
+from vl_common.labels import read_labelled_folder
 
 Rows = list[tuple[str, str]]
 """An image's name and a caption."""
@@ -74,8 +73,36 @@ def printed_lists(rows: Rows) -> Files:
     return {"metadata.csv": lines(["file_name,captions", *cells])}
 
 
+def voc(rows: Rows) -> Files:
+    box = "<object><name>cat</name><bndbox><xmin>2</xmin><ymin>2</ymin><xmax>9</xmax><ymax>9</ymax></bndbox></object>"
+    return {
+        f"labels/{name}.xml": f"<annotation>{box * len(each)}</annotation>" for name, each in by_image(rows).items()
+    }
+
+
+def cvat(rows: Rows) -> Files:
+    box = '<box label="cat" xtl="2" ytl="2" xbr="9" ybr="9"/>'
+    images = (f'<image name="{name}">{box * len(each)}</image>' for name, each in by_image(rows).items())
+    return {"annotations.xml": f"<annotations>{lines(images)}</annotations>"}
+
+
+def labelme(rows: Rows) -> Files:
+    shape = {"label": "cat", "points": [[2, 2], [9, 2], [9, 9]]}
+    return {f"labels/{name}.json": json.dumps({"shapes": [shape] * len(each)}) for name, each in by_image(rows).items()}
+
+
+def roboflow_csv(rows: Rows) -> Files:
+    boxes = (f"{name},16,16,cat,2,2,9,9" for name, _ in rows)
+    return {"_annotations.csv": lines(["filename,width,height,class,xmin,ymin,xmax,ymax", *boxes])}
+
+
 WRITERS: dict[str, Callable[[Rows], Files]] = {
     "COCO": coco,
+    "Pascal VOC": voc,
+    "CVAT": cvat,
+    "CVAT, one image": lambda rows: cvat([(rows[0][0], caption) for _, caption in rows]),
+    "LabelMe": labelme,
+    "Roboflow's CSV": roboflow_csv,
     "Karpathy": karpathy,
     "Flickr": lambda rows: {"Flickr8k.token.txt": lines(f"{name}#0\t{caption}" for name, caption in rows)},
     "JSON Lines": lambda rows: {"metadata.jsonl": lines(map(json.dumps, records(rows)))},
@@ -88,11 +115,10 @@ WRITERS: dict[str, Callable[[Rows], Files]] = {
 
 
 def read(root: Path) -> None:
-    listing = Listing(root)
     with redirect_stderr(io.StringIO()):
-        list_folder(listing, root, Selection(), 0)
-    if not (listing.files[0].annotations.references or listing.files[0].annotations.boxes):
-        raise SystemExit("the annotations were not read")
+        first = read_labelled_folder(root).images[0]
+    if not (first.captions or first.labels):
+        raise SystemExit("the labels were not read")
 
 
 def measure(write: Callable[[Rows], Files], images: int) -> tuple[float, float]:
@@ -120,10 +146,13 @@ def measure(write: Callable[[Rows], Files], images: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=1000)
-    images = parser.parse_args().images
+    parser.add_argument("--formats", nargs="+", choices=WRITERS, default=list(WRITERS))
+    given = parser.parse_args()
+    images = given.images
     print(f"{images:,} and {10 * images:,} images, with {ROWS_PER_IMAGE} captions or boxes each")
     print(f"{'':24}{'seconds':>16}{'ratio':>7}{'peak MB':>16}{'ratio':>7}")
-    for name, write in WRITERS.items():
+    for name in given.formats:
+        write = WRITERS[name]
         measure(write, 2)  # pays for the imports
         figures = zip(measure(write, images), measure(write, 10 * images), strict=True)
         print(f"{name:24}" + "".join(f"{small:8.2f}{large:8.2f}{large / small:7.1f}" for small, large in figures))
