@@ -13,7 +13,7 @@ from vl_common.models.protocol import Failure, Reply
 from vl_common.replies import BoxFormat, declines, find_boxes, find_points, read_choice
 from vl_common.replies.box_formats import EVERY_FORMAT, EVERY_POINT_FORMAT
 from vl_common.replies.declining import declining_status
-from vl_common.replies.finding import MAX_REPLY_CHARACTERS, plain
+from vl_common.replies.finding import MAX_REPLY_CHARACTERS, is_still_working, plain
 
 _PIXELS = BoxFormat("xywh")
 _MOST_ROWS_TRIED = 500
@@ -129,7 +129,9 @@ def ask_pipeline(
 
 
 def holds_answer(text: str, protocol: Protocol) -> bool:
-    """Say whether an answer can be read from a reply."""
+    """Say whether a reply had given its answer by the time that it was cut short."""
+    if is_still_working(text):
+        return False
     if protocol == "choice":
         return read_choice(text) is not None
     return bool(find_points(text) if protocol == "point" else find_boxes(text))

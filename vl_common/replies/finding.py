@@ -217,6 +217,15 @@ def find_points(reply: Any) -> list[list[float]]:
     return _POINTS.distinct(reply)
 
 
+def is_still_working(broken_off: str) -> bool:
+    """Whether a reply that was cut short is prose on its way to an answer, so that any box in it is only a draft.
+
+    It is not, once it has marked its answer or when it opens with it.
+    """
+    text = without_thinking(broken_off)
+    return marked_answer(text) is None and has_words(re.split(r"[\[{(<]|\d,? \d", text, maxsplit=1)[0])
+
+
 def four_numbers(reply: Any) -> list[float] | None:
     """The numbers of the box that a reply means, or None if it holds no box."""
     return next(iter(find_boxes(reply)), None)

@@ -26,6 +26,7 @@ from vl_common.replies import (
     read_point,
 )
 from vl_common.replies.box_formats import LAYOUTS, SCALES
+from vl_common.replies.finding import is_still_working
 
 SIZE, BOX = (480, 320), [40, 64, 100, 32]
 RIGHT, WRONG = "[40, 64, 140, 96]", "[300, 10, 350, 60]"
@@ -237,6 +238,16 @@ def test_no_point_is_guessed(reply):
 )
 def test_a_choice_is_read_by_the_same_rules(reply, number):
     assert read_choice(reply) == number
+
+
+def test_a_box_in_prose_that_broke_off_is_a_draft():
+    assert is_still_working(f"1. One of the pair is at {WRONG}, and the other")
+    for reply in (
+        f"So. Answer: {RIGHT}, since",
+        f"<think>Hm</think>{RIGHT} is the",
+        f'```json\n[{{"box": {RIGHT}}}, {{',
+    ):
+        assert not is_still_working(reply)
 
 
 def test_real_replies_are_read(shared_data):
