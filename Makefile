@@ -64,6 +64,8 @@ bench-render: $(INSTALLED) $(BLENDER_VENV)/.installed
 
 bench-scale: $(INSTALLED)
 	$(BIN)/python benchmarks/build_scale.py
+	$(BIN)/python benchmarks/label_readers.py
+	$(BIN)/python benchmarks/near_copies.py
 	$(BIN)/python benchmarks/build_twins.py
 
 bench-predictor: $(INSTALLED)

@@ -282,7 +282,9 @@ class SourceIndex:
         for paths in by_suffix.values():
             if known := next(filter(None, map(other_format, paths[:20])), None):
                 self.folder.other_formats.append(known)
-            advice = "A table with a file_name column is read once it is named metadata.csv or metadata.jsonl."
+            advice = (
+                "It may be damaged. A table with a file_name column is read once it is named metadata.csv."
+            )
             names = some_of(list(map(self.shown, paths)), 10 if len(paths) <= 20 else 3)
             warn(f"not read, though it may hold labels: {names}. {f'It looks like {known}.' if known else advice}")
         self.findings.warn()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -120,7 +121,7 @@ def reading(path: Path, part: str) -> Iterator[None]:
 def class_name(written: object) -> str:
     if written is None or not (name := " ".join(str(written).split())):
         raise ValueError("it has no class name")
-    return name
+    return unicodedata.normalize("NFC", name)
 
 
 def stated_size(width: Any, height: Any) -> tuple[int, int] | None:

@@ -179,6 +179,12 @@ def test_two_rows_that_each_list_all_objects_are_never_merged(tmp_path):
     assert objects_in(write_files(tmp_path, {"metadata.jsonl": "\n".join(rows)}, ONE)) == {}
 
 
+def test_a_tables_rows_add_up_unless_they_state_different_sizes(tmp_path):
+    ((name, text),) = as_csv(ONE).items()
+    assert objects_in(write_files(tmp_path, {name: text.replace("200,100", ",", 1)}, ONE)) == ONE
+    assert objects_in(write_files(tmp_path, {name: text.replace("200,100", "400,200", 1)})) == {}
+
+
 def test_another_suffix_an_encoded_name_or_an_identical_copy_is_no_absence(tmp_path, capsys):
     written = dict.fromkeys(["frame.PNG", "two%20words.png", "spare.png"], FRUIT)
     write_files(tmp_path, inside("annotations", as_coco(written)), ["frame.jpg", "two words.png", "spare.png"])

@@ -69,9 +69,11 @@ def read_columns(rows: Sequence[Row], origin: object, options: TableOptions, oth
         names = set()
         for entry in entries:
             entry.labels = entry.labels and [replace(label, name="") for label in entry.labels]
-    categories = tuple(sorted(names))
+    categories, sizes = tuple(sorted(names)), {entry.name: entry.size for entry in entries if entry.size}
     for entry in entries:
-        entry.categories = categories
+        entry.categories, entry.size = categories, entry.size or sizes.get(entry.name)
+        if entry.labels is not None:  # rows of one box each add up, but two whole lists or two sizes are two entries
+            entry.key = entry.key or entry.size
     _warn_of_unread(rows, origin, {*reader.columns_used, *_CREDIT_COLUMNS, *other_uses})
     return LabelFile(entries, options_used=reader.options_used)
 
@@ -94,8 +96,7 @@ class _RowReader:
         entry.labels, is_whole_list = self._objects(row)
         if entry.labels is not None:
             entry.size = FRACTIONS if self._box_format.scale else self._image_size(row)
-            # Rows of one box each add up. Two whole lists, or two sizes, are two entries.
-            entry.key = place if is_whole_list else entry.size
+            entry.key = place if is_whole_list else None
         return entry
 
     def _captions(self, row: Row) -> list[str]:

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element
 
 from vl_common.errors import UserError
 from vl_common.files.textfiles import read_xml
+from vl_common.labels.formats.captions import tidy_texts
 from vl_common.labels.records import (
     Entry,
     Label,
@@ -33,7 +34,7 @@ def read_cvat(path: Path) -> LabelFile:
     if root.find("track") is not None:
         raise UserError(f"{path} is in the format 'CVAT for video', which is not read: export 'CVAT for images'")
     declared = [each for each in root.findall("meta/*/labels/label") if each.find("parent") is None]
-    categories = tuple(dict.fromkeys(" ".join(each.findtext("name", "").split()) for each in declared))
+    categories = tuple(dict.fromkeys(tidy_texts(each.findtext("name") for each in declared)))
     for number, image in enumerate(root.findall("image"), 1):
         with reading(path, f"image {number}"):
             labels = joined_parts((shape.get("group_id"), _label(shape)) for shape in image if shape.tag != "tag")

@@ -23,7 +23,7 @@ from vl_common.errors import UserError
 from vl_common.files.textfiles import read_text
 from vl_common.labels.formats.captions import listed_names
 from vl_common.labels.names import ImageNames, split_named, without_file_kinds
-from vl_common.labels.records import FRACTIONS, Entry, Label, LabelFile, box_around, reading
+from vl_common.labels.records import FRACTIONS, Entry, Label, LabelFile, box_around, class_name, reading
 from vl_common.labels.walk import absolute, files_in, first_lines
 
 MAX_TEXT_BYTES = 16 * 2**20
@@ -73,7 +73,7 @@ def read_class_list(path: Path) -> ClassList | None:
             return None
         with reading(path, "'names'"):
             numbered = enumerate(written) if isinstance(written, list) else written.items()
-            names = {int(number): " ".join(name.split()) for number, name in numbered}
+            names = {int(number): name.strip() and class_name(name) for number, name in numbered}
         with reading(path, "'kpt_shape'"):
             keypoint_numbers = math.prod(map(int, settings["kpt_shape"])) if settings.get("kpt_shape") else None
     except UserError:
