@@ -43,6 +43,8 @@ class Label(BaseModel):
     """The other object of the compared pair."""
     outermost: Box | None = None
     """The candidate that lies furthest to the named side."""
+    held_out: bool | None = None
+    """Whether it compares attributes that the training split never does, in a dataset that holds some out."""
     learned_shortcut_hits: bool | None = None
     scene_detected: bool | None = None
     """Whether a training run's detector found every object and read it right."""

@@ -12,6 +12,7 @@ from vl_common.bootstrap import clustered_interval
 MEASURES = {"accuracy": "Accuracy at IoU 0.5", "accuracy@0.75": "At 0.75", "accuracy@0.9": "At 0.9", "iou": "Mean IoU"}
 """The titles of the measures of a drawn box. A point or a choice has only an accuracy."""
 RIGHTLY_DECLINED, WRONGLY_DECLINED = "declined/rightly", "declined/wrongly"
+HELD_OUT_GROUPS = ("not held out", "held out")
 SOLVER = "grounding/solver"
 OUTERMOST, CHANCE, LARGEST, LEARNED = "grounding/outermost", "baseline/chance", "baseline/largest", "baseline/learned"
 SHORTCUTS = {
@@ -78,7 +79,8 @@ def row_groups(row: ScoredRow) -> Sequence[str]:
     """Name the groups that a row counts in, such as `all`, `same` and `same-2`, which compares two attributes."""
     label = row.label
     by_kind = [label.kind, cell_name(label.kind, len(label.attributes or ()))] if label.kind else []
-    return ["all", *by_kind, *([label.status] if label.status else [])]
+    by_recipe = [] if label.held_out is None else [HELD_OUT_GROUPS[label.held_out]]
+    return ["all", *by_kind, *by_recipe, *([label.status] if label.status else [])]
 
 
 def score(

@@ -9,6 +9,7 @@ from tie_models.measures.paper import TABLE_3, TABLE_4
 from tie_models.measures.records import TRAINING_RUN, Results
 from tie_models.measures.scoring import (
     CHANCE,
+    HELD_OUT_GROUPS,
     MEASURES,
     OUTERMOST,
     RIGHTLY_DECLINED,
@@ -41,6 +42,8 @@ _SHORTCUTS_EXPLAINED = (
     "The rows marked 'true boxes' are shortcuts. They choose among the objects that the noun names, and compare no "
     "attributes."
 )
+_STRAY_POINTS = 0.02
+"""A model that draws boxes may still give a point in this share of its replies."""
 
 Parameters = Mapping[str, int] | None
 """Each stage's size, where results record it."""
@@ -128,7 +131,7 @@ def cell_table(scores: Mapping[str, Any], parameters: Parameters = None) -> Tabl
         **{name: f"grounding/{family}/{arm}" for name, (family, arm) in _arms(scores, parameters).items()},
         **_references(scores),
     }
-    cells = cells_in(scores)
+    cells = [*(group for group in HELD_OUT_GROUPS if group in scores.get("accuracy", ())), *cells_in(scores)]
     rows = [[name, *(shown(scores, metric, cell, False) for cell in cells)] for name, metric in metrics.items()]
     return Table(["", *cells], rows)
 
@@ -175,7 +178,7 @@ def cautions(results: Results) -> list[str]:
             )
             + f"against {hint['declared_accuracy']:.0f}% as {results.box_format}. The scores are for the latter."
         )
-    if points := results.replies_that_are_points:
+    if (points := results.replies_that_are_points) > _STRAY_POINTS * results.rows:
         found.append(
             f"Replies that are points, where boxes were expected: {points:,}. They count as misses. To score points, "
             "set `answer=point`, and a `box_format` such as xy, xy-100 or yx-1000."
@@ -187,7 +190,7 @@ def cautions(results: Results) -> list[str]:
             f"{trained_on:,} of these rows are on scenes that TIE's models trained on, which flatters the scores. "
             "For fresh scenes, use the run's own test split, or build the dataset with another seed."
         )
-    return list(map(with_flags, found))
+    return [with_flags(caution).replace("`", "") for caution in found]
 
 
 def what_ran(results: Results) -> str:
@@ -222,7 +225,7 @@ def _accuracy_table(results: Results) -> Table:
             f"{scores['accuracy'][group]['rows']:,}",
             *(shown(scores, each, group, each == "accuracy") for each in measures),
         ]
-        for group in ("all", "same", "different", *cells_in(scores))
+        for group in ("all", *HELD_OUT_GROUPS, "same", "different", *cells_in(scores))
         if group in scores["accuracy"]
     ]
     return Table(["Expressions", "Rows", *(titles[measure] for measure in measures)], rows)

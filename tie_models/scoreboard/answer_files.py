@@ -6,7 +6,7 @@ the error names them.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -17,11 +17,11 @@ from tie_models.measures.records import MISSING, Answer, Protocol, ScoredRow
 from tie_models.scoreboard.folders import ROW, read_scored_rows
 from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query, ReferringRow, ReferringSet
 from tie_models.scoreboard.reading import read_answer
-from tie_models.scoreboard.tables import ID_COLUMNS, id_text
+from tie_models.scoreboard.tables import ID_COLUMNS, id_text, rows_in_file
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.cells import box_columns, decimal_mark, is_empty, read_number
-from vl_common.files.rows import column_key, read_rows
+from vl_common.files.rows import column_key
 from vl_common.models.revisions import files_digest
 from vl_common.replies import BoxFormat, declines, find_boxes, find_points, read_choice
 from vl_common.replies.box_formats import EVERY_FORMAT
@@ -42,8 +42,8 @@ _COORDINATE = re.compile(
 @dataclass(frozen=True)
 class _File:
     path: Path
-    lines: dict[str, tuple[int, dict[str, Any]]]
-    """Each row's line number and cells, by id."""
+    lines: dict[str, tuple[str, dict[str, Any]]]
+    """Each row's place in the file and cells, by id."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -59,7 +59,7 @@ class _File:
 
     def value(self, row: str, column: str) -> Any:
         """Return what a row has in a column, which may be a field such as `result.box`, or several as `a,b,c,d`."""
-        line, cells = self.lines[row]
+        place, cells = self.lines[row]
         names = [column] if column in cells or "," not in column else column.split(",")
         values = [_field(cells, name) for name in names]
         if all(map(is_empty, values)):
@@ -69,7 +69,7 @@ class _File:
         if any(is_empty(value) or not re.search(r"\d", str(value)) for value in values):
             return values  # an unreadable answer is a miss, and no fault of the file
         numbers = [
-            read_number(value, f"{self.path}, line {line}, column {name}", self.mark)
+            read_number(value, f"{self.path}, {place}, column {name}", self.mark)
             for name, value in zip(names, values, strict=True)
         ]
         coordinates = [match[2] for name in names if (match := _COORDINATE.fullmatch(name))]
@@ -83,20 +83,25 @@ def _field(cells: Mapping[str, Any], name: str) -> Any:
     return _field({column_key(key): value for key, value in cells[outer].items()}, inner)
 
 
-def _read_file(path: Path, known: Mapping[str, ReferringRow]) -> _File:
-    lines: dict[str, tuple[int, dict[str, Any]]] = {}
-    for line, cells in read_rows(path, ID_COLUMNS):
+def _read_file(path: Path, rows: ReferringSet, known: Collection[str]) -> _File:
+    """Read the file's rows by id. Where the dataset's own table holds the answers too, its rows need no ids."""
+    is_the_dataset = path.exists() and Path(rows.data).resolve() == path.resolve()
+    lines: dict[str, tuple[str, dict[str, Any]]] = {}
+    found, first = rows_in_file(path, [*ID_COLUMNS, *(rows.column_names if is_the_dataset else ())]), next(iter(known))
+    for number, (place, cells) in enumerate(found):
         name = id_text(cells.pop(next((each for each in ID_COLUMNS if each in cells), "id"), None))
+        if is_the_dataset and len(found) == len(known):
+            name = rows.whole_split[number].id
         if not name:
-            raise UserError(f"{path}, line {line} has no id")
+            raise UserError(f"{path}, {place} has no id. The first row of the dataset has the id {first!r}")
         if name in lines:
-            raise UserError(f"{path}, line {line} repeats the id {name[:80]!r} of line {lines[name][0]}")
+            raise UserError(f"{path}, {place} repeats the id {name[:80]!r} of {lines[name][0]}")
         if name not in known:
             raise UserError(
-                f"{path}, line {line}: the id {name[:80]!r} is not in this split, whose first id is "
-                f"{next(iter(known))!r}; check `split` and `config`"
+                f"{path}, {place}: the id {name[:80]!r} is not in this split, whose first id is {first!r}; "
+                "check `split` and `config`"
             )
-        lines[name] = line, cells
+        lines[name] = place, cells
     if not lines:
         raise UserError(f"{path} holds no predictions")
     file = _File(path, lines)
@@ -261,22 +266,37 @@ def _open_scored_rows(request: ModelRequest, file: _File, known: Mapping[str, Re
     )
 
 
+def _check_format(file: _File, column: str, protocol: Protocol, convention: BoxFormat | None) -> None:
+    """Refuse boxes that have no format, and columns whose names say another than the one declared."""
+    box = next((found[0] for row in file.sample if (found := find_boxes(file.value(row, column)))), None)
+    if box and protocol == "choice" and convention is None:
+        raise UserError(f"{file.path} gives its choices as boxes, so it needs `box_format`, such as xywh or xyxy")
+    layouts = getattr(box, "layouts", ()) if "," in column else ()
+    if layouts and convention and convention.layout.replace("yxyx", "xyxy") not in layouts:
+        raise UserError(f"{file.path}: the columns {column} are those of `box_format` {layouts[0]}, not {convention}")
+
+
+def _check_numbering(file: _File, values: Mapping[str, Any], known: Mapping[str, ReferringRow]) -> None:
+    numbers = {row: read_choice(value) for row, value in values.items() if not find_boxes(value)}
+    if 0 not in numbers.values() and any(k == len(known[row].label.candidate_boxes) for row, k in numbers.items()):
+        raise UserError(f"{file.path} seems to count its choices from 1. A choice is an index, which counts from 0")
+
+
 def open_file(request: ModelRequest) -> OpenedModel:
     """Open a file of answers. Each id must be one of the split's, and appear once."""
     known = {row.id: row for row in request.rows.whole_split}
-    file, asked = _read_file(Path(request.model), known), request.answering.prediction_column
+    file, asked = _read_file(Path(request.model), request.rows, known), request.answering.prediction_column
     if not asked and ROW.is_called(next(iter(file.lines.values()))[1].get("format")):
         return _open_scored_rows(request, file, known)
     protocol = request.protocol(f"a {PREDICTIONS_FILE}", "box", "point", "choice")
     convention = request.convention(f"a {PREDICTIONS_FILE}", protocol)
     column = _named_column(file, asked) if asked else _answer_column(file, request.rows, known, protocol)
     values = {row: file.value(row, column) for row in file.lines} | _declining_statuses(file, known, column)
-    boxes = [found[0] for row in file.sample if (found := find_boxes(values[row]))]
-    if boxes and protocol == "choice" and convention is None:
-        raise UserError(f"{file.path} gives its choices as boxes, so it needs `box_format`, such as xywh or xyxy")
-    layouts = getattr(boxes[0], "layouts", ()) if boxes and "," in column else ()
-    if layouts and convention and convention.layout.replace("yxyx", "xyxy") not in layouts:
-        raise UserError(f"{file.path}: the columns {column} are those of `box_format` {layouts[0]}, not {convention}")
+    _check_format(file, column, protocol, convention)
+    if protocol == "choice":
+        _check_numbering(file, values, known)
+    if absent := sum(row.id not in values for row in request.rows.rows if row.label.bbox):
+        note(f"{file.path.name} has no line for {absent:,} of the rows that have a referent.")
 
     def ask(queries: Sequence[Query]) -> list[Answer]:
         return [

@@ -43,9 +43,7 @@ def _convention(request: ModelRequest, model: LocalModel | ServedModel, protocol
 
 def _template(request: ModelRequest, model: LocalModel | ServedModel, protocol: Protocol, convention: str) -> str:
     """Return the user's question, or the one in which the model's family learned this format, or else ours."""
-    given, may_decline = request.options.prompt, request.rows.has_unanswerable_rows
-    if given is not None and "{text}" not in given:
-        raise UserError("`prompt` must hold {text}, which stands for each row's expression")
+    given, may_decline = request.prompt(), request.rows.has_unanswerable_rows
     template = given or (model.family.box_prompt if convention == model.family.box_format else None)
     if template and may_decline:
         warn(f"some rows have no referent, and a model declines only if its prompt lets it. The prompt is {template!r}")
@@ -77,17 +75,22 @@ def open_chat_model(request: ModelRequest) -> OpenedModel:
     if request.model is None:
         raise UserError("`endpoint` needs `model`, the name under which the server knows the model")
     model = open_model(str(request.model), options, keep_special_tokens=True)
+    if isinstance(model, LocalModel):
+        from tie_models.modeling.checkpoints import quiet_transformers
+
+        quiet_transformers()
     if model.family.only_captions:
         raise UserError(f"{model.name} only writes captions, so it cannot be asked for a {protocol}")
     convention = _convention(request, model, protocol)
     template = _template(request, model, protocol, str(convention))
+
+    declining = _WAYS_TO_DECLINE if request.rows.has_unanswerable_rows else ()
 
     def question_of(query: Query) -> Question:
         words = question(query.text, convention or BoxFormat("xywh"), options.shown_size(query.size), template)
         if protocol != "choice":
             return Question(query.image, words)
         numbers = [str(number) for number in range(1, len(query.candidates) + 1)]
-        declining = _WAYS_TO_DECLINE if request.rows.has_unanswerable_rows else ()
         return Question(partial(numbered_image, query, options), words, choices=(*numbers, *declining))
 
     def ask_all(queries: Sequence[Query]) -> list[Answer]:

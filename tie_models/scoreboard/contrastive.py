@@ -13,9 +13,8 @@ import numpy as np
 
 from tie_models.measures.records import Answer, Box
 from tie_models.modeling.batches import shared_batches
-from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query
+from tie_models.scoreboard.interface import ImageLoader, ModelRequest, OpenedModel, Query
 from vl_common.boxes import centre
-from vl_common.errors import UserError
 from vl_common.models.contrastive import ContrastiveModel, crop
 
 PROMPT = "{text}"
@@ -37,38 +36,38 @@ def choose(text: str, candidates: Sequence[Box], fits: np.ndarray) -> Box:
     return max(best, key=list(_SIDES.values())[side.lastindex - 1]) if side and side.lastindex else best[0]
 
 
+def worded(text: str, template: str = PROMPT) -> str:
+    """Return the caption that the crops are held against."""
+    return template.replace("{text}", text)
+
+
+def _choose_in_image(model: ContrastiveModel, template: str, queries: Sequence[Query]) -> list[Answer]:
+    """Answer all the queries about one image, which is decoded and cropped once."""
+    image, boxes = queries[0].image(), list(dict.fromkeys(tuple(box) for query in queries for box in query.candidates))
+    crop_vectors = dict(zip(boxes, model.embed_images(crop(image, box) for box in boxes), strict=True))
+    answers = []
+    for query, text_vector in zip(
+        queries, model.embed_texts(worded(each.text, template) for each in queries), strict=True
+    ):
+        fits = np.stack([crop_vectors[tuple(box)] for box in query.candidates]) @ text_vector
+        answers.append(Answer(protocol="choice", text=query.text, bbox=choose(query.text, query.candidates, fits)))
+    return answers
+
+
 def open_contrastive_model(request: ModelRequest) -> OpenedModel:
     """Open a contrastive model. It embeds each crop and each text once, and keeps the vectors between runs."""
-    model = ContrastiveModel(str(request.model), request.options)
-    request.protocol(f"the contrastive model {model.name}", "choice")
-    if "{text}" not in (template := request.options.prompt or PROMPT):
-        raise UserError("`prompt` must hold {text}, which stands for each row's expression")
+    from tie_models.modeling.checkpoints import quiet_transformers
 
-    def worded(query: Query) -> str:
-        return template.replace("{text}", query.text)
+    quiet_transformers()
+    model, template = ContrastiveModel(str(request.model), request.options), request.prompt() or PROMPT
+    request.protocol(f"the contrastive model {model.name}", "choice")
 
     def choose_in(images: Sequence[Sequence[Query]]) -> list[list[Answer]]:
-        """Answer the queries about a few images. Each image is decoded once, however many ask about it."""
-        boxes = [list(dict.fromkeys(tuple(box) for query in some for box in query.candidates)) for some in images]
-        pictures = (some[0].image() for some in images)
-        crops = iter(
-            model.embed_images(crop(picture, box) for picture, own in zip(pictures, boxes, strict=True) for box in own)
-        )
-        texts = iter(model.embed_texts(worded(query) for some in images for query in some))
-        answers = []
-        for some, own in zip(images, boxes, strict=True):
-            vectors = {box: next(crops) for box in own}
-            fits = [np.stack([vectors[tuple(box)] for box in query.candidates]) @ next(texts) for query in some]
-            answers.append(
-                [
-                    Answer(protocol="choice", text=query.text, bbox=choose(query.text, query.candidates, fit))
-                    for query, fit in zip(some, fits, strict=True)
-                ]
-            )
-        return answers
+        model.embed_texts(worded(query.text, template) for queries in images for query in queries)  # in full batches
+        return [_choose_in_image(model, template, queries) for queries in images]
 
     def ask(queries: Sequence[Query]) -> list[Answer]:
-        by_image: dict[Any, list[Query]] = defaultdict(list)
+        by_image: dict[ImageLoader, list[Query]] = defaultdict(list)
         for query in queries:
             by_image[query.image].append(query)
         answered = shared_batches(choose_in, list(by_image.values()), f"Asking {model.name}", _IMAGES_AT_A_TIME)
@@ -76,7 +75,8 @@ def open_contrastive_model(request: ModelRequest) -> OpenedModel:
         return [next(in_turn[query.image]) for query in queries]
 
     def describe(queries: Sequence[Query]) -> dict[str, Any]:
-        settings = {"question": template, "revision": model.revision, "precision": model.precision}
-        return {"settings": settings, "texts_cut_short": sum(model.is_too_long(worded(query)) for query in queries)}
+        settings = {"question": template, "revision": model.revision, "dtype": model.precision}
+        too_long = sum(model.is_too_long(worded(query.text, template)) for query in queries)
+        return {"settings": settings, "texts_cut_short": too_long}
 
     return OpenedModel(model.name, "contrastive model", ask, "choice", describe=describe)

@@ -205,6 +205,8 @@ def evaluate(
         text = "implicit" if text is None or (by_stage and arm) else text
         if page and not by_stage:
             raise UserError("`page` is for a training run's stages; `tie compare` shows other models' answers")
+        if by_stage:
+            warn_of_unused({"tie": answering.tie}, "on a training run, which writes its own text")
         if not scored.trained_on and scored.rewrite and text != "tie":
             warn_of_unused({"designer": answering.designer}, "without `text=tie`")
         if out:

@@ -85,6 +85,12 @@ class ModelRequest:
     cache: Callable[[], ReplyCache]
     """Gives the reply cache, which stays open until the results are written."""
 
+    def prompt(self) -> str | None:
+        """Return the user's own wording of the question, if there is one."""
+        if self.options.prompt is not None and "{text}" not in self.options.prompt:
+            raise UserError("`prompt` must hold {text}, which stands for each row's expression")
+        return self.options.prompt
+
     def protocol(self, what: str, *served: Protocol) -> Protocol:
         """Return the protocol that the user asked for, or else the first of those that `what` can serve."""
         for protocol in served:

@@ -50,8 +50,15 @@ def _open_function(request: ModelRequest) -> OpenedModel:
         protocol = request.protocol(f"{model.name}, which needs 'candidates',", "choice", *others)
     convention = request.convention(model.name, protocol, "xy" if protocol == "point" else "xywh")
 
+    def question_of(query: Query) -> Question:
+        """The function gets the candidates in the format in which it answers."""
+        boxes = query.candidates
+        if convention and str(convention) != "xywh":
+            boxes = [convention.from_pixels(box, query.size) for box in boxes]
+        return Question(query.image, json.dumps([query.text, boxes]), label=f"the row {query.id}")
+
     def ask_all(queries: Sequence[Query]) -> list[Answer]:
-        questions = [Question(each.image, json.dumps([each.text, each.candidates])) for each in queries]
+        questions = list(map(question_of, queries))
         replies = ask(model, questions, request.cache(), group=process_group())
         return [
             read_answer(reply, query, protocol, convention, decode=json.loads)

@@ -9,6 +9,7 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 
 from clevr_implicit_builder.checks.baselines import Baselines
+from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.storage.dataset import annotations, load_split, load_splits, read_manifest, read_schema
 from tie_models.data.examples import Examples
 from tie_models.measures.judging import label_of
@@ -75,7 +76,9 @@ def _clevr_implicit(
             raise UserError(f"`config` {config} holds no implicit expressions with images")
         names.update(dataset.column_names)
         parts.append(_rows_of(Examples(dataset)))
-    schema = read_schema(data)
+    schema, recipe = read_schema(data), Recipe.from_settings(manifest.get("settings", {}))
+    for row in (row for rows in parts for row in rows) if recipe.hold_out else ():
+        row.label.held_out = recipe.holds_out(row.cells["attributes"])
     described |= {"split": split, "photographs": schema.photographs}
     described |= {"fingerprint": manifest.get("fingerprint"), "recipe": manifest.get("settings")}
     sample = [row for rows in parts for row in _sampled(rows, options.limit)]

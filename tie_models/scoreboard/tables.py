@@ -37,7 +37,10 @@ _TEXT_COLUMNS = (
     *("expression", "expressions", "referring_expression", "refexp", "sentence", "sentences", "sent", "sents"),
     *("normal_caption", "phrase", "caption", "captions", "text", "query", "description", "ref", "question", "problem"),
 )
-_BOX_COLUMNS = ("bbox", "box", "gt_bbox", "gt_box", "target_bbox", "bounding_box", "solution", "ground_truth", "gt")
+_BOX_COLUMNS = (
+    *("gt_bbox", "gt_box", "bbox_gt", "true_bbox", "true_box", "ground_truth", "gt"),
+    *("bbox", "box", "bounding_box", "target_bbox", "target_box", "solution", "bboxes", "boxes"),
+)
 _IMAGE_COLUMNS = ("image", "img", "image_path", "img_path", "image_file", "file_name", "filename", "file_path", "path")
 _SIZE_COLUMNS = (("image_width", "image_height"), ("img_width", "img_height"), ("img_w", "img_h"), ("width", "height"))
 _MOST_BOXES_OUTSIDE = 0.1
@@ -100,11 +103,23 @@ def open_table(data: str | Path, options: RowOptions) -> StoredTable:
     return StoredTable(data, split, rows, names, path.parent if path.is_file() else path)
 
 
+def rows_in_file(path: Path, keys: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+    """Return each row's place in the file, and its cells. JSON may also be one object that holds the list of rows."""
+    rows = [(f"line {line}", cells) for line, cells in read_rows(path, keys)]
+    only = rows[0][1] if len(rows) == 1 and rows[0][1].keys().isdisjoint(keys) else {}
+    lists = [cell for cell in only.values() if isinstance(cell, list) and all(isinstance(row, dict) for row in cell)]
+    if len(lists) == 1:
+        rows = [("", {column_key(name): cell for name, cell in row.items()}) for row in lists[0]]
+    if len({place for place, _ in rows}) < len(rows) or len(lists) == 1:  # a line's number would not tell them apart
+        return [(f"row {number}", cells) for number, (_, cells) in enumerate(rows, 1)]
+    return rows
+
+
 def _file_rows(path: Path, options: RowOptions) -> Iterator[tuple[str, dict[str, Any]]]:
     if path.suffix.lower() == ".parquet":
         return _dataset_rows(_load_dataset(path, None)["train"], str(path))
     header_has = [column_key(options.text_column)] if options.text_column else [*_TEXT_COLUMNS, *_BOX_COLUMNS]
-    return ((f"{path}, line {line}", cells) for line, cells in read_rows(path, header_has))
+    return ((f"{path}, {place}", cells) for place, cells in rows_in_file(path, header_has))
 
 
 def _load_dataset(data: str | Path, config: str | None) -> Mapping[str, datasets.Dataset]:

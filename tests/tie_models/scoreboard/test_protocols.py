@@ -62,6 +62,10 @@ def test_a_file_chooses_by_the_index_of_an_object(tiny_dataset, rows, lines_file
     assert accuracy(evaluate(tiny_dataset, path, answer="choice", prediction_column="target")) == 100
     beyond = lines_file({"id": row["id"], "choice": (-1, 99)[number % 2]} for number, row in enumerate(rows))
     assert evaluate(tiny_dataset, beyond, answer="choice")["parse_failures"] == len(rows)
+    with pytest.raises(UserError, match="seems to count its choices from 1"):
+        evaluate(
+            tiny_dataset, lines_file({"id": row["id"], "choice": len(row["objects"])} for row in rows), answer="choice"
+        )
 
 
 def test_the_number_that_a_chat_model_chooses_is_the_one_drawn_on_that_box(tiny_dataset, tmp_path):

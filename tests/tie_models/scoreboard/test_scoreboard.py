@@ -8,6 +8,8 @@ import pytest
 import torch
 from PIL import Image
 
+from clevr_implicit_builder import build_dataset
+from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import evaluate_modules
 from tie_models.cli import main
 from tie_models.measures.scoring import score
@@ -55,6 +57,15 @@ def test_load_dataset_gives_the_rows_of_the_model_that_was_scored_last(tiny_data
     for box in ([1, 1, 1, 1], [2, 2, 2, 2]):
         evaluate_model(tiny_dataset, lambda image, text, box=box: box, out=tmp_path / "o", overwrite=True)
         assert datasets.load_dataset(str(tmp_path / "o"), split="test")[0]["bbox"] == box
+
+
+@pytest.mark.slow
+def test_held_out_comparisons_are_scored_apart(tmp_path):
+    build_dataset(tmp_path / "data", images=60, hold_out=["color"], configs=["default"])
+    results = evaluate_model(tmp_path / "data", lambda image, text: [0, 0, 1, 1])
+    compares_color = ["color" in names for names in load_split(tmp_path / "data", "test")["attributes"]]
+    counts = [results["scores"]["accuracy"][group]["rows"] for group in ("held out", "not held out")]
+    assert counts == [compares_color.count(True), compares_color.count(False)]
 
 
 class Counting:

@@ -92,6 +92,22 @@ def test_named_columns_and_a_column_of_splits(tmp_path, lines_file):
         evaluate(lines_file(rows), finder, **options)
 
 
+def test_one_file_may_hold_both_the_truth_and_the_answers(tmp_path):
+    rows = [{"query": color, "gt_bbox": box, "bbox": BOXES["red"], **SIZE} for color, box in BOXES.items()]
+    (path := tmp_path / "run.json").write_text(json.dumps({"model": "mine", "results": rows}))
+    assert accuracy(evaluate(path, path, truth_format="xywh", box_format="xywh")) == 50
+
+
+def test_a_column_of_candidates_allows_a_choice(tmp_path, lines_file):
+    picture().save(tmp_path / "a.png")
+    rows = [
+        {"image": "a.png", "text": color, "bbox": box, "candidates": list(BOXES.values())}
+        for color, box in BOXES.items()
+    ]
+    results = evaluate(lines_file(rows), lambda image, text, candidates: 0, truth_format="xywh")
+    assert (accuracy(results), results["causes"]) == (50, {"another object": 1})
+
+
 ROW = {"id": 1, "sentence": "the red", "bbox": BOXES["red"], **SIZE}
 XYWH = ["--truth-format", "xywh"]
 
