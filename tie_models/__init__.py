@@ -23,6 +23,8 @@ __getattr__, __dir__, __all__ = public_names(
         "scoreboard": [
             "compare_models",
             "comparison_markdown",
+            "diagnose",
+            "diagnosis_markdown",
             "evaluate",
             "evaluate_model",
             "read_evaluation",

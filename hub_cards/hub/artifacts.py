@@ -34,6 +34,7 @@ KINDS = {
         Kind(kinds.TRAINING_RUN, "model", "tie train"),
         Kind(kinds.SCOREBOARD, "dataset", "tie evaluate --overwrite"),
         Kind(kinds.COMPARISON, "dataset", "tie compare --overwrite"),
+        Kind(kinds.DIAGNOSIS, "dataset", "tie diagnose --overwrite"),
     )
 }
 

@@ -1,4 +1,4 @@
-"""`tie compare`."""
+"""`tie compare` and `tie diagnose`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,14 +7,16 @@ import typer
 
 from hub_cards.options import Public, PushToHub, publisher
 from tie_models.cli.options import check_out
+from tie_models.scoreboard.options import AnswerOptions
 from vl_common.console import note
+from vl_common.errors import UserError
+from vl_common.models.options import ModelOptions, with_model_options
+from vl_common.models.processes import process_group
 
 
 def compare(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="DIR DIR...", help="Folders that `tie evaluate --out` wrote, or runs.")
-    ],
-    out: Annotated[Path | None, typer.Option(help="A folder for comparison.html, .md and .json.")] = None,
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Scored models, diagnoses or training runs.")],
+    out: Annotated[Path | None, typer.Option(help="A folder for comparison.html, .md, .tex and .json.")] = None,
     data: Annotated[str | None, typer.Option(help="The dataset, if it has moved since the scoring.")] = None,
     shared_rows: Annotated[
         bool, typer.Option("--shared-rows", help="Where the models' rows differ, compare those that they share.")
@@ -23,7 +25,7 @@ def compare(
     push_to_hub: PushToHub = None,
     public: Public = False,
 ) -> None:
-    """Compare scored models on the same rows, with paired differences, errors by cause and pictures."""
+    """Rank scored models on the same rows, say who beats whom, and show every miss."""
 
     from tie_models.scoreboard import compare_models, comparison_markdown
 
@@ -32,4 +34,45 @@ def compare(
     print(comparison_markdown(compare_models(folders, out, data=data, shared_rows=shared_rows, overwrite=overwrite)))
     if out:
         note(f"Open {out / 'comparison.html'}")
+        publish(out)
+
+
+@with_model_options
+def diagnose(
+    data: Annotated[str, typer.Argument(help="A CLEVR-Implicit dataset, best with its config diagnostic.")],
+    model: Annotated[
+        str | None, typer.Option(help="Any that `tie evaluate` takes. By default the bundled run.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for diagnosis.html, .md, .tex and .json.")] = None,
+    name: Annotated[str | None, typer.Option(metavar="LABEL", help="What reports call the model.")] = None,
+    stage: Annotated[
+        str | None, typer.Option(help="A run's grounder, such as mdetr-implicit. By default the best after TIE.")
+    ] = None,
+    config: Annotated[str | None, typer.Option(help="By default diagnostic, if the dataset has it.")] = None,
+    split: Annotated[str | None, typer.Option(help="By default test, or else validation.")] = None,
+    limit: Annotated[int | None, typer.Option(help="Ask about a seeded sample of this many rows.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier diagnosis in --out.")] = False,
+    push_to_hub: PushToHub = None,
+    public: Public = False,
+    *,
+    answering: AnswerOptions,
+    options: ModelOptions,
+) -> None:
+    """Say why a model fails a comparison: ask for the same objects in steps that each add one demand."""
+
+    from tie_models.scoreboard import diagnosis
+
+    check_out(out, overwrite, push_to_hub)
+    publish = publisher(push_to_hub, "dataset", public)
+    given = {"config": config, "split": split, "limit": limit, **vars(answering), **options.given()}
+    found = diagnosis.diagnose(data, model, out=out, name=name, stage=stage, overwrite=overwrite, **given)
+    if not process_group().is_main:
+        return
+    print(diagnosis.diagnosis_markdown(found))
+    if out:
+        note(f"Open {out / 'diagnosis.html'}")
+    if failed := found["failed_requests"]:
+        unpublished = ", and nothing was published" if push_to_hub else ""
+        raise UserError(f"the diagnosis is incomplete, since {failed:,} request(s) failed{unpublished}. Run it again")
+    if out:
         publish(out)

@@ -10,6 +10,7 @@ __getattr__, __dir__, __all__ = public_names(
     __name__,
     {
         "comparison": ["compare_models", "comparison_markdown"],
+        "diagnosis": ["diagnose", "diagnosis_markdown"],
         "engine": ["evaluate", "evaluate_model", "scoreboard_markdown"],
         "folders": ["read_evaluation"],
     },

@@ -149,7 +149,7 @@ def _is_unfinished(out: Path, described: Mapping[str, Any]) -> bool:
     return bool(earlier.failed_requests) and all(getattr(earlier, name) == value for name, value in described.items())
 
 
-def _options(given: Mapping[str, Any]) -> tuple[RowOptions, AnswerOptions, ModelOptions]:
+def shared_out(given: Mapping[str, Any]) -> tuple[RowOptions, AnswerOptions, ModelOptions]:
     """Share out keyword arguments among the three kinds of options."""
     rest = dict(given)
 
@@ -194,7 +194,7 @@ def evaluate(
         objects, prompts: A run's detections by `image_id` and its prompts by expression, if they are at hand.
         options: The other flags of `tie evaluate`: the fields of `RowOptions`, `AnswerOptions` and `ModelOptions`.
     """
-    selection, answering, asking = _options(options)
+    selection, answering, asking = shared_out(options)
     if answering.tie and text != "tie":
         raise UserError("`tie` needs `text=tie`")
     if page and Path(page).suffix.lower() not in (".html", ".htm"):

@@ -62,6 +62,11 @@ def _manifest(data: str | Path) -> dict[str, Any] | None:
     return read_manifest(data) or DATASET.check(stored, path)
 
 
+def built_configs(data: str | Path) -> list[str]:
+    """List the configs of a dataset that `clevr-implicit build` made. Any other dataset has none."""
+    return list((_manifest(data) or {}).get("configs", ()))
+
+
 def _clevr_implicit(
     data: str | Path, options: RowOptions, described: dict[str, Any], manifest: dict[str, Any]
 ) -> ReferringSet:

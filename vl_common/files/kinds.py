@@ -119,6 +119,12 @@ SCOREBOARD = Format(
     "scoreboard evaluation", 3, manifest=fields(**_STAGED), record=fields(**_SCORES), former_name="TIE evaluation"
 )
 COMPARISON = Format("model comparison", 1, manifest=fields(**_STAGED))
+DIAGNOSIS = Format(
+    "model diagnosis",
+    1,
+    manifest=fields(**_STAGED),
+    record=fields(sentence=str, failed_requests=int, steps=dict[str, _Score]),
+)
 
 PREDICTIONS_FILE = "predictions.jsonl"
 SCORES_FILE = "results.json"

@@ -11,7 +11,6 @@ from clevr_implicit_builder.storage.dataset import annotations, load_split
 from hub_cards.publish import push
 from tie_models.cli import main
 from tie_models.scoreboard import compare_models, evaluate_model
-from tie_models.scoreboard.comparison.statistics import paired_differences
 from vl_common.errors import UserError
 
 STORED = Path(__file__).parents[2] / "stored/v1"
@@ -51,23 +50,13 @@ def test_a_comparison_has_paired_differences_causes_and_pictures(scored, tmp_pat
     assert faulty["errors"] == {"partner": 1, "another object": 2, "no object": 3, "no readable answer": 4}
     alone = json.loads((scored / "faulty/results.json").read_text())["scores"]
     assert all(faulty["scores"][name]["same"] == alone[name]["same"] for name in ("accuracy", "accuracy@0.9"))
-    page, shown = (tmp_path / "out/comparison.html").read_text(), len(comparison["disagreements"]["shown"])
-    assert page.count("<img") == 2 * shown == len(list((tmp_path / "out/pictures").iterdir())) > 0
-    assert "<b>" not in page + output + (tmp_path / "out/README.md").read_text().partition("\n---\n")[2]
-
-
-def test_rows_on_one_image_count_as_one_piece_of_evidence():
-    def only_pair(images):
-        return paired_differences({"a": [True] * 120, "b": [False] * 20 + [True] * 100}, images)[0]
-
-    apart, together = only_pair(list(range(120))), only_pair([row // 10 for row in range(120)])
-    assert apart["difference"] == together["difference"] == pytest.approx(100 / 6)
-    assert apart["p"] < 0.01 < 0.05 < together["p"]
-    assert together["low"] < 0 < apart["low"]
+    page = (tmp_path / "out/comparison.html").read_text()
+    assert page.count('<figure class="miss') == page.count('<rect class="truth"') == 10
+    assert "<b>Half" not in page + output + (tmp_path / "out/README.md").read_text().partition("\n---\n")[2]
 
 
 def test_different_rows_are_refused_unless_the_shared_ones_are_asked_for(scored):
-    with pytest.raises(UserError, match=r"different rows.*--limit 5.*--shared-rows compares the 5"):
+    with pytest.raises(UserError, match=r"different rows.*limit=5.*shared_rows. compares the 5"):
         compare_models([scored / "perfect", scored / "sample"])
     comparison = compare_models([scored / "perfect", scored / "sample"], shared_rows=True)
     assert (comparison["rows"], comparison["pairs"][0]["p"]) == (5, None)
@@ -77,9 +66,8 @@ def test_different_rows_are_refused_unless_the_shared_ones_are_asked_for(scored)
 @pytest.mark.parametrize(
     ("others", "message"),
     [
-        ([], "two models or more"),
         (["perfect"], "named twice"),
-        (["."], "cannot compare"),
+        (["."], "holds no scores"),
         (["absent"], "does not exist"),
     ],
 )
@@ -94,8 +82,8 @@ def test_the_first_releases_folders_compare_with_or_without_their_dataset(tmp_pa
     folders = [tmp_path / "scoreboard", tmp_path / "tie-run/results/test"]
     alone = compare_models(folders, tmp_path / "out")
     assert [model["name"] for model in alone["models"]][:3] == ["corner", "MDETR, before TIE", "MDETR, after TIE"]
-    assert (len(alone["pairs"]), alone["models"][0]["errors"]["another object or none"]) == (21, 2)
-    assert "--data" in alone["warnings"][-1]
+    assert (len(alone["pairs"]), alone["models"][0]["errors"]["elsewhere"]) == (21, 2)
+    assert "`data`" in alone["warnings"][-1]
     found = compare_models([STORED / "scoreboard", STORED / "tie-run"])
     assert (found["models"][0]["errors"]["no object"], found["warnings"], len(found["baselines"])) == (2, [], 4)
 
@@ -109,7 +97,7 @@ def test_namesakes_are_told_apart_by_their_folders(scored, tmp_path):
 def test_both_folders_are_published_with_their_cards(scored, hub, command, tmp_path):
     flags = ["--out", tmp_path / "out", "--push-to-hub", "owner/comparison"]
     assert command(main, "compare", scored / "perfect", scored / "faulty", *flags)[0] == 0
-    assert {"comparison.html", "pictures/row-1-1.png", "README.md"} <= set(
+    assert {"comparison.html", "figures/ranking-box.pdf", "README.md"} <= set(
         hub.repos["dataset", "owner/comparison"].files
     )
     push(scored / "faulty", "owner/scores")
@@ -146,6 +134,6 @@ def test_photographs_of_any_size_are_scored_and_compared(tmp_path):
         100,
         len(rows),
     )
-    assert comparison["disagreements"]["shown"]
+    assert "data:image/jpeg" in (tmp_path / "out/comparison.html").read_text()
     with pytest.raises(UserError, match="does not know the type"):
         evaluate_model(tmp_path / "data", lambda image, text: None, split="all", text="tie")

@@ -1,0 +1,269 @@
+"""Reads a model's weaknesses from its answers at each step, and words them. Each claim rests on a test over images.
+
+A weakness on one attribute or one pair of sides also makes the model drop between two steps. So those are looked
+for first, their misses are then forgiven, and a drop is a finding only if it remains.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tie_models.measures.judging import ANOTHER_OBJECT, NO_ANSWER, PARTNER, is_on
+from tie_models.measures.records import ScoredRow
+from tie_models.scoreboard.breakdowns import LEVEL, paired_difference
+from vl_common.bootstrap import MIN_IMAGES, clustered_interval, clustered_p_value, holm
+
+TWINS = "twins"
+STEPS = ("plain", "named", "explicit", "implicit", TWINS)
+"""Each but the last is a text. The last takes the answers to the implicit text in pairs."""
+
+_DEMANDS = {
+    "named": ("picking a side", "when it must pick a side"),
+    "explicit": ("wording", "when the text is worded as a comparison"),
+    "implicit": ("comparing", "when it must compare"),
+}
+"""For each step: the weakness that a drop at it shows, and the words that end its sentence."""
+_FINDS_OBJECTS = 80
+"""From this accuracy on plain text, a model is said to find described objects."""
+_MOSTLY = 200 / 3
+"""A habit, such as answering by position, must hold on measurably more than this percentage of rows."""
+
+Answers = Mapping[str, Sequence[ScoredRow]]
+"""By text step, a model's answers to the same rows in the same order."""
+Steps = Mapping[str, Mapping[str, Any]]
+Hits = dict[str, np.ndarray]
+"""By step, 100 or 0 for each row."""
+
+
+class Finding(NamedTuple):
+    weakness: str
+    clause: str
+    """It makes a sentence after "It"."""
+    points: float
+    """Roughly what the weakness costs, by which findings are ordered."""
+
+
+def _twin_places(rows: Sequence[ScoredRow]) -> list[int] | None:
+    """Give the place of each row's twin, if the rows are twins."""
+    places = {row.id: place for place, row in enumerate(rows)}
+    return [places[row.label.twin] for row in rows if row.label.twin] or None
+
+
+def _hits(answers: Answers) -> Hits:
+    hits = {step: np.array([100.0 * bool(row.hit) for row in rows]) for step, rows in answers.items()}
+    if twins := _twin_places(answers["implicit"]):
+        hits[TWINS] = np.minimum(hits["implicit"], hits["implicit"][twins])
+    return hits
+
+
+def _interval(percent: np.ndarray, rows: Sequence[ScoredRow]) -> dict[str, Any]:
+    """Its draws are those of a scored folder, so that a step has the same interval there."""
+    return clustered_interval(percent.tolist(), [row.cluster for row in rows], 1000, bounds=(0, 100)).stored()
+
+
+def _paired_tests(points: Mapping[str, np.ndarray], rows: Sequence[ScoredRow]) -> dict[str, dict[str, Any]]:
+    """Test several differences as one family. One `is_clear` if it is above 0 by Holm's p."""
+    tests = [paired_difference(each.tolist(), rows) for each in points.values()]
+    for test, p in zip(tests, holm([test["p"] for test in tests]), strict=True):
+        test |= {"p_holm": p, "is_clear": p is not None and p < LEVEL and test["low"] > 0}
+    return dict(zip(points, tests, strict=True))
+
+
+def _clear(points: Mapping[str, np.ndarray], rows: Sequence[ScoredRow]) -> list[str]:
+    return [name for name, test in _paired_tests(points, rows).items() if test["is_clear"]]
+
+
+def _drops(hits: Hits) -> Hits:
+    return {step: hits[before] - hits[step] for before, step in pairwise(hits)}
+
+
+def step_scores(answers: Answers) -> dict[str, dict[str, Any]]:
+    """Give each step's accuracy, what a random choice of object would get, and the paired drop from the step before."""
+    hits, rows = _hits(answers), answers["implicit"]
+    guess = np.array([1 / len(row.label.candidate_boxes) for row in rows])
+    chance = {step: 100 * guess ** (2 if step == TWINS else 1) for step in hits}
+    above_chance = _clear({step: hits[step] - chance[step] for step in hits}, rows)
+    drops = _paired_tests(_drops(hits), rows)
+    return {
+        step: _interval(hits[step], rows)
+        | {
+            "rows": len(rows),
+            "chance": float(chance[step].mean()),
+            "above_chance": step in above_chance,
+            "drop": drops.get(step),
+        }
+        for step in hits
+    }
+
+
+def _habit(has_it: Sequence[bool], rows: Sequence[ScoredRow]) -> float | None:
+    """Give the percentage of rows that show a habit, if it holds on most."""
+    share = _interval(100.0 * np.array(has_it), rows) if rows else {"low": None}
+    return share["mean"] if (share["low"] or 0) > _MOSTLY else None
+
+
+def _position(rows: Sequence[ScoredRow]) -> str | None:
+    """Give the evidence that the answers follow the layout and not the attributes, if they do."""
+    if twins := _twin_places(rows):
+        answered = [row for row in rows if row.bbox or row.point]
+        chosen = {
+            row.id: {place for place, box in enumerate(row.label.candidate_boxes) if is_on(row, box)}
+            for row in answered
+        }
+        same = [
+            bool(chosen.get(row.id, set()) & chosen.get(rows[twin].id, set()))
+            for row, twin in zip(rows, twins, strict=True)
+        ]
+        share = _habit(same, rows)
+        return f"it picks the same object in both scenes of {share:.0f}% of the twins" if share else None
+    inner = [row for row in rows if row.label.outermost and row.label.outermost != row.label.bbox]
+    share = _habit([bool(row.bbox or row.point) and is_on(row, row.label.outermost or []) for row in inner], inner)
+    return f"it picks the outermost object on {share:.0f}% of the rows where that is wrong" if share else None
+
+
+def _harder(features: Mapping[str, np.ndarray], accuracy: np.ndarray, rows: Sequence[ScoredRow]) -> str | None:
+    """Name the feature whose rows are most clearly the harder ones, if any are.
+
+    A row is held only against others of its kind and number of attributes, since those also make a row hard.
+    """
+    alike: dict[Hashable, list[int]] = defaultdict(list)
+    for place, row in enumerate(rows):
+        alike[row.label.kind, len(row.label.attributes or ())].append(place)
+
+    def centred(values: np.ndarray) -> np.ndarray:
+        result = values.astype(float)
+        for places in alike.values():
+            result[places] -= result[places].mean()
+        return result
+
+    features = {name: has_it for name, has_it in features.items() if 0 < has_it.sum() < len(rows)}
+    harm = {name: (-centred(has_it) * centred(accuracy)).round(9) for name, has_it in features.items()}
+    p_values = holm([clustered_p_value(each.tolist(), [row.cluster for row in rows]) for each in harm.values()])
+    found = [
+        (harm[name].mean(), name)
+        for (name, has_it), p in zip(features.items(), p_values, strict=True)
+        if p is not None and p < LEVEL and harm[name].mean() > 0 and accuracy[has_it].mean() < accuracy[~has_it].mean()
+    ]
+    return max(found)[1] if found else None
+
+
+def _weak_attributes(answers: Answers, hits: Hits) -> Iterator[Finding]:
+    """Find the attributes that the model fails on, the worst first, and forgive their rows in `hits`."""
+    rows = answers["implicit"]
+    accuracy = np.mean([hits[step] for step in answers if step != "plain"], axis=0)
+    names = sorted({name for row in rows for name in row.label.attributes or ()})
+    left = np.arange(len(rows))
+    while True:
+        features = {name: np.array([name in (rows[place].label.attributes or ()) for place in left]) for name in names}
+        if (name := _harder(features, accuracy[left], [rows[place] for place in left])) is None:
+            return
+        weak, left = left[features[name]], left[~features[name]]
+        on_it, others = accuracy[weak].mean(), accuracy[left].mean()
+        clause = (
+            f"is weak on {name}: it gets {on_it:.0f}% of the comparisons that involve it, and {others:.0f}% of the rest"
+        )
+        yield Finding(name, clause, (others - on_it) * len(weak) / len(rows))
+        for step in hits:
+            hits[step][weak] = 100
+
+
+def _confused_sides(answers: Answers, hits: Hits) -> Iterator[Finding]:
+    """Find the sides on which the model picks the wrong one of the right pair, and forgive that in `hits`."""
+    first = next(step for step in answers if step != "plain")
+    rows, missed = answers[first], hits[first] == 0
+    partner = 100.0 * np.array([row.cause == PARTNER for row in rows]) * missed
+    wrong_objects = np.array([len(row.label.candidate_boxes) - 1 for row in rows])
+    by_luck = 100 * np.array([row.cause in (PARTNER, ANOTHER_OBJECT) for row in rows]) * missed / wrong_objects
+    across = np.array([row.label.side in ("left", "right") for row in rows])
+    axes = {"left and right": across, "front and rear": ~across}
+    swapped = _clear({name: (partner - hits[first]) * on_it for name, on_it in axes.items()}, rows)
+    confused = _clear({name: (partner - by_luck) * on_it for name, on_it in axes.items()}, rows)
+    for name in dict.fromkeys(swapped + confused):
+        share = np.mean([row.cause == PARTNER for row, on_it in zip(rows, axes[name], strict=True) if on_it])
+        clause = f"confuses {name}: it picks the wrong one of the right pair on {share:.0%} of those rows"
+        yield Finding(name, clause, float((partner * axes[name]).mean()))
+        for step, answered in answers.items():
+            hits[step][axes[name] & np.array([row.cause == PARTNER for row in answered])] = 100
+
+
+def _costly_steps(steps: Steps, hits: Hits, rows: Sequence[ScoredRow]) -> Iterator[Finding]:
+    """Find the drops that remain in `hits`. One that a later step makes up for shows only a dislike of that text."""
+    remaining = _drops(hits)
+    lasting = _clear({step: hits[before] - hits["implicit"] for before, step in pairwise(hits)}, rows)
+    for step in _clear(remaining, rows):
+        if (drop := steps[step]["drop"])["is_clear"]:
+            weakness, when = _DEMANDS[step] if step in lasting else (f"{step} text", f"on the {step} text")
+            yield Finding(weakness, f"loses {drop['mean']:.0f} points {when}", float(remaining[step].mean()))
+
+
+def _crowding(answers: Answers, hits: Hits) -> Iterator[Finding]:
+    rows = answers["implicit"]
+    counts = np.array([len(row.label.candidate_boxes) for row in rows])
+    few = int(np.median(counts))
+    if _harder({"crowding": counts > few}, hits["implicit"], rows):
+        accuracy = _hits(answers)["implicit"]
+        sparse, crowded = accuracy[counts <= few].mean(), accuracy[counts > few].mean()
+        clause = f"falls from {sparse:.0f}% to {crowded:.0f}% on the implicit text in scenes of more than {few} objects"
+        if crowded < sparse:
+            yield Finding("crowding", clause, (sparse - crowded) * float((counts > few).mean()))
+
+
+def _spread_losses(answers: Answers, steps: Steps) -> Iterator[Finding]:
+    """Find what there is to say of a model that has no particular weakness."""
+    hits, first = _hits(answers), next(iter(answers))
+    loss = hits[first] - hits["implicit"]
+    if _clear({first: loss}, answers["implicit"]):
+        clause = f"loses {loss.mean():.0f} points by the implicit text, though no one step clearly explains it"
+        yield Finding("several steps", clause, float(loss.mean()))
+    elif TWINS in steps and steps[TWINS]["drop"]["is_clear"]:
+        clause = (
+            f"solves {steps['implicit']['mean']:.0f}% of the comparisons, but {steps[TWINS]['mean']:.0f}% of the twins"
+        )
+        yield Finding(TWINS, clause, steps[TWINS]["drop"]["mean"])
+
+
+def weaknesses(answers: Answers, steps: Steps) -> list[Finding]:
+    """List what the answers show to be wrong with the model, the most costly first. A perfect model has nothing."""
+    rows, implicit = answers["implicit"], steps["implicit"]
+    if implicit["low"] is None:
+        return []
+    if share := _habit([row.cause == NO_ANSWER for row in rows], rows):
+        return [Finding("no answer", f"gives no readable answer to {share:.0f}% of the comparisons", share)]
+    position = _position(rows)
+    if position and _position(answers.get("named", rows)):
+        return [Finding("position", f"answers by position: {position}", 100 - implicit["mean"])]
+    if not any(step["above_chance"] for step in steps.values()):
+        clause = f"is not measurably above chance ({implicit['chance']:.0f}%) at any step"
+        return [Finding("chance", clause, 100 - implicit["mean"])]
+    hits = {step: each for step, each in _hits(answers).items() if step != TWINS}
+    found = [*_weak_attributes(answers, hits), *_confused_sides(answers, hits), *_costly_steps(steps, hits, rows)]
+    if position:
+        found.append(Finding("position", f"falls back on position when it must compare: {position}", 0))
+    elif implicit["above_chance"]:
+        found += _crowding(answers, hits)
+    return sorted(found or _spread_losses(answers, steps), key=lambda finding: -finding.points)
+
+
+def opening_sentence(steps: Steps, findings: Sequence[Finding]) -> str:
+    """Say in one sentence how well the model finds described objects, and what costs it most after that."""
+    plain, implicit = steps.get("plain"), f"{steps['implicit']['mean']:.0f}%"
+    if steps["implicit"]["low"] is None:
+        return (
+            f"It gets {implicit} on the implicit text, but fewer than {MIN_IMAGES} images or twins support no finding."
+        )
+    if findings and (plain is None or findings[0].weakness in ("chance", "no answer")):
+        return f"It {findings[0].clause}."
+    if plain is None:
+        return f"It gets {implicit} on the implicit text, and no weakness shows."
+    if not plain["above_chance"]:
+        start = f"It is not measurably above chance on described objects ({plain['mean']:.0f}%)"
+    elif plain["mean"] >= _FINDS_OBJECTS:
+        start = f"It finds described objects ({plain['mean']:.0f}%)"
+    else:
+        start = f"It finds {plain['mean']:.0f}% of described objects"
+    if findings:
+        return f"{start} and {findings[0].clause}."
+    return f"{start} and gets {implicit} when it must compare, with no measurable drop at any step."
