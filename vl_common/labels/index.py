@@ -79,14 +79,14 @@ class SourceIndex:
 
     def _open_folder(self) -> None:
         files, above = self._list(self._source), list(_files_above(self._source))
-        self._find_class_lists([*files, *above])
+        self._find_class_lists(files, above)
         self._add_files(files)
         self._add_files_from_above(above)
 
     def _open_image(self) -> None:
         root, own = self._source.parent, (self._source.stem.casefold(), self._source.name.casefold())
         files, above = self._list(root, files_in(root)), list(_files_above(root))
-        self._find_class_lists([*files, *above])
+        self._find_class_lists(files, above)
         self._add_files(path for path in files if path.stem.casefold() in own or is_named_like_labels(path))
         self._add_files_from_above(above)
         self.images = [self._source]
@@ -104,7 +104,7 @@ class SourceIndex:
         home = self._source.parent
         found = format_of_file(self._source)
         self._list(home if without_file_kinds(home.name) else home.parent)
-        self._find_class_lists([])
+        self._find_class_lists([], [])
         if found and not found.one_image:
             self._add_shared_file(self._source, found)
         else:
@@ -129,9 +129,12 @@ class SourceIndex:
         self._names = ImageNames(self.images)
         return others
 
-    def _find_class_lists(self, files: Iterable[Path]) -> None:
-        lists = filter(None, map(yolo.read_class_list, filter(yolo.may_list_classes, files)))
-        self._yolo = yolo.YoloExports(lists, self.folder.root, self._names)
+    def _find_class_lists(self, files: Iterable[Path], above: Iterable[Path]) -> None:
+        lists = list(map(yolo.read_class_list, filter(yolo.may_list_classes, files)))
+        for path in filter(yolo.may_list_classes, above):
+            with suppress(UserError):  # it is no part of the source
+                lists.append(yolo.read_class_list(path))
+        self._yolo = yolo.YoloExports(filter(None, lists), self.folder.root, self._names)
 
     # Which images each file is about.
 
@@ -144,7 +147,7 @@ class SourceIndex:
                     self._own_files[image].append(_OwnFile(path, found, len(images) > 1))
             elif found:
                 self._add_shared_file(path, found)
-            elif is_text and yolo.is_in_label_folder(path) and yolo.is_yolo(path, has_classes=True):
+            elif yolo.is_yolo(path, has_classes=yolo.is_in_label_folder(path)):
                 self.folder.absent.add((path, path.stem))
                 self.findings.add("label file(s) have no image", self.shown(path))
             elif may_hold_labels(path):
@@ -282,9 +285,7 @@ class SourceIndex:
         for paths in by_suffix.values():
             if known := next(filter(None, map(other_format, paths[:20])), None):
                 self.folder.other_formats.append(known)
-            advice = (
-                "It may be damaged. A table with a file_name column is read once it is named metadata.csv."
-            )
+            advice = "It may be damaged. A table with a file_name column is read once it is named metadata.csv."
             names = some_of(list(map(self.shown, paths)), 10 if len(paths) <= 20 else 3)
             warn(f"not read, though it may hold labels: {names}. {f'It looks like {known}.' if known else advice}")
         self.findings.warn()

@@ -162,7 +162,8 @@ class YoloExports:
         self._by_place: dict[Path, list[ClassList]] = defaultdict(list)
         self._by_folder: dict[Path, list[ClassList]] = defaultdict(list)
         for each in lists:
-            for folder in {each.base, _above_plain(each.base)}:
+            # LabelImg leaves its list in `labels`, and Darknet's may be in `cfg`.
+            for folder in {each.base, each.base if each.names_its_images else _above_plain(each.base)}:
                 self._by_folder[folder].append(each)
             for place, split in each.splits.items():
                 for path in images.match(listed_names(place), place).paths.values() if place.is_file() else [place]:
@@ -185,8 +186,9 @@ class YoloExports:
                     claims[each] = max(claims.get(each, ()), (len(folder.parts), folder == each.base))
         for place in {image, *image.parents}.intersection(self._by_place):
             claims.update({each: (len(each.base.parts), 2) for each in self._by_place[place]})
-        ranks = {each: (*claim, each.path.stem == "data") for each, claim in claims.items()}
-        best = sorted((each for each in ranks if ranks[each] == max(ranks.values())), key=lambda each: each.path)
+        strongest = max(claims.values(), default=())
+        best = [each for each in claims if claims[each] == strongest]
+        best.sort(key=lambda each: (each.path.suffix not in YAML_SUFFIXES, each.path))  # YAML may say more
         if rival := next((each for each in best if each.names != best[0].names), None):
             raise UserError(
                 f"{best[0].path} and {rival.path} both name the classes of {label_file}, and they differ: "
