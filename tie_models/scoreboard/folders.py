@@ -74,6 +74,8 @@ def stored_row(row: ScoredRow) -> dict[str, Any]:
 def _card(results: Results, markdown: str, folder: Path, out: Path) -> str:
     # The entry holds a hash of the rows, without which `load_dataset` would serve those of an earlier model.
     configs = config_entries(folder, {"default": {"test": [kinds.PREDICTIONS_FILE]}})
+    # It takes the columns' types from its first chunk, in which one such as `reason` may have no value yet.
+    configs[0]["chunksize"] = (folder / kinds.PREDICTIONS_FILE).stat().st_size + 1
     metadata = {"pretty_name": f"{results.name} on {results.data}", **CARD_METADATA, "configs": configs}
     recorded = {**(results.columns or {}), "recipe": results.recipe, **results.settings}
     settings = {name: json.dumps(value, ensure_ascii=False) for name, value in recorded.items() if value is not None}

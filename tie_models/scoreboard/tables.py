@@ -188,7 +188,8 @@ def _box_columns(table: StoredTable, asked: str | None) -> list[str]:
     if asked and asked.count(",") == 3:
         return [str(_column(table, "box_column", name, ())) for name in asked.split(",")]
     name = _column(table, "box_column", asked, _BOX_COLUMNS)
-    if names := [name] if name else box_columns(table.names):
+    of_the_image = ("width", "height") if {"w", "h"} <= set(table.names) else ()
+    if names := [name] if name else box_columns(each for each in table.names if each not in of_the_image):
         return names
     raise _missing(table, "true boxes", "box_column")
 
@@ -199,7 +200,7 @@ def _sentences(cell: Any, place: str) -> list[str]:
     for each in value if isinstance(value, list) else [value]:
         if isinstance(each, Mapping):
             each = next((each[name] for name in ("sent", "raw", *_TEXT_COLUMNS) if name in each), None)
-        found.append(each.strip() if isinstance(each, str) else "")
+        found.append(" ".join(each.split()) if isinstance(each, str) else "")
     if not found or not all(found):
         raise UserError(f"{place}: {str(cell)[:60]!r} is neither a sentence nor a list of sentences")
     return found

@@ -10,6 +10,8 @@ from PIL import Image
 
 from tie_models import evaluate, read_evaluation, results_markdown
 from tie_models.cli import main
+from tie_models.scoreboard.options import RowOptions
+from tie_models.scoreboard.rows import open_rows
 from vl_common.errors import UserError
 
 BOXES = {"red": [10, 20, 30, 20], "blue": [60, 10, 20, 40]}
@@ -90,6 +92,20 @@ def test_named_columns_and_a_column_of_splits(tmp_path, lines_file):
     assert evaluate(lines_file(rows), finder, split="blue", **options)["rows"] == 1
     with pytest.raises(UserError, match="choose one of red, blue or all"):
         evaluate(lines_file(rows), finder, **options)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_width_beside_a_w_is_the_images(lines_file, order):
+    cells = {"text": "red", **dict(zip("xywh", BOXES["red"], strict=True)), **SIZE}
+    (row,) = open_rows(lines_file([dict(list(cells.items())[::order])]), RowOptions(truth_format="xywh")).rows
+    assert (row.label.bbox, row.size) == (BOXES["red"], (100, 60))
+
+
+def test_load_dataset_reads_a_large_folder_whose_last_row_is_unlike_the_others(tmp_path, lines_file):
+    data = lines_file(({"id": k, "text": "red " * 5000, "bbox": BOXES["red"], **SIZE} for k in range(300)), "set.jsonl")
+    answers = lines_file({"id": k, "answer": BOXES["red"]} for k in range(299))
+    evaluate(data, answers, truth_format="xywh", box_format="xywh", out=tmp_path / "out")
+    assert datasets.load_dataset(str(tmp_path / "out"), split="test")[-1]["cause"] == "no readable answer"
 
 
 def test_one_file_may_hold_both_the_truth_and_the_answers(tmp_path):
