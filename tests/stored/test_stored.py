@@ -6,8 +6,8 @@ from pathlib import Path
 import datasets
 import numpy as np
 import pytest
-from clevr_implicit_builder.verify import verify_dataset
 
+from clevr_implicit_builder import verify_dataset
 from hub_cards.publish import push
 from masking_bench import FunctionCaptioner, load_run, run_benchmark, summarize, write_report
 from tie_models.runs import Run
