@@ -9,9 +9,9 @@ from vl_common.errors import UserError
 @dataclass(frozen=True)
 class Schedule:
     steps: int
-    """Ignored when there are `epochs`."""
+    """These are ignored when there are `epochs`."""
     batch_size: int
-    """Over all processes, so that adding processes changes the speed and not the recipe."""
+    """It counts the rows of all processes, so that adding processes changes the speed and not the recipe."""
     learning_rate: float
     weight_decay: float = 0.01
     muon: bool = True
@@ -26,7 +26,7 @@ class Schedule:
         return replace(self, steps=max(1, round(self.steps * budget)), epochs=self.epochs * budget)
 
     def over(self, examples: int) -> "Schedule":
-        """The schedule with its epochs counted in steps."""
+        """Return the schedule with its epochs counted in steps."""
         return replace(self, steps=math.ceil(self.epochs * examples / self.batch_size)) if self.epochs else self
 
 
@@ -95,7 +95,7 @@ class Preset:
     prompt: Schedule
     cloze: Schedule
     grounder: Schedule
-    """The same for every model and arm: the gain from TIE depends on the budget."""
+    """Every grounder has this one schedule on every text, since the gain from TIE depends on the budget."""
     small: SmallModels | None = None
     pretrained: FullSizeModels | None = None
     rule_prompts: bool = False
@@ -113,7 +113,7 @@ class Preset:
         return bool(self.small and self.small.backbone)
 
     def scaled(self, budget: float) -> "Preset":
-        """The preset with `budget` times as many steps in every stage."""
+        """Return the preset with `budget` times as many steps in every stage."""
         if not 0 < budget <= 1000:
             raise UserError(f"`budget` must be above 0 and at most 1000, not {budget}")
         if budget == 1:

@@ -22,7 +22,7 @@ BUNDLED = Path(__file__).with_name("bundled")
 
 FAMILIES = ("mdetr", "vltvg")
 ARMS = ("implicit", "tie", "explicit")
-"""What a grounder reads: the expression, TIE's prediction, or the true explicit text."""
+"""An arm is a grounder trained on one kind of text: the expression, TIE's prediction, or the true explicit text."""
 
 
 def checked_arm(text: str) -> str:
@@ -40,8 +40,8 @@ STAGES = ("detector", "prompt", "cloze", *GROUNDER_STAGES)
 EXTRA_STAGES = ("cloze-alphabetical", "mdetr-refplus", "vltvg-refplus", "vltvg-refplus-tie")
 """What `tie reproduce` adds. `refplus` is the dataset's `explicit` config, which stands for CLEVR-Ref+."""
 CONTROL_ARMS = ("matched", "paired")
-"""They read the expression, on as many samples as the cloze model and the `tie` arm have together. `paired` also has
-the cloze model's loss on the compared pair."""
+"""These grounders read the expression, on as many samples as the cloze model and the `tie` arm have together. `paired`
+also has the cloze model's loss on the compared pair."""
 
 
 _RESERVED = {*FAMILIES, "detector", "prompt", "cloze", "grounding", "report", "solver", "outermost"}
@@ -60,7 +60,7 @@ def by_family(grounder: str | Sequence[str] | None) -> dict[str, str]:
 
 
 def shown_size(parameters: int) -> str:
-    """As in "7k", "0.2M" or "166M"."""
+    """Write a number of parameters as "7k", "0.2M" or "166M"."""
     if parameters < 100_000:
         return f"{parameters / 1e3:.0f}k"
     return f"{parameters / 1e6:.1f}M" if parameters < 10_000_000 else f"{parameters / 1e6:.0f}M"
@@ -102,7 +102,7 @@ class TrainingRun:
 
     @property
     def schema(self) -> Schema:
-        """Of the dataset that it trained on."""
+        """The attributes, values and nouns of the dataset that it trained on."""
         return Schema.from_stored(self.manifest.get("schema"), self.folder / MANIFEST)
 
     @property
@@ -141,11 +141,11 @@ class TrainingRun:
         raise UserError(f"{self.folder} has no trained {stage}: first run `tie train --stage {stage}`")
 
     def curve(self, stage: str) -> list[dict[str, Any]]:
-        """Points with a `step`, a `loss` and `validation` scores."""
+        """Return a stage's learning curve: points with a `step`, a `loss` and `validation` scores."""
         return CURVE.read(self.stage(stage) / kinds.CURVE_FILE)["points"]
 
     def parameters(self, stage: str) -> int:
-        """How many numbers a stage's weights hold."""
+        """Count the numbers that a stage's weights hold."""
         count = 0
         for path in self.stage(stage).glob("model*.safetensors"):
             with loading_model(path), safe_open(path, "numpy") as weights:
@@ -156,7 +156,7 @@ class TrainingRun:
         return {stage: self.parameters(stage) for stage in self.stages()}
 
     def best_grounder(self) -> str:
-        """The family whose `tie` arm ended its training with the higher validation score."""
+        """Name the family of ours whose `tie` arm ended its training with the higher validation score."""
         trained = [family for family in FAMILIES if self.has(grounder_stage("tie", family))]
         if len(trained) < 2:
             return (trained or FAMILIES)[0]

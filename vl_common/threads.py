@@ -17,7 +17,7 @@ def usable_cores() -> int:
 
 
 def cores_per_process() -> int:
-    """An even share of this machine's cores, for each process that a launcher started on it.
+    """Return an even share of this machine's cores, for each process that a launcher started on it.
 
     `accelerate launch` sets OMP_NUM_THREADS=1 when it has no config, so under a launcher that variable is no guide.
     """
@@ -29,7 +29,10 @@ def cores_per_process() -> int:
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
-    """`map` on threads, in order. Only a few items are in flight, so memory stays flat and Ctrl-C acts soon."""
+    """Apply `function` to `items` on threads, and yield the results in order.
+
+    Only a few items are in flight, so memory stays flat and Ctrl-C acts soon.
+    """
     workers = workers or usable_cores()
     pool = ThreadPoolExecutor(workers)
     pending: deque[Future[R]] = deque()

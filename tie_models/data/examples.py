@@ -93,7 +93,7 @@ class Examples(LabelledImages):
         return _expression_fault(row) or super()._fault(row)
 
     def with_rows(self, rows: list[Row]) -> Examples:
-        """Other rows about the same images."""
+        """Return a copy that holds other rows about the same images."""
         other = copy.copy(self)
         other.rows = rows
         return other
@@ -131,7 +131,7 @@ class SplitWithDetections:
 
     @property
     def batch_size(self) -> int:
-        """For inference."""
+        """How many rows go through a model at a time, in inference."""
         return 16 if self.objects is None else 128
 
     def scenes(self, numbers: Iterable[int]) -> list[torch.Tensor]:
@@ -146,7 +146,7 @@ class SplitWithDetections:
         return self.examples.sizes[self.rows[number]["image_id"]]
 
     def lengths(self) -> list[int] | None:
-        """A key under which rows with equally long texts and scenes sort together. It is the same for every arm."""
+        """Return keys under which rows with equally long texts and scenes sort together, the same for every arm."""
         if self.objects is None:
             return None
         # CLEVR's texts differ in length more than its scenes do. With photographs it is the other way round.
@@ -156,9 +156,9 @@ class SplitWithDetections:
         return [per_word * len(text.split()) + len(scene) for text, scene in zip(texts, scenes, strict=True)]
 
     def scene_sizes(self) -> list[int]:
-        """How many tokens each row's scene has. It needs `objects`."""
+        """Count the tokens of each row's scene. It needs `objects`."""
         return [len(scene) for scene in self.scenes(range(len(self.rows)))]
 
     def sample(self) -> range:
-        """Row numbers from all over the split, for the learning curve."""
+        """Pick row numbers from all over the split, for the learning curve."""
         return range(0, len(self.rows), math.ceil(len(self.rows) / VALIDATION_ROWS))

@@ -31,7 +31,7 @@ def record_scenes(run: TrainingRun, rows: Iterable[Row]) -> None:
 
 
 def rows_trained_on(run: TrainingRun, rows: Sequence[Row]) -> int | None:
-    """How many of `rows` are on the run's training scenes, or None when it has no record of them."""
+    """Count the `rows` that are on the run's training scenes, or return None when it has no record of those."""
     if not (path := run.folder / SCENES_FILE).is_file():
         return None
     known = set(SCENES.read(path)["scenes"].split())

@@ -4,7 +4,7 @@ The small cloze model and grounders read only tokens, so they can learn from sce
 """
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch.nn import functional
@@ -19,14 +19,14 @@ from vl_common.seeds import Stream, derive_seed
 
 MAX_OBJECTS = 64
 JITTER = 0.03
-"""Of the image's width. It makes many close calls between left and right."""
+"""How far a box may move, as a share of the image's width. It makes many close calls between left and right."""
 LEAD, SHARPNESS = 4.0, 2.0
 """A true value's logit leads by LEAD standard deviations, so one in some hundreds is misread, as by a detector."""
 MAX_SCENES_PER_ROW = 20
 
 
 def _made_up_scene(things: Sequence[Row], all_labels: Sequence[Row], width: int, stream: Stream) -> list[Row]:
-    """Some of a photograph's boxes. Its own labels are shuffled among them, and a random share is drawn afresh."""
+    """Take some of a photograph's boxes, shuffle its labels among them, and draw a random share of those afresh."""
     most = min(len(things), MAX_OBJECTS)
     count = MIN_OBJECTS + max(stream.below(most - MIN_OBJECTS + 1) for _ in range(2))
     fresh_share = stream.random() ** 2
@@ -39,7 +39,7 @@ def _made_up_scene(things: Sequence[Row], all_labels: Sequence[Row], width: int,
 
 
 def _as_detected(things: Sequence[Row], size: tuple[int, int], schema: Schema, noise: torch.Generator) -> torch.Tensor:
-    """Tokens with a detector's doubts. An unknown value gives mere noise."""
+    """Make tokens with a detector's doubts. An unknown value gives mere noise."""
     parts = []
     for name, values in schema.values.items():
         numbers = [len(values) if thing[name] is None else values.index(thing[name]) for thing in things]
@@ -52,16 +52,16 @@ def _as_detected(things: Sequence[Row], size: tuple[int, int], schema: Schema, n
 
 
 def _distinct_labels(photographs: LabelledImages) -> list[Row]:
-    """Each combination of values that occurs, once, so that rare ones are drawn too."""
+    """List each combination of values that occurs, once, so that rare ones are drawn too."""
     names = photographs.schema.attributes
     found = {tuple(thing[name] for name in names): thing for row in photographs.rows for thing in row["objects"]}
     return list(found.values())
 
 
 def made_up_split(
-    photographs: LabelledImages, real: Examples, count: int, kinds: Collection[str], seed: int
+    photographs: LabelledImages, real: Examples, count: int, is_allowed: Callable[[Row], bool], seed: int
 ) -> SplitWithDetections:
-    """`count` rows of the given `kinds`, by the dataset's own rules, in the form of the `real` ones."""
+    """Make `count` allowed rows by the dataset's own rules, in the form of the `real` ones."""
     schema, all_labels = photographs.schema, _distinct_labels(photographs)
     layouts = [row for row in photographs.rows if len(row["objects"]) >= MIN_OBJECTS]
     stream, noise = Stream("dealing", seed), torch.Generator().manual_seed(derive_seed("dealing", seed))
@@ -71,7 +71,7 @@ def made_up_split(
         layout, name = stream.choice(layouts), f"dealt-{number}"
         size = photographs.sizes[layout["image_id"]]
         things = _made_up_scene(layout["objects"], all_labels, size[0], stream)
-        if rows := [row for row in rows_for(things, schema, size[0], stream, name) if row["kind"] in kinds]:
+        if rows := list(filter(is_allowed, rows_for(things, schema, size[0], stream, name))):
             examples.rows += rows[: count - len(examples.rows)]
             examples.sizes[name], tokens[name] = size, _as_detected(things, size, schema, noise)
         if len(examples.rows) == count:

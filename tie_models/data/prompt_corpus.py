@@ -187,6 +187,6 @@ def _pair(phrases: Phrases, group: str, stream: Stream) -> Pair:
 
 
 def prompt_pairs(split: str, group: str, count: int) -> list[Pair]:
-    """Seeded draws from one of GROUPS. What is "new" in them is new to the dataset, and to the other splits."""
+    """Draw seeded texts from one of GROUPS. What is "new" in them is new to the dataset, and to the other splits."""
     stream = Stream("prompt corpus", split, group)
     return [_pair(PHRASES[split], group, stream) for _ in range(count)]

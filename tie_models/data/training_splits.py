@@ -59,7 +59,7 @@ class Splits:
 
 
 def refplus_examples(data: str | Path, split: str, implicit: Examples) -> Examples:
-    """The dataset's `explicit` config. Where it was not built, the same rows are made from the scenes of `implicit`."""
+    """Load the dataset's `explicit` config, or where it was not built, make its rows from the scenes of `implicit`."""
     manifest = read_manifest(data)
     if manifest and "explicit" in manifest["configs"]:
         return Examples(load_split(data, split, "explicit"))

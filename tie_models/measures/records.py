@@ -162,6 +162,8 @@ class Results(BaseModel):
     best_grounder: str | None = None
     parameters: dict[str, int] | None = None
     training: dict[str, Any] | None = None
+    left_out: list[str] = []
+    """The `file.py:Class` of each of its grounders that was not scored, since the user did not name that code."""
 
     # Counts of rows
     rows: int

@@ -19,7 +19,7 @@ def use_all_cores() -> int:
 
 
 def in_batches(function: Callable[[Sequence[T]], list[R]], items: Sequence[T], batch_size: int = 128) -> list[R]:
-    """`function` over `items`, in this process alone."""
+    """Apply `function` to `items` a batch at a time, in this process alone."""
     return [
         result for start in range(0, len(items), batch_size) for result in function(items[start : start + batch_size])
     ]
@@ -28,7 +28,7 @@ def in_batches(function: Callable[[Sequence[T]], list[R]], items: Sequence[T], b
 def shared_batches(
     function: Callable[[Sequence[T]], list[R]], items: Sequence[T], description: str, batch_size: int = 128
 ) -> list[R]:
-    """`function` over `items`. Each batch goes to exactly one process, and every process gets all results, in order."""
+    """Apply `function` to `items`. Each batch goes to one process, and every process gets all results, in order."""
     team = process_group()
     starts = range(0, len(items), batch_size)[team.index :: team.size]
     shown = track(starts, description, len(starts)) if team.is_main else starts

@@ -44,7 +44,7 @@ def save_model(model: PreTrainedModel, folder: Path, tokenizer: Any = None) -> N
 
 
 def load_model(model_class: Any, name: str | Path, **options: Any) -> Any:
-    """`load_checkpoint`, which also checks the format version of our own and reads ViLT's published names."""
+    """Load a checkpoint. Ours must have a known format version, and ViLT's published names are understood."""
     if (config := Path(name) / "config.json").is_file() and isinstance(fields := read_json(config), dict):
         CHECKPOINT.check_version(fields.get("format_version", 1), config)
     if getattr(model_class, "config_class", None) is transformers.ViltConfig:

@@ -93,7 +93,7 @@ class ObjectVilt(ViltForMaskedLM):
 
 
 ANSWERS = [*VALUE_WORDS, NONE]
-"""CLEVR's, for a model whose config names no `answers`."""
+"""The words that may fill a mask, for a model whose config names none."""
 
 
 class Filling(NamedTuple):
@@ -103,7 +103,7 @@ class Filling(NamedTuple):
 
 
 def _answer_ids(tokenizer: Any, answers: Sequence[str]) -> torch.Tensor:
-    """One token for each answer. BERT's vocabulary splits "cyan" and `[NONE]`, so they take its unused slots."""
+    """Choose one token for each answer. BERT's vocabulary splits "cyan" and `[NONE]`, so they take its unused slots."""
     vocabulary, spare = tokenizer.get_vocab(), (f"[unused{number}]" for number in range(len(answers)))
     words = [answer if answer == NONE else as_one_word(answer) for answer in answers]
     try:
@@ -126,7 +126,7 @@ class Filler:
         return encode(self.tokenizer, prompts, self.model.config.max_position_embeddings)
 
     def written(self, ids: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        """The prompts' `ids`, with each filled slot's word in place of its mask."""
+        """Return the prompts' `ids`, with each filled slot's word in place of its mask."""
         masks = ids == self.tokenizer.mask_token_id
         words = slots.gather(1, (masks.cumsum(1) - 1).clamp(min=0))
         return torch.where(masks & (words >= 0), self.answer_ids[words.clamp(min=0)], ids)

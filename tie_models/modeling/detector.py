@@ -20,13 +20,13 @@ from tie_models.modeling.tokens import overlaps
 OVERVIEW = (WIDTH // 2, HEIGHT // 2)
 CLOSE_UP = 32
 MARGIN = 1.35
-"""A close-up's side, over the longer side of its box."""
+"""A close-up's side is this many times the longer side of its box."""
 MIN_SIDE = 36
-"""In pixels. A sliver of an object needs its surroundings."""
+"""The smallest close-up's side, in pixels. A sliver of an object needs its surroundings."""
 
 
 def standard(image: Image.Image) -> Image.Image:
-    """The image stretched to CLEVR's size."""
+    """Stretch the image to CLEVR's size."""
     return image if image.size == (WIDTH, HEIGHT) else image.resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC)
 
 
@@ -35,7 +35,7 @@ def _tensor(pixels: np.ndarray) -> torch.Tensor:
 
 
 def pixel_scene(image: Image.Image) -> torch.Tensor:
-    """What the full-size models see in place of object tokens: (3, height, width) at CLEVR's size."""
+    """Return what the full-size models see in place of object tokens: (3, height, width) at CLEVR's size."""
     return _tensor(np.array(standard(image))[None])[0]
 
 
@@ -44,13 +44,13 @@ def overview(image: Image.Image) -> torch.Tensor:
 
 
 def window_sizes(boxes: torch.Tensor) -> torch.Tensor:
-    """The width and height of each box's square close-up."""
+    """Return the width and height of each box's square close-up, as shares of the image."""
     pixels = boxes.new_tensor([WIDTH, HEIGHT])
     return (MARGIN * (boxes[:, 2:] * pixels).amax(1, keepdim=True)).clamp(MIN_SIDE, WIDTH) / pixels
 
 
 def close_ups(image: Image.Image, boxes: torch.Tensor) -> torch.Tensor:
-    """(boxes, 3, CLOSE_UP, CLOSE_UP). Whatever lies outside the image is black."""
+    """Cut out a close-up of each box, as (boxes, 3, CLOSE_UP, CLOSE_UP). Whatever lies outside the image is black."""
     half, pixels = window_sizes(boxes) / 2, boxes.new_tensor([WIDTH, HEIGHT] * 2)
     windows = torch.cat([boxes[:, :2] - half, boxes[:, :2] + half], 1) * pixels
     sheet = Image.new("RGB", (CLOSE_UP, len(boxes) * CLOSE_UP))
@@ -144,7 +144,7 @@ class Reader(nn.Module):
         self.head = nn.Linear(8 * width, values + 4)
 
     def forward(self, close_ups: torch.Tensor, boxes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Attribute logits and a corrected box for each close-up."""
+        """Return attribute logits and a corrected box for each close-up."""
         windows = window_sizes(boxes)
         # A fourth channel outlines the box, which says which of two overlapping objects is meant.
         offsets = (torch.arange(CLOSE_UP, device=boxes.device) + 0.5 - CLOSE_UP / 2).abs()
@@ -227,7 +227,7 @@ class Detector(PreTrainedModel):
         guesses: torch.Tensor,
         labels: torch.Tensor,
     ) -> dict[str, torch.Tensor]:
-        """The training loss.
+        """Return the training loss.
 
         Args:
             truth: (images, objects, 4) boxes, padded with zeros.

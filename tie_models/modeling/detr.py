@@ -27,7 +27,7 @@ _DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 
 
 def without_timm(config: Any) -> dict[str, Any]:
-    """Options for `from_pretrained` that put the same ResNet in the place of timm's. None for any other backbone."""
+    """Return options for `from_pretrained` that put the same ResNet in the place of timm's, if it has that backbone."""
     backbone = getattr(config, "backbone_config", None)
     name = getattr(backbone, "backbone", None)
     if config.model_type != "detr" or name not in _DEPTHS or config.dilation:
@@ -68,7 +68,7 @@ def _our_name(name: str) -> str:
 
 
 def full_size_grounder(model_class: Any, detr: str, text_encoder: str) -> Grounder:
-    """MDETR takes all of DETR but its classifier; VLTVG takes its backbone and encoder. None of it may be missing."""
+    """Start MDETR from all of DETR but its classifier, or VLTVG from its backbone and encoder. None may be missing."""
     version = find_model(detr)
     if version.model_type != "detr":
         raise UserError(f"{detr} is not a DETR model")

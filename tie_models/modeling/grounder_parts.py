@@ -72,7 +72,7 @@ class Attention(nn.Module):
         return tokens.unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (batch, heads, tokens, width / heads)
 
     def _attend_with_few_queries(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-        """The same sums in another order: the queries and their answers are projected, not every key and value."""
+        """Do attention's sums in a cheaper order: project the queries and their answers, not every key and value."""
         key_weights, value_weights = (part.weight.unflatten(0, (self.heads, -1)) for part in (self.key, self.value))
         asked = torch.einsum("bhqd,hdw->bhqw", queries * queries.shape[-1] ** -0.5, key_weights)
         scores = (asked.flatten(1, 2) @ keys.mT).unflatten(1, (self.heads, -1))  # softmax ignores the keys' bias
@@ -129,7 +129,7 @@ class EncoderLayer(nn.Module):
 
 
 def sinusoids(values: Tensor, count: int, slowest: float) -> Tensor:
-    """A new last axis of `count` features: a sine and a cosine at each of several frequencies, from 1 down."""
+    """Add a last axis of `count` features: a sine and a cosine at each of several frequencies, from 1 down."""
     angles = values[..., None] * slowest ** (torch.arange(0, count, 2, device=values.device).to(values) / count)
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)
 
@@ -209,7 +209,7 @@ L1_WEIGHT, GIOU_WEIGHT, POINTER_WEIGHT = 5.0, 2.0, 4.0
 
 
 class RegressionHead(nn.Module):
-    """DETR's: coordinates from the query alone."""
+    """DETR's box head, which gives coordinates from the query alone."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -232,7 +232,7 @@ class PointerHead(nn.Module):
         self.correction = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 4))
 
     def forward(self, queries: Tensor, image: Tensor, features: Features) -> tuple[Tensor, Tensor]:
-        """Boxes (layers, batch, queries, 4), and the log of the attention (layers, batch, queries, objects)."""
+        """Return boxes (layers, batch, queries, 4), and the log of the attention (layers, batch, queries, objects)."""
         anchors = features.anchors
         assert anchors is not None
         affinity = self.query(queries) @ self.key(image).transpose(1, 2) / queries.shape[-1] ** 0.5
@@ -249,14 +249,14 @@ def make_box_head(config: GrounderConfig) -> RegressionHead | PointerHead:
 
 
 def box_cost(boxes: Tensor, target: Tensor) -> Tensor:
-    """DETR's loss on each box, as (layers, batch, queries)."""
+    """Return DETR's loss on each box, as (layers, batch, queries)."""
     distance = (boxes - target[:, None]).abs().sum(-1)
     _, giou = overlaps(boxes, target[:, None])
     return L1_WEIGHT * distance + GIOU_WEIGHT * (1 - giou)
 
 
 def pointer_cost(pointers: Tensor | None, features: Features, target: Tensor) -> Tensor | float:
-    """Cross-entropy against the token that overlaps the target most, if any does, as (layers, batch, queries)."""
+    """Return the cross-entropy against the token that hits the target, if any does, as (layers, batch, queries)."""
     if pointers is None or features.anchors is None:
         return 0.0
     best, nearest = overlaps(features.anchors, target[:, None])[0].max(1)

@@ -73,7 +73,7 @@ class Mdetr(PreTrainedModel):
     def forward(
         self, input_ids: Tensor, scenes: Tensor, target: Tensor | None = None, in_pair: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """With `target`, (batch, 4), the loss. Without, each text's `box` and its `confidence`."""
+        """Return the `loss` against a `target` (batch, 4), or without one each text's `box` and its `confidence`."""
         features = self.inputs(input_ids, scenes)
         memory, queries = self.decode(features)
         text, image = memory[:, : input_ids.shape[1]], memory[:, input_ids.shape[1] :]
@@ -92,7 +92,7 @@ class Mdetr(PreTrainedModel):
         return {"loss": loss}
 
     def decode(self, features: Features) -> tuple[Tensor, Tensor]:
-        """The joint encoder's tokens, text first, and each layer's queries, (layers, batch, queries, width)."""
+        """Return the joint encoder's tokens, text first, and each layer's queries, (layers, batch, queries, width)."""
         memory = torch.cat([features.text, features.image], 1)
         present = torch.cat([features.text_mask, features.object_mask], 1)
         queries = self.query_embeddings.weight.expand(len(memory), -1, -1)

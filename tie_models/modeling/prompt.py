@@ -82,7 +82,7 @@ class T5Designer:
 
     @classmethod
     def tiny(cls, texts: Iterable[str]) -> "T5Designer":
-        """A random one for tests, which needs no download."""
+        """Make a tiny random T5 for the smoke preset, which needs no download."""
         tokenizer = build_tokenizer(texts, end_of_text=True)
         sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
         ids = {"pad_token_id": 0, "decoder_start_token_id": 0, "eos_token_id": tokenizer.eos_token_id}
@@ -131,7 +131,7 @@ class T5Designer:
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> list[str]:
-        """Greedy prompts. Each distinct text is decoded once."""
+        """Return each text's prompt, decoded greedily. Each distinct text is decoded once."""
         distinct = sorted(set(texts), key=lambda text: (len(text), text))
         prompts: dict[str, str] = {}
         for start in range(0, len(distinct), BATCH_SIZE):

@@ -27,7 +27,7 @@ def _named_group(text: str, schema: Schema) -> tuple[Group, str]:
 
 
 def solve(expression: str, objects: torch.Tensor, schema: Schema = CLEVR) -> torch.Tensor:
-    """The box on the named side of the likeliest pair. It reads the wordings of the dataset's configs."""
+    """Return the box on the named side of the likeliest pair. It reads the wordings of the dataset's configs."""
     objects = objects.double()
     probabilities = by_attribute(objects, schema)
     group, text = _named_group(expression.lower(), schema)

@@ -35,7 +35,7 @@ def multi_step(score: Scorer, slots: torch.Tensor) -> tuple[torch.Tensor, torch.
 
 
 def multi_step_ahead(score: Scorer, slots: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Multi-step's answer for one row, in fewer calls: each call also tries the later steps, on guessed words.
+    """Give Multi-step's answer for one row in fewer calls: each call also tries the later steps, on guessed words.
 
     It pays where a call costs about the same for a few rows as for one.
     """

@@ -19,7 +19,7 @@ from tie_models.modeling.words import value_ids
 
 
 def from_pixels(boxes: Sequence[Sequence[float]], size: tuple[int, int]) -> torch.Tensor:
-    """From the dataset's `[x, y, width, height]`."""
+    """Convert the dataset's `[x, y, width, height]` boxes, for an image of this size."""
     scaled = torch.tensor(boxes, dtype=torch.float32) / torch.tensor(size * 2)
     return torch.cat([scaled[:, :2] + scaled[:, 2:] / 2, scaled[:, 2:]], 1)
 
@@ -29,7 +29,7 @@ def corners(boxes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def to_pixels(box: torch.Tensor, size: tuple[int, int]) -> list[float]:
-    """To `[x, y, width, height]` inside the image, to a hundredth of a pixel."""
+    """Convert one box to `[x, y, width, height]` inside the image, to a hundredth of a pixel."""
     x, y, width, height = box.tolist()
     left, right = (min(max(edge, 0.0), 1.0) * size[0] for edge in (x - width / 2, x + width / 2))
     top, bottom = (min(max(edge, 0.0), 1.0) * size[1] for edge in (y - height / 2, y + height / 2))
@@ -37,7 +37,7 @@ def to_pixels(box: torch.Tensor, size: tuple[int, int]) -> list[float]:
 
 
 def overlaps(first: torch.Tensor, second: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """IoU and generalised IoU. The shapes broadcast."""
+    """Return the IoU and the generalised IoU. The shapes broadcast."""
     (low, high), (other_low, other_high) = corners(first), corners(second)
     shared = (high.minimum(other_high) - low.maximum(other_low)).clamp(min=0).prod(-1)
     union = first[..., 2:].prod(-1) + second[..., 2:].prod(-1) - shared + 1e-9
@@ -57,13 +57,13 @@ FEATURES = sum(CLASSES) + GEOMETRY
 
 
 def by_attribute(objects: torch.Tensor, schema: Schema = CLEVR) -> dict[str, torch.Tensor]:
-    """Each attribute's probabilities."""
+    """Split tokens into each attribute's probabilities."""
     parts = objects[..., PROBABILITIES].split([len(values) for values in schema.values.values()], -1)
     return dict(zip(schema.attributes, parts, strict=True))
 
 
 def pad_objects(scenes: Sequence[torch.Tensor]) -> torch.Tensor:
-    """(scenes, objects, features). A padding row is all zeros, and a real one has a positive score.
+    """Stack scenes as (scenes, objects, features). A padding row is all zeros, and a real one has a positive score.
 
     Scenes of pixels all have one shape, and are just stacked.
     """
@@ -75,7 +75,7 @@ def is_object(objects: torch.Tensor) -> torch.Tensor:
 
 
 def appearance(objects: torch.Tensor, words: torch.Tensor) -> torch.Tensor:
-    """The embeddings of each object's value words, weighted by their probabilities.
+    """Embed each object as its value words, weighted by their probabilities.
 
     Sharing `words` with the text aligns the two from the first step, as pre-training would.
     """
@@ -84,13 +84,13 @@ def appearance(objects: torch.Tensor, words: torch.Tensor) -> torch.Tensor:
 
 
 def geometry(objects: torch.Tensor) -> torch.Tensor:
-    """The box and the score as GEOMETRY features. They are small, so that at first they do not drown the appearance."""
+    """Scale the box and the score to small features, so that at first they do not drown the appearance."""
     box = objects[..., BOX]
     return torch.cat([3 * (box[..., :2] - 0.5), box[..., 2:], 0.3 * objects[..., SCORE:]], -1)
 
 
 def describe(objects: torch.Tensor, size: tuple[int, int], schema: Schema = CLEVR) -> list[dict[str, Any]]:
-    """One image's tokens as words and pixel boxes, like the dataset's `objects` column."""
+    """Turn one image's tokens into words and pixel boxes, like the dataset's `objects` column."""
     described = []
     for token in objects:
         words = {name: schema.values[name][int(part.argmax())] for name, part in by_attribute(token, schema).items()}
@@ -102,6 +102,8 @@ PAIR_WEIGHT = 0.3
 
 
 class PairHead(nn.Sequential):
+    """A loss that names the two compared objects, in training only. The small cloze model and one control have it."""
+
     def __init__(self, width: int) -> None:
         super().__init__(nn.LayerNorm(width), nn.Linear(width, 1))
 

@@ -26,7 +26,7 @@ from tie_models.modeling.grounder_parts import (
 from tie_models.modeling.tokens import PairHead
 
 OFFSET_FEATURES = 8
-"""For each axis."""
+"""How many features encode the offset between two places, along each axis."""
 
 
 class VltvgConfig(GrounderConfig):
@@ -44,7 +44,7 @@ class Verification(nn.Module):
         self.alpha, self.sigma = nn.Parameter(torch.tensor([1.0])), nn.Parameter(torch.tensor([0.5]))
 
     def forward(self, image: Tensor, text: Tensor, words: Tensor) -> Tensor:
-        """(batch, places, 1)"""
+        """Return each place's score, as (batch, places, 1)."""
         attended = self.to_text(image, text, text, words)
         cosine = functional.cosine_similarity(self.seen(image), self.said(attended), -1)
         distance = 1 - cosine[..., None]
@@ -113,7 +113,7 @@ class Vltvg(PreTrainedModel):
     def forward(
         self, input_ids: Tensor, scenes: Tensor, target: Tensor | None = None, in_pair: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """With `target`, (batch, 4), the loss. Without, each text's `box` and its `confidence`."""
+        """Return the `loss` against a `target` (batch, 4), or without one each text's `box` and its `confidence`."""
         features = self.inputs(input_ids, scenes)
         text, image = self._encode(features)
         scores = self.verification(image, text, features.text_mask)

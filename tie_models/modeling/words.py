@@ -16,23 +16,20 @@ from vl_common.models.hub import loading_model
 
 MAX_TOKENS = 64
 VALUE_WORDS = [value for values in VALUES.values() for value in values]
-"""CLEVR's `value_words`."""
+"""The values of all of CLEVR's attributes."""
 STOP_WORDS = ("the", "one", "of", "only", "two", "objects", "with", "and", ",")
-"""They are in every expression and say nothing. Leaving them out halves the text that each layer must process."""
+"""These words are in every expression and say nothing. Leaving them out halves each layer's text."""
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", MASK, NONE]
 _GRAMMAR = (*STOP_WORDS, *KINDS, "left", "right")
 
 
 def value_ids(count: int) -> slice:
-    """Where a tokenizer keeps its schema's `count` values."""
+    """Return the ids that a tokenizer gives to its schema's `count` values."""
     return slice(len(_SPECIAL), len(_SPECIAL) + count)
 
 
-VALUE_IDS = value_ids(len(VALUE_WORDS))
-
-
 def value_words(schema: Schema) -> list[str]:
-    """In the order of an object token's first features."""
+    """List every attribute's values, in the order of an object token's probabilities."""
     return [value for values in schema.values.values() for value in values]
 
 
@@ -41,7 +38,7 @@ def as_one_word(value: str) -> str:
 
 
 def noun_values(group: Group) -> list[str]:
-    """The values that say all that a noun does: "rook" for "rooks". None do for "pieces" or "vehicles"."""
+    """List the values that mean the same as a group's noun: "rook" for "rooks", and none for "vehicles"."""
     if all(len(values) == 1 for values in group.where.values()):
         return [values[0] for values in group.where.values()]
     return []
@@ -63,7 +60,7 @@ def check_words(schema: Schema) -> None:
 
 
 def _normalizer(schema: Schema, ignored: Sequence[str]) -> normalizers.Normalizer:
-    """A value of several words becomes one. A noun becomes its values, which its objects' tokens are made of too."""
+    """Join a value of several words into one, and replace a noun by its values, as in its objects' tokens."""
     spellings = {value: as_one_word(value) for value in value_words(schema)}
     for group in filter(noun_values, schema.groups):
         spellings[group.noun] = " ".join(map(as_one_word, noun_values(group)))
@@ -83,7 +80,7 @@ def split_words(text: str) -> list[str]:
 def build_tokenizer(
     texts: Iterable[str] = (), ignored: Sequence[str] = (), end_of_text: bool = False, schema: Schema = CLEVR
 ) -> PreTrainedTokenizerFast:
-    """A tokenizer for the attribute values and the words of `texts`. Texts start with [CLS], or end with it."""
+    """Build a tokenizer for the attribute values and the words of `texts`. Texts start with [CLS], or end with it."""
     normalizer, values = _normalizer(schema, ignored), [as_one_word(value) for value in value_words(schema)]
     words = set[str]()
     for text in set(texts):
@@ -113,7 +110,7 @@ def load_tokenizer(folder: Path) -> Any:
 
 
 def encode(tokenizer: Any, texts: Sequence[str], limit: int = MAX_TOKENS) -> torch.Tensor:
-    """Padded ids, as (texts, tokens). Nothing is cut short, so no mask is ever lost.
+    """Return padded ids, as (texts, tokens). Nothing is cut short, so no mask is ever lost.
 
     Unknown words are left out: no model here has learnt an embedding for them.
     """
@@ -126,5 +123,5 @@ def encode(tokenizer: Any, texts: Sequence[str], limit: int = MAX_TOKENS) -> tor
 
 
 def trimmed(ids: torch.Tensor, tokenizer: Any) -> torch.Tensor:
-    """Without the columns that hold only padding."""
+    """Drop the columns that hold only padding."""
     return ids[:, : int((ids != tokenizer.pad_token_id).sum(1).max())]

@@ -43,7 +43,7 @@ class ZeroShotDetector:
 
     @torch.inference_mode()
     def detections(self, image: Image.Image, text: str) -> tuple[torch.Tensor, torch.Tensor]:
-        """Every box's corners in pixels, (boxes, 4), and its score, (boxes,)."""
+        """Return every box's corners in pixels, (boxes, 4), and its score, (boxes,)."""
         options = {"truncation": True, "max_length": self.max_tokens, "return_tensors": "pt"}
         inputs = self.processor(images=image, text=self._query(text), **options)
         outputs = self.model(**inputs.to(self.model.device, self.model.dtype))
@@ -53,6 +53,6 @@ class ZeroShotDetector:
         return found["boxes"], found["scores"]
 
     def __call__(self, image: Image.Image, text: str) -> list[float] | None:
-        """The corners of the highest-scoring box, in pixels."""
+        """Return the corners of the highest-scoring box, in pixels."""
         corners, scores = self.detections(image, text)
         return corners[scores.argmax()].tolist() if len(scores) else None

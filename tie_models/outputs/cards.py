@@ -12,7 +12,7 @@ from hub_cards.outputs.evaluations import Score, eval_results, model_index
 from tie_models.measures.paper import TABLE_3, TABLE_4
 from tie_models.outputs.headline import headline_blocks
 from tie_models.outputs.report import INTERVALS, results_markdown
-from tie_models.runs import CURVE, FAMILIES, TrainingRun, grounder_stage, shown_size
+from tie_models.runs import CURVE, TrainingRun, grounder_stage, shown_size
 from vl_common.errors import writing_to
 from vl_common.files import kinds
 from vl_common.files.folders import write_atomic
@@ -22,7 +22,6 @@ from vl_common.models.hub import is_repo_id
 from vl_common.outputs.documents import to_markdown
 from vl_common.outputs.text import interval_text
 
-_FAMILIES = ("detector", "prompt", "cloze", *FAMILIES)
 _AUTO_CLASSES = {"prompt": "AutoModelForSeq2SeqLM", "cloze": "AutoModelForMaskedLM"}
 _JOBS = {
     "detector": "Finds each object's box and attributes.",
@@ -50,11 +49,14 @@ Results = Mapping[str, Mapping[str, Any]]
 class _Stage:
     name: str
     family: str
+    arm: str
     architecture: str
     job: str
     parameters: int
     base: str | None
-    schedule: Mapping[str, Any]
+    curve: Mapping[str, Any]
+    code: str | None
+    """The `file.py:Class` of a researcher's own grounder."""
 
     @property
     def size(self) -> str:
@@ -81,9 +83,11 @@ def write_cards(run: TrainingRun) -> None:
 
 
 def render_cards(run: TrainingRun) -> dict[str, str]:
-    """Each card by its folder within the run; the run's own is under ".". A run with no trained stage has none."""
+    """Render each card, by its folder within the run, where "." is the run's own. An untrained run has none."""
+    families = ["detector", "prompt", "cloze", *run.families]
     names = [curve.parent.name for curve in run.folder.glob(f"[!.]*/{kinds.CURVE_FILE}")]
-    stages = sorted((_read_stage(run, name) for name in names if name.partition("-")[0] in _FAMILIES), key=_order)
+    stages = [_read_stage(run, name) for name in names if name.partition("-")[0] in families]
+    stages.sort(key=lambda stage: (families.index(stage.family), [*_TEXTS, stage.arm].index(stage.arm), stage.arm))
     if not stages:
         return {}
     results, by_rules = _read_results(run), "designer" in run.manifest
@@ -100,7 +104,11 @@ def render_cards(run: TrainingRun) -> dict[str, str]:
     preset = run.manifest["settings"]["preset"]
     run_card = render_card(
         "tie_run.md.j2",
-        {**_metadata(run), "pipeline_tag": _GROUNDING, **model_index("TIE", _pipeline_scores(run, results, FAMILIES))},
+        {
+            **_metadata(run),
+            "pipeline_tag": _GROUNDING,
+            **model_index("TIE", _pipeline_scores(run, results, run.families)),
+        },
         stages=stages,
         by_rules=by_rules,
         example=_example(run.schema),
@@ -172,17 +180,14 @@ def _read_stage(run: TrainingRun, name: str) -> _Stage:
     return _Stage(
         name,
         family,
+        arm,
         config["architectures"][0],
         _JOBS.get(name) or _JOBS.get(family) or f"Finds the referent's box from {_TEXTS.get(arm, 'a text')}.",
         run.parameters(name),
         base if is_repo_id(base) else None,
-        CURVE.read(run.stage(name) / kinds.CURVE_FILE).get("schedule", {}),
+        CURVE.read(run.stage(name) / kinds.CURVE_FILE),
+        run.custom_grounders.get(family),
     )
-
-
-def _order(stage: _Stage) -> tuple[int, int, str]:
-    arm = stage.name.partition("-")[2]
-    return _FAMILIES.index(stage.family), [*_TEXTS, arm].index(arm), arm
 
 
 def _plain(value: Any) -> str:

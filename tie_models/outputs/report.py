@@ -190,6 +190,8 @@ def cautions(results: Results) -> list[str]:
             f"{trained_on:,} of these rows are on scenes that TIE's models trained on, which flatters the scores. "
             "For fresh scenes, use the run's own test split, or build the dataset with another seed."
         )
+    for code in results.left_out:
+        found.append(f"The run's grounder {code} is left out, since its code runs only when you pass it as `grounder`.")
     return [with_flags(caution).replace("`", "") for caution in found]
 
 

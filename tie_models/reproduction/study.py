@@ -17,10 +17,10 @@ from tie_models.outputs.cards import write_cards
 from tie_models.outputs.headline import headline_blocks
 from tie_models.outputs.report import caveat
 from tie_models.presets import Preset
-from tie_models.reproduction import controls, experiments, tables
-from tie_models.reproduction.figures import figure_3, figure_4
+from tie_models.reproduction import experiments, tables
+from tie_models.reproduction.figures import figure_3, figure_4, samples_figure
 from tie_models.reproduction.findings import findings
-from tie_models.runs import ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun, grounder_stage
+from tie_models.runs import ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun, by_family, grounder_stage
 from tie_models.scoreboard.folders import stored_row
 from tie_models.training.curves import plot_curves
 from tie_models.training.jobs import Job, Report, Train, control_stages, jobs_for
@@ -35,9 +35,24 @@ from vl_common.files.kinds import SCOREBOARD, STUDY, STUDY_FOLDER
 from vl_common.outputs.documents import Block, Heading, linked_files, to_html, to_markdown
 from vl_common.outputs.drawing import LEGEND
 
+MAX_SEEDS = 20
 STUDY_RECORD = Format("TIE study record", 1)
 
 Records = Mapping[str, Sequence[Any]]
+
+
+def chosen_seeds(seed: int, seeds: int | Sequence[int]) -> list[int]:
+    """List the seeds, with the run's own first. `seeds` counts from `seed`, or names them all."""
+    count = seeds if isinstance(seeds, int) else len(seeds)
+    if not 1 <= count <= MAX_SEEDS:
+        raise UserError(f"`seeds` must be from 1 to {MAX_SEEDS} seeds, not {count}")
+    if isinstance(seeds, int):
+        return list(range(seed, seed + seeds))
+    if len(set(seeds)) < count:
+        raise UserError("`seeds` names a seed twice")
+    if seed not in seeds:
+        raise UserError(f"`seeds` must include the run's own seed, {seed}, which `seed` sets")
+    return [seed, *(other for other in seeds if other != seed)]
 
 
 def _errors(records: Sequence[ScoredRow], family: str, arm: str) -> dict[str, int]:
@@ -77,7 +92,7 @@ def _document(
         f"Dataset fingerprint: {results['training']['dataset']}. Scores are in percent.",
         caveat(results["training"]),
         *headline_blocks(results),
-        controls.samples_figure(runs),
+        samples_figure(runs),
         *tables.finding_blocks(results),
         *tables.main_tables(results),
         *tables.contrast_tables(results),
@@ -106,14 +121,15 @@ def _write(folder: Path, results: Mapping[str, Any], blocks: Sequence[Block], re
 
 
 def _another_seed(first: Stages, options: RunOptions, seed: int) -> tuple[TrainingRun, Sequence[ScoredRow]]:
-    """A run beside the first, with only the stages that the headline needs, and its test records."""
+    """Train a run beside the first, with only the stages that the headline needs, and give its test records too."""
     folder, preset = first.run.folder.resolve(), first.preset
     out = folder.with_name(f"{folder.name}-seed-{seed}")
     compared = [Train(grounder_stage(arm, family)) for family in FAMILIES for arm in ("implicit", "tie")]
     before = [job for job in jobs_for(None, preset) if isinstance(job, Train) and job.stage not in GROUNDER_STAGES]
     wanted: list[Job] = [*before, *compared, *map(Train, control_stages(preset)), Report("test")]
-    with trained(replace(options, data=first.data, out=out, preset=preset, seed=seed), wanted, first.run) as stages:
-        return stages.run, controls.records_with_controls(stages, "test")
+    options = replace(options, data=first.data, out=out, preset=preset, seed=seed, custom_grounders={})
+    with trained(options, wanted, lender=first.run) as stages:
+        return stages.run, experiments.records_with_controls(stages, "test")
 
 
 def _refuse_unfit(data: str | Path, preset: Preset) -> None:
@@ -140,6 +156,7 @@ def reproduce(
     data_workers: int | None = None,
     report_to: str | Sequence[str] = (),
     precision: str | None = None,
+    grounder: str | Sequence[str] | None = None,
 ) -> Path | None:
     """Train whatever the run at `out` lacks, and write the paper's tables and figures to `out/reproduce`.
 
@@ -157,10 +174,10 @@ def reproduce(
     """
     out, recipe = Path(out), chosen_preset(preset, data, budget, settings)
     loop = LoopOptions(gradient_accumulation, data_workers, report_to, precision)
-    options = RunOptions(data, out, recipe, budget, "default", seed, workers, loop)
-    _, *other_seeds = controls.chosen_seeds(seed, seeds)
+    options = RunOptions(data, out, recipe, budget, "default", seed, workers, loop, by_family(grounder))
+    _, *other_seeds = chosen_seeds(seed, seeds)
     _refuse_unfit(data, recipe)
-    wanted = [*jobs_for(None, recipe), *map(Train, [*control_stages(recipe), *EXTRA_STAGES])]
+    wanted = [*jobs_for(None, recipe, options.custom_grounders), *map(Train, [*control_stages(recipe), *EXTRA_STAGES])]
     with trained(options, wanted) as stages:
         baselines = Baselines(stages.examples("train").rows)
         implicit = {split: experiments.implicit_records(stages, split, baselines) for split in tables.SPLITS}
@@ -174,7 +191,7 @@ def reproduce(
         if not stages.accelerator.is_main_process:
             return None
         results = _results(stages, implicit, refplus, designers)
-        results["headline"] = controls.headline(stages.run, by_seed)
+        results["headline"] = experiments.headline(stages.run, by_seed)
         records: dict[str, Sequence[Any]] = {**implicit, "prompts": designers}
         records |= {f"refplus-{split}": lines for split, lines in refplus.items()}
         records |= {f"test-seed-{other}": by_seed[other] for other in other_seeds}

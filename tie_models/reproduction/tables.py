@@ -61,7 +61,7 @@ def main_tables(results: Results) -> list[Block]:
         *_beside_the_paper(
             "Table 3: cloze accuracy",
             f"The paper trains a model for each column. Here one, with {shown_size(parameters['cloze'])} parameters, "
-            "serves all; train_tie.py --config picks a subset.",
+            "serves all; training on one config picks a subset.",
             *by_split(cloze_table),
         ),
         *_beside_the_paper(
@@ -173,6 +173,6 @@ def control_tables(results: Results) -> list[Block]:
         " ".join(["Test rows.", *(f"{cause.capitalize()}: {CAUSES[cause]}" for cause in ERROR_CAUSES)]),
         "A scene is misread if the detector got it wrong and exact reasoning over its objects misses too.",
         Table(["Model and text", "Misses", *map(str.capitalize, ERROR_CAUSES), "Of all, on a misread scene"], errors),
-        Heading("By cell of Table 2"),
+        Heading("By kind and number of attributes"),
         cell_table(scores, results["parameters"]),
     ]

@@ -183,7 +183,7 @@ class ModelKind:
 
 _EVERY_MODEL_OPTION = tuple(vars(ModelOptions()))
 _FOR_A_READER = [name for name in _EVERY_MODEL_OPTION if name != "prompt"]
-_RUN = ModelKind("a training run", _is_run, _open_run, ("device",))
+_RUN = ModelKind("a training run", _is_run, _open_run, ("device", "grounder"))
 _FILE = ModelKind("a predictions file", _is_file, open_file, ("box_format", "prediction_column"))
 KINDS = (
     ModelKind(

@@ -45,6 +45,9 @@ class AnswerOptions:
     predictor: bool = flag(_TIE, bool, "Score a training run as `tie predict` answers, and not stage by stage.")
     tie: str | Path | None = flag(_TIE, str, "The run that writes the text `tie` for another model.", "RUN")
     designer: str | Path | None = flag(_TIE, str, "`rules`, or a fine-tuned T5. The default is the run's own.")
+    grounder: str | list[str] | None = flag(
+        _TIE, list[str], "The code of your own grounder in the run.", "FILE.py:CLASS"
+    )
     detector: str | None = flag(_TIE, str, "With no training: finds the objects; `truth` takes the rows' own.", "ID")
     reader: str | None = flag(_TIE, str, "With no training: reads each object's attributes.", "ID")
 

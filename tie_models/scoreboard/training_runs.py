@@ -20,6 +20,7 @@ from tie_models.runs import TrainingRun, grounder_stage
 from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query
 from tie_models.scoreboard.reading import ask_pipeline
 from vl_common.errors import UserError
+from vl_common.models.options import warn_of_unused
 from vl_common.models.processes import process_group
 
 PREDICTOR = "TIE predictor"
@@ -41,7 +42,8 @@ class _Queries(Examples):
 
 def _load(request: ModelRequest, name: str | Path | None, argument: str) -> tuple[TrainingRun, TiePipeline, str]:
     """Load the run with this name, or for None the bundled one, provided that it knows the dataset's attributes."""
-    run, data, schema = TrainingRun.open(name), request.rows.data, request.rows.schema
+    run = TrainingRun.open(name, request.answering.grounder if argument == "model" else None)
+    data, schema = request.rows.data, request.rows.schema
     for attribute, values in schema.values.items() if schema else ():
         if unknown := [value for value in values if value not in run.schema.values.get(attribute, ())]:
             raise UserError(
@@ -80,7 +82,7 @@ def open_stages(
 
     described = {
         **{"preset": run.preset, "designer": pipeline.designer.name, "best_grounder": best},
-        **{"parameters": run.all_parameters(), "training": run.manifest["settings"]},
+        **{"parameters": run.all_parameters(), "training": run.manifest["settings"], "left_out": run.left_out()},
     }
     return OpenedModel("TIE", TRAINING_RUN, ask, describe=lambda _: described, trained_on=partial(rows_trained_on, run))
 
@@ -89,6 +91,7 @@ def open_predictor(request: ModelRequest) -> OpenedModel:
     """Open a run as `tie predict` uses it: it reads free wording, and may say that nothing fits."""
     request.protocol("a training run", "box")
     run, pipeline, _ = _load(request, request.model, "model")
+    warn_of_unused({"grounder": request.answering.grounder}, "on the predictor, which uses the run's best grounder")
     name = "the bundled predictor" if request.model is None else str(request.model)
     settings = {"preset": run.preset, "designer": pipeline.designer.name, "grounder": run.best_grounder()}
 

@@ -3,7 +3,7 @@
 `refplus` marks work on single-referent expressions, such as those of CLEVR-Ref+, which only `tie reproduce` needs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
@@ -61,8 +61,12 @@ def control_stages(preset: Preset) -> list[str]:
     return [grounder_stage(arm, family) for family in FAMILIES for arm in arms]
 
 
-def _prerequisites(preset: Preset) -> Plan:
-    """Every job that a run of this preset can do."""
+def _arms(families: Iterable[str]) -> list[Train]:
+    return [Train(grounder_stage(arm, family)) for family in families for arm in ARMS]
+
+
+def _prerequisites(preset: Preset, custom: Collection[str]) -> Plan:
+    """Every job that a run of this preset can do, with these `custom` families of grounder."""
 
     def detections(splits: Sequence[str], refplus: bool = False) -> list[Job]:
         return [Detect(split, refplus) for split in splits if preset.small]
@@ -84,25 +88,25 @@ def _prerequisites(preset: Preset) -> Plan:
         "refplus": detections(SPLITS, refplus=True),
         "refplus-tie": [FillTexts(refplus=True)],
     }
-    for stage in (*GROUNDER_STAGES, *control_stages(preset), *EXTRA_STAGES):
-        needs[Train(stage)] = inputs.get(stage.partition("-")[2], scenes)
+    grounders = _arms([*FAMILIES, *custom])
+    for job in (*grounders, *map(Train, [*control_stages(preset), *EXTRA_STAGES])):
+        needs[job] = inputs.get(job.stage.partition("-")[2], scenes)
     prompts: list[Job] = [] if preset.rule_prompts else [*designer, DesignPrompts()]
     for split in SCORED:
-        needs[Report(split)] = [*prompts, Train("cloze"), *map(Train, GROUNDER_STAGES), *detections([split])]
+        needs[Report(split)] = [*prompts, Train("cloze"), *grounders, *detections([split])]
     return needs
 
 
-def jobs_for(stage: str | None, preset: Preset) -> list[Job]:
+def jobs_for(stage: str | None, preset: Preset, custom: Collection[str] = ()) -> list[Job]:
     """The jobs that a user's `stage` stands for. None is the whole run."""
-    possible = _prerequisites(preset)
+    possible, families = _prerequisites(preset, custom), [*FAMILIES, *custom]
     first = [Train(name) for name in ("detector", "prompt", "cloze") if Train(name) in possible]
-    grounders = [Train(name) for name in preset.grounders or GROUNDER_STAGES]
+    grounders = [*map(Train, preset.grounders or GROUNDER_STAGES), *_arms(custom)]
     reports = [Report(split) for split in SCORED]
     if stage is None:
         return [*first, *grounders, *reports]
-    choices: dict[str, Sequence[Job]] = {job.stage: [job] for job in (*first, *map(Train, GROUNDER_STAGES))}
-    choices |= {"grounding": grounders, "report": reports}
-    choices |= {family: [Train(grounder_stage(arm, family)) for arm in ARMS] for family in FAMILIES}
+    choices: dict[str, Sequence[Job]] = {job.stage: [job] for job in (*first, *_arms(families))}
+    choices |= {"grounding": grounders, "report": reports, **{family: _arms([family]) for family in families}}
     if stage not in choices and Train(stage) not in possible:
         raise UserError(f"`stage` must be one of {', '.join(choices)}, not {stage!r}")
     return list(choices.get(stage, [Train(stage)]))
@@ -110,7 +114,7 @@ def jobs_for(stage: str | None, preset: Preset) -> list[Job]:
 
 def make_plan(run: TrainingRun, preset: Preset, wanted: Sequence[Job]) -> Plan:
     """Plan the wanted jobs that are not done, and the caches that they need. Other stages must exist already."""
-    needs, planned = _prerequisites(preset), set[Job]()
+    needs, planned = _prerequisites(preset, run.named_grounders), set[Job]()
     queue = [job for job in wanted if not (isinstance(job, Train) and run.has(job.stage))]
     while queue:
         job = queue.pop()

@@ -33,7 +33,7 @@ from vl_common.seeds import Stream, derive_seed
 from vl_common.threads import cores_per_process, usable_cores
 
 SECONDS_BETWEEN_SAVES = 45.0
-"""For each second that the last save took, and at least once. Saving thus takes at most 1/45 of the time."""
+"""The pause after a save of up to a second. It grows with longer saves, so saving takes 1/45 of the time at most."""
 BATCHES_SORTED_TOGETHER = 4
 ROUNDS_SORTED_TOGETHER = 4
 MAX_DATA_WORKERS = 8
@@ -108,7 +108,7 @@ def make_accelerator() -> Accelerator:
 
 
 def labelled_tokens(batch: Batch) -> int:
-    """The `loss_terms` of a language model."""
+    """Count the terms of a language model's loss."""
     return int((batch["labels"] != -100).sum())
 
 
@@ -125,7 +125,7 @@ def batch_numbers(
     lengths: Sequence[int] | None = None,
     scene_sizes: Sequence[int] | None = None,
 ) -> torch.Tensor:
-    """A step's examples. They follow from the step alone, so a resumed run keeps its data order.
+    """Choose a step's examples. They follow from the step alone, so a resumed run keeps its data order.
 
     With `lengths`, the examples of a round of a few batches are sorted, and then cut into batches. With `scene_sizes`
     too, several rounds are sorted together, and each range of lengths is divided between them by those sizes.
@@ -160,7 +160,7 @@ class _StepBatches(Dataset):
         return derive_seed("step", self.seed, step, self.process)
 
     def __getitem__(self, step: int) -> tuple[Batch, torch.Tensor]:
-        """The batch, and the generator's state after it, from which the model's dropout goes on."""
+        """Return the batch, and the generator's state after it, from which the model's dropout goes on."""
         torch.manual_seed(self.seed_for(step))
         task = self.task
         numbers = batch_numbers(

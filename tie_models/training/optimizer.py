@@ -67,7 +67,7 @@ class MuonAdamW(torch.optim.AdamW):
 def make_optimizer(
     model: nn.Module, schedule: Schedule, part_rates: Mapping[str, float] | None = None, precision: str = "float32"
 ) -> torch.optim.Optimizer:
-    """`part_rates` gives the modules with these names their own rates. Each group's `share` is of the schedule's."""
+    """`part_rates` gives the named modules their own learning rates, kept as each group's `share` of the schedule's."""
     groups = defaultdict(list)
     for name, weight in model.named_parameters():
         if weight.requires_grad:
@@ -90,6 +90,6 @@ def make_optimizer(
 
 
 def learning_rate(schedule: Schedule, step: int) -> float:
-    """A short warm-up, a plateau, and a straight fall over the last 60% of the steps."""
+    """The rate has a short warm-up, a plateau, and a straight fall over the last 60% of the steps."""
     warm_up = (step + 1) / max(1.0, 0.03 * schedule.steps)
     return schedule.learning_rate * min(warm_up, 1.0, (schedule.steps - step) / (0.6 * schedule.steps))

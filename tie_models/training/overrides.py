@@ -30,7 +30,7 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """A YAML file's settings, by dotted key. Its keys may be nested, dotted or both."""
+    """Read a YAML file's settings, by dotted key. Its keys may be nested, dotted or both."""
     text = read_text(path, MAX_BYTES)
     try:
         # Either mistake would pass in silence: YAML keeps the last of two equal keys, and aliases can multiply.
@@ -111,7 +111,7 @@ def _check(preset: Preset) -> None:
 
 
 def with_settings(preset: Preset, settings: Mapping[str, Any]) -> Preset:
-    """The preset with these settings. Its name says so, since results cite that name."""
+    """Return the preset with these settings. Its name says that it was changed, since results cite that name."""
     kinds, changed = dict(_settable(preset)), preset
     flat = dict(_flattened(settings))
     for key in sorted(flat, key=lambda key: key not in EVERY_STAGE):  # one stage's setting overrules every stage's

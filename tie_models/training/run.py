@@ -17,11 +17,12 @@ from clevr_implicit_builder.storage.dataset import annotations, read_manifest, r
 from tie_models.data.leakage import SCENES_FILE, record_scenes
 from tie_models.data.training_splits import ONE_IN, Splits
 from tie_models.modeling.checkpoints import load_model, quiet_transformers
+from tie_models.modeling.custom_grounder import check_interface
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.words import check_words
 from tie_models.outputs.cards import write_cards
 from tie_models.presets import CPU, PHOTOGRAPHS, Preset, get_preset
-from tie_models.runs import FAMILIES, RUN, TrainingRun
+from tie_models.runs import FAMILIES, RUN, TrainingRun, by_family
 from tie_models.training.curves import plot_curves
 from tie_models.training.jobs import Job, Plan, Report, Train, jobs_for, make_plan
 from tie_models.training.loop import LoopOptions, make_accelerator
@@ -29,7 +30,7 @@ from tie_models.training.overrides import agrees, with_settings
 from tie_models.training.precision import run_precision, stage_precision
 from tie_models.training.stages import Stages
 from tie_models.training.tasks.cloze import pretrained_filler
-from tie_models.training.tasks.grounder import starting_grounder
+from tie_models.training.tasks.grounder import starting_grounder, token_size
 from tie_models.training.tasks.regions import pretrained_resnet
 from tie_models.training.workers import side_by_side
 from vl_common.console import note, warn
@@ -37,6 +38,7 @@ from vl_common.errors import UserError, writing_to
 from vl_common.files.folders import check_destination, claim_folder, exclusive, write_atomic
 from vl_common.files.formats import MANIFEST
 from vl_common.files.kinds import CURVES_PICTURE, RESULTS_FOLDER, SCOREBOARD, SCORES_FILE
+from vl_common.models.hub import public_name
 from vl_common.provenance import provenance
 from vl_common.seeds import derive_seed
 from vl_common.threads import cores_per_process
@@ -61,6 +63,8 @@ class RunOptions:
     seed: int
     workers: int | None
     loop: LoopOptions
+    custom_grounders: Mapping[str, str]
+    """By family, each `file.py:Class`."""
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
@@ -77,7 +81,7 @@ def is_to_be_built(data: str | Path) -> bool:
 def chosen_preset(
     preset: str | Preset | None, data: str | Path, budget: float, settings: Mapping[str, Any] | None
 ) -> Preset:
-    """The named preset, or the one that suits the dataset, with the user's changes."""
+    """Return the named preset, or the one that suits the dataset, with the user's changes."""
     if preset is None:
         preset = PHOTOGRAPHS if not is_to_be_built(data) and read_schema(data).photographs else CPU
     return with_settings(get_preset(preset), settings or {}).scaled(budget)
@@ -109,7 +113,7 @@ def _check_schema(schema: Schema, preset: Preset, data: str | Path) -> None:
 
 
 def _check_downloads(preset: Preset, stages: Sequence[str]) -> None:
-    """Fail now, not after hours of training."""
+    """Load every pretrained model once, so that a missing one fails now and not after hours of training."""
     if preset.prompt_model and "prompt" in stages:
         T5Designer.from_pretrained(preset.prompt_model)
     families = {stage.partition("-")[0] for stage in stages}
@@ -129,6 +133,8 @@ def _open_run(options: RunOptions, data: str | Path) -> tuple[TrainingRun, Prese
     out, asked, schema = options.out, options.preset, read_schema(data)
     train = Splits(data, options.config).stored["train"]
     _check_schema(schema, asked, data)
+    for name in options.custom_grounders.values():
+        check_interface(name, token_size(asked, schema))
     fingerprint = (read_manifest(data) or {}).get("fingerprint") or f"{derive_seed(*annotations(train)):016x}"
     identity = {"seed": options.seed, "config": options.config, "dataset": fingerprint}
     fields = {"settings": {"preset": asdict(asked), **identity}, "schema": schema.stored(), **provenance("accelerate")}
@@ -145,7 +151,7 @@ def _open_run(options: RunOptions, data: str | Path) -> tuple[TrainingRun, Prese
             f"{out} holds a run with a different {' and '.join(changed)}: "
             f"give the settings in its {MANIFEST}, or choose another `out`"
         )
-    return TrainingRun(out, manifest), recorded
+    return TrainingRun(out, manifest, options.custom_grounders), recorded
 
 
 def _borrow(lender: TrainingRun, run: TrainingRun) -> None:
@@ -217,7 +223,11 @@ def trained(options: RunOptions, wanted: Sequence[Job], lender: TrainingRun | No
         run, preset = _open_run(options, data)
     with exclusive(out) if main else nullcontext():
         stages = Stages(run, preset, data, loop)
+        if named := {family: public_name(name) for family, name in run.named_grounders.items()}:
+            run.manifest["custom_grounders"] = run.custom_grounders | named
         if main:
+            if named:
+                write_atomic(out / MANIFEST, RUN.dumps(run.manifest))
             for name in filter(run.has, stage_names):
                 note(f"{name} is already trained; delete {out / name} to train it again")
             if lender:
@@ -251,6 +261,7 @@ def train_tie(
     data_workers: int | None = None,
     report_to: str | Sequence[str] = (),
     precision: str | None = None,
+    grounder: str | Sequence[str] | None = None,
 ) -> dict[str, Any] | None:
     """Train whatever `out` still lacks, and score it on the dataset's validation and test splits.
 
@@ -269,6 +280,7 @@ def train_tie(
         data_workers: Processes that prepare batches.
         report_to: Names of accelerate's trackers, such as "tensorboard".
         precision: "float32", "bfloat16" or "float16". The default suits the preset and the device.
+        grounder: A grounder of your own as "file.py:Class", or several, to train in every arm beside ours.
 
     Returns:
         The test results, or the validation results of a dataset with no test split. It is None when nothing was
@@ -280,7 +292,8 @@ def train_tie(
     """
     loop = LoopOptions(gradient_accumulation, data_workers, report_to, precision)
     recipe = chosen_preset(preset, data, budget, settings)
-    options, wanted = RunOptions(data, Path(out), recipe, budget, config, seed, workers, loop), jobs_for(stage, recipe)
+    options = RunOptions(data, Path(out), recipe, budget, config, seed, workers, loop, by_family(grounder))
+    wanted = jobs_for(stage, recipe, options.custom_grounders)
     with trained(options, wanted) as stages:
         split = "test" if "test" in stages.splits.stored else "validation"
         if Report(split) in wanted and stages.accelerator.is_main_process:

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import torch
 from safetensors.torch import load, load_file, save
 
-from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
+from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.vocabulary import SPLITS
+from clevr_implicit_builder.storage.dataset import read_recipe
 from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, SplitWithDetections
 from tie_models.data.made_up_scenes import made_up_split
 from tie_models.data.training_splits import Splits, refplus_examples
@@ -144,8 +146,12 @@ class Stages:
 
     def _made_up(self, split: str) -> SplitWithDetections:
         count = self.preset.dealt_rows if split == "train" else min(self.preset.dealt_rows, VALIDATION_ROWS)
-        kinds, seed = KINDS if self.config == "default" else [self.config], derive_seed(self.seed, split)
-        return made_up_split(self._labelled_images(split), self.examples(split), count, kinds, seed)
+        recipe, seed = read_recipe(self.data), derive_seed(self.seed, split)
+
+        def is_allowed(row: Row) -> bool:
+            return self.config in ("default", row["kind"]) and recipe.allows_row(row)
+
+        return made_up_split(self._labelled_images(split), self.examples(split), count, is_allowed, seed)
 
     def _rows_to_fit(self, split: str, refplus: bool = False) -> Examples:
         """The rows of `_scenes_to_fit`, without a need for the detector."""
@@ -199,7 +205,7 @@ class Stages:
         elif family == "detector":
             make = partial(detector_task, self.preset, *map(self._labelled_images, FITTING))
         elif family == "prompt":
-            make = partial(prompt_task, self.preset, *map(self._rows_to_fit, FITTING))
+            make = partial(prompt_task, self.preset, *map(self._rows_to_fit, FITTING), read_recipe(self.data))
         elif family == "cloze":
             train, validation = map(self._scenes_to_fit, FITTING)
             make = partial(cloze_task, self.preset, train, validation, alphabetical=arm == "alphabetical")
@@ -207,7 +213,8 @@ class Stages:
             train, validation = (self._scenes_to_fit(split, arm.startswith("refplus")) for split in FITTING)
             texts = self.texts(arm, "train"), self.texts(arm, "validation")
             control = arm if arm in CONTROL_ARMS else None
-            make = partial(grounder_task, self.preset, family, train, validation, *texts, control=control)
+            model = self.run.named_grounders.get(family, family)
+            make = partial(grounder_task, self.preset, model, train, validation, *texts, control=control)
         torch.manual_seed(derive_seed("weights", self.seed, family))  # the arms start from the same weights
         return make()
 
@@ -226,6 +233,7 @@ class Stages:
             config=self.config,
             out=self.run.folder / RESULTS_FOLDER / split,
             overwrite=True,
+            grounder=list(self.run.named_grounders.values()) or None,
             objects=self._detections(split),
             prompts=None if self.preset.rule_prompts else self.prompts(),
         )

@@ -7,10 +7,9 @@ from safetensors.torch import load_file
 from tie_models.measures.records import ScoredRow
 from tie_models.measures.scoring import score
 from tie_models.outputs.headline import headline_blocks
-from tie_models.reproduction.controls import chosen_seeds
 from tie_models.reproduction.experiments import StudyRow, implicit_outcomes
 from tie_models.reproduction.findings import verdict
-from tie_models.reproduction.study import STUDY, STUDY_RECORD, reproduce
+from tie_models.reproduction.study import STUDY, STUDY_RECORD, chosen_seeds, reproduce
 from tie_models.runs import CONTROL_ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun
 from vl_common.bootstrap import Interval
 from vl_common.errors import UserError
@@ -29,7 +28,7 @@ def study(smoke_run, tiny_dataset, tmp_path_factory):
 def test_the_report_has_every_table_and_figure(study, name):
     text = (study / name).read_text("utf-8")
     parts = [*(f"Table {number}:" for number in range(3, 8)), "Figure 3:", "Figure 4:", "Learning curves", "91.50"]
-    assert [part for part in [*parts, "alphabetical", "Wrong side", "Preset: smoke"] if part not in text] == []
+    assert [part for part in [*parts, "alphabetical", "Partner", "Preset: smoke"] if part not in text] == []
 
 
 def test_the_controls_get_the_samples_that_tie_gets(study):

@@ -86,7 +86,7 @@ def test_no_held_out_photograph_is_trained_on(board):
 def test_made_up_rows_are_true_and_their_tokens_solve_them(board):
     splits, schema = Splits(board, "default"), read_schema(board)
     photographs, real = LabelledImages(splits.photographs("train"), schema), Examples(splits.expressions("train"))
-    dealt, solved = made_up_split(photographs, real, 100, ["same", "different"], 0), 0
+    dealt, solved = made_up_split(photographs, real, 100, bool, 0), 0
     for number, row in enumerate(dealt.rows):
         assert solve_implicit(row["expression"], row["objects"], schema.stored()).target == row["target"]
         assert RuleDesigner(schema)([row["expression"]]) == [row["prompt"]]

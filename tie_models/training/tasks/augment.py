@@ -13,7 +13,7 @@ from tie_models.modeling.tokens import BOX, PROBABILITIES, is_object
 from tie_models.modeling.words import noun_values, value_ids
 
 MAX_SHIFT = 0.08
-"""Of the image's sides."""
+"""How far an image may be shifted, as a share of its sides."""
 
 
 @cache
@@ -45,14 +45,14 @@ def renamed(objects: torch.Tensor, schema: Schema = CLEVR) -> tuple[torch.Tensor
 
 
 def renamed_ids(ids: torch.Tensor, names: torch.Tensor, vocabulary_size: int) -> torch.Tensor:
-    """A text's `ids` with the `names` that `renamed` gave."""
+    """Give a text's `ids` the `names` that `renamed` chose."""
     table, values = torch.arange(vocabulary_size), value_ids(len(names))
     table[values] = values.start + names
     return table[ids]
 
 
 def moved(image: Image.Image, boxes: torch.Tensor) -> tuple[Image.Image, torch.Tensor]:
-    """The image shifted by whole pixels, as far as keeps every box's centre inside, and mirrored half of the time."""
+    """Shift the image by whole pixels, keeping every box's centre inside, and mirror it half of the time."""
     size, centres = torch.tensor(image.size), boxes[:, :2]
     shift = (MAX_SHIFT * (2 * torch.rand(2) - 1)).clamp(-centres.amin(0), 1 - centres.amax(0))
     right, down = (shift * size).long().tolist()

@@ -26,7 +26,7 @@ from vl_common.boxes import HIT_IOU
 from vl_common.models.local.weights import load_part
 
 NEGATIVE_SHARE = 0.15
-"""Of the rows that have a dead end."""
+"""How often a row trains on a dead end, if it has one. That is a start that fits some pair, and then `[NONE]`."""
 
 
 def pretrained_filler(name: str, schema: Schema = CLEVR) -> Filler:
@@ -51,7 +51,7 @@ def _starting_filler(preset: Preset, prompts: Sequence[str], schema: Schema) -> 
 def reordered(
     answers: torch.Tensor, different: torch.Tensor, alphabetical: bool, words: Sequence[str] = ANSWERS
 ) -> torch.Tensor:
-    """Either object of a `different` pair may come first. The control sorts each attribute's two `words` instead."""
+    """Put either object of a `different` pair first, or with `alphabetical` sort each attribute's two `words`."""
     pairs = answers.unflatten(1, (-1, 2))
     if alphabetical:
         ranks = torch.tensor([sorted(words).index(word) for word in words])
@@ -63,7 +63,7 @@ def reordered(
 
 
 def pair_tokens(split: SplitWithDetections) -> torch.Tensor:
-    """(rows, objects): which tokens are the detections of each row's pair."""
+    """Mark the tokens that are the detections of each row's pair, as (rows, objects)."""
     boxes = []
     for number, row in enumerate(split.rows):
         pair = [row["objects"][row[role]]["bbox"] for role in ("target", "partner")]
@@ -80,7 +80,7 @@ def _dead_ends(row: Row) -> list[list[str]]:
 
 
 def _partly_masked(answers: torch.Tensor, none: int) -> torch.Tensor:
-    """Multi-step meets every prefix of filled slots. Half of the rows show none, as Base and the first step do."""
+    """Mask all but a random prefix of the slots, as Multi-step meets them. Half of the rows show none, as in Base."""
     values = ((answers >= 0) & (answers != none)).sum(1, keepdim=True)
     shown = (torch.rand(len(answers), 1) * values).long() * torch.randint(2, (len(answers), 1))
     is_dead_end = (answers == none).any(1, keepdim=True)

@@ -1,15 +1,18 @@
 """Trains the detector on the training split's boxes and attributes."""
 
 import math
+import mmap
 from collections import Counter
-from functools import lru_cache
 
+import numpy as np
+import psutil
 import torch
 from PIL import Image
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH
 from clevr_implicit_builder.scenes.schema import Schema
 from tie_models.data.examples import LabelledImages
 from tie_models.measures.metrics import percent, scene_matches
@@ -21,14 +24,40 @@ from tie_models.training.tasks.augment import moved
 
 VALIDATION_IMAGES = 300
 MAX_OBJECTS = 100
-KEPT_IMAGES = 600
-"""With few images, each is decoded once. This many take 370 MB."""
+MEMORY_SHARE = 0.5
+"""Decoded images may take this much of the free memory. The default dataset's need 2.8 GB."""
 OBJECTS_PER_TURN = 8
 """With few images, each comes up in an epoch once for every so many objects."""
 
 
+class _DecodedImages:
+    """Keeps images at CLEVR's size once they are decoded, as many as fit in memory, and decodes the rest each time.
+
+    The memory is shared, so data workers that are forked later all fill and read the same copy.
+    """
+
+    def __init__(self, source: LabelledImages) -> None:
+        room = int(MEMORY_SHARE * psutil.virtual_memory().available) // (HEIGHT * WIDTH * 3)
+        self._images, kept = source.images, list(source.first_rows.values())[: max(room, 1)]
+        self._places = {number: place for place, number in enumerate(kept)}
+        self._pixels, self._is_decoded = _shared_zeros(len(kept), HEIGHT, WIDTH, 3), _shared_zeros(len(kept))
+
+    def __getitem__(self, number: int) -> Image.Image:
+        place = self._places.get(number)
+        if place is not None and self._is_decoded[place]:
+            return Image.fromarray(self._pixels[place])
+        image = standard(self._images[number])
+        if place is not None:
+            self._pixels[place], self._is_decoded[place] = np.asarray(image), True
+        return image
+
+
+def _shared_zeros(*shape: int) -> np.ndarray:
+    return np.frombuffer(mmap.mmap(-1, math.prod(shape)), np.uint8).reshape(shape)
+
+
 def _relit(pixels: torch.Tensor) -> torch.Tensor:
-    """Exposure, contrast and grain vary, so that official images look familiar. Hue is a label, and stays."""
+    """Vary exposure, contrast and grain, so that official images look familiar. Hue is a label, and stays."""
     gain, lift, grain = torch.rand(3, len(pixels), 1, 1, 1)
     noise = torch.rand_like(pixels[:1]) - 0.5  # in the pixels' own memory layout, which makes the sum far quicker
     lit = (pixels * (0.85 + 0.3 * gain)).add_(0.06 * (lift - 0.5))
@@ -36,14 +65,14 @@ def _relit(pixels: torch.Tensor) -> torch.Tensor:
 
 
 def _refocused(pixels: torch.Tensor) -> torch.Tensor:
-    """Sharpness and saturation vary too: Blender's pixel filter and reflections are not quite ours."""
+    """Vary sharpness and saturation: Blender's pixel filter and reflections are not quite ours."""
     blur, fade = torch.rand(2, len(pixels), 1, 1, 1)
     pixels = pixels.lerp(functional.avg_pool2d(pixels, 3, 1, 1, count_include_pad=False), 0.8 * blur - 0.3)
     return pixels.lerp(pixels.mean(1, keepdim=True), 0.24 * fade - 0.12)
 
 
 def _worth_a_close_up(boxes: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """Object numbers, with repeats. Nearly every misread object is partly hidden, so those come up most."""
+    """Draw object numbers, with repeats. Nearly every misread object is partly hidden, so those come up most."""
     low, high = corners(boxes)
     shared = (high[:, None].minimum(high) - low[:, None].maximum(low)).clamp(min=0).prod(-1).fill_diagonal_(0)
     covered = (shared.sum(1) / boxes[:, 2:].prod(1)).clamp(max=0.6)
@@ -51,7 +80,7 @@ def _worth_a_close_up(boxes: torch.Tensor, weights: torch.Tensor) -> torch.Tenso
 
 
 def disturbed(boxes: torch.Tensor) -> torch.Tensor:
-    """Boxes about as wrong as the locator's."""
+    """Make boxes about as wrong as the locator's."""
     error = torch.randn_like(boxes) * (0.02 + 0.1 * torch.rand(len(boxes), 1))
     return torch.cat(
         [boxes[:, :2] + 0.5 * error[:, :2] * window_sizes(boxes), boxes[:, 2:] * (1.5 * error[:, 2:]).exp()], 1
@@ -82,15 +111,16 @@ def detector_task(preset: Preset, train: LabelledImages, validation: LabelledIma
         turns = math.ceil(len(things) / OBJECTS_PER_TURN)
         numbers += [number] * (turns if few_images else min(turns, 1))
 
-    @lru_cache(KEPT_IMAGES if few_images else 0)
-    def decoded(number: int) -> tuple[Image.Image, torch.Tensor]:
-        image = train.images[number]
-        return standard(image), from_pixels([thing["bbox"] for thing in objects[number]], image.size)
+    images = _DecodedImages(train)
+    true_boxes = {
+        number: from_pixels([thing["bbox"] for thing in objects[number]], train.sizes[train.rows[number]["image_id"]])
+        for number in set(numbers)
+    }
 
     def batch(chosen: torch.Tensor) -> dict[str, torch.Tensor]:
         overviews, truth, crops, wanted, guesses, labels = [], [], [], [], [], []
         for number in (numbers[index] for index in chosen):
-            image, boxes = decoded(number)
+            image, boxes = images[number], true_boxes[number]
             true_labels, weights = [_labels(thing, schema) for thing in objects[number]], torch.ones(len(boxes))
             if few_images:
                 image, boxes = moved(image, boxes)

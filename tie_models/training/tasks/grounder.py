@@ -10,10 +10,11 @@ from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from tie_models.data.examples import SplitWithDetections
 from tie_models.measures.metrics import box_hits, percent
 from tie_models.modeling.batches import in_batches
+from tie_models.modeling.custom_grounder import CustomGrounder
 from tie_models.modeling.detr import full_size_grounder
 from tie_models.modeling.grounder import GROUNDERS, Grounder
-from tie_models.modeling.tokens import from_pixels, pad_objects, to_pixels
-from tie_models.modeling.words import STOP_WORDS, build_tokenizer, encode, trimmed
+from tie_models.modeling.tokens import GEOMETRY, from_pixels, pad_objects, to_pixels
+from tie_models.modeling.words import STOP_WORDS, build_tokenizer, encode, trimmed, value_words
 from tie_models.presets import Preset, Schedule
 from tie_models.training.loop import Task
 from tie_models.training.tasks.augment import mirrored, mirrored_text, renamed, renamed_ids
@@ -21,15 +22,24 @@ from tie_models.training.tasks.cloze import pair_tokens
 from tie_models.training.tasks.initial import favour_similar_tokens, use_pretrained_words
 
 
+def token_size(preset: Preset, schema: Schema) -> int | None:
+    """The length of an object token, or None where scenes are pixels."""
+    return len(value_words(schema)) + GEOMETRY if preset.small else None
+
+
 def starting_grounder(
     preset: Preset, family: str, texts: Sequence[str] = (), schema: Schema = CLEVR, learns_pairs: bool = False
 ) -> Grounder:
-    model_class = GROUNDERS[family]
-    if preset.pretrained:
-        return full_size_grounder(model_class, preset.pretrained.detr, getattr(preset.pretrained, f"{family}_text"))
-    assert preset.small
+    """`family` is one of ours, or the `file.py:Class` of a researcher's own."""
+    if preset.pretrained and family in GROUNDERS:
+        return full_size_grounder(
+            GROUNDERS[family], preset.pretrained.detr, getattr(preset.pretrained, f"{family}_text")
+        )
     tokenizer = build_tokenizer([*texts, "left right"], STOP_WORDS, schema=schema)
-    sizes = asdict(preset.small.grounder)
+    if family not in GROUNDERS:
+        return Grounder(CustomGrounder(family, len(tokenizer), token_size(preset, schema)), tokenizer)
+    assert preset.small
+    model_class, sizes = GROUNDERS[family], asdict(preset.small.grounder)
     model = model_class(model_class.config_class(vocab_size=len(tokenizer), learns_pairs=learns_pairs, **sizes))
     favour_similar_tokens(model, model.inputs.word_embeddings, schema)
     if preset.small.word_embeddings:
@@ -38,14 +48,14 @@ def starting_grounder(
 
 
 def _matched_schedule(preset: Preset, examples: int) -> Schedule:
-    """A grounder's schedule, lengthened by as many samples as the cloze model trains on."""
+    """Lengthen a grounder's schedule by as many samples as the cloze model trains on."""
     cloze, grounder = preset.cloze.over(examples), preset.grounder.over(examples)
     more_steps = math.ceil(cloze.steps * cloze.batch_size / grounder.batch_size)
     return replace(grounder, steps=grounder.steps + more_steps, epochs=0)
 
 
 def _part_rates(preset: Preset, family: str) -> dict[str, float]:
-    if not preset.pretrained:
+    if not preset.pretrained or family not in GROUNDERS:
         return {}
     rates = getattr(preset.pretrained, f"{family}_rates")
     parts = {"inputs.backbone": rates.backbone, "encoder": rates.encoder, "inputs.text_encoder": rates.text_encoder}

@@ -1,9 +1,12 @@
 """Fine-tunes T5 to turn expressions into prompts."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 
+from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
 from tie_models.data.examples import Examples
 from tie_models.data.prompt_corpus import GROUPS, Pair, prompt_pairs
 from tie_models.measures.metrics import percent
@@ -16,10 +19,15 @@ VALIDATION_TEXTS = 60
 CORPUS_TEXTS = dict(zip(GROUPS, (600, 150, 800, 200, 750), strict=True))
 
 
-def prompt_task(preset: Preset, train: Examples, validation: Examples) -> Task:
+def prompt_task(preset: Preset, train: Examples, validation: Examples, recipe: Recipe = NO_LIMITS) -> Task:
+    def generated(split: str, counts: Mapping[str, int]) -> list[Pair]:
+        """Generated texts, without those that make a comparison which the dataset holds out."""
+        pairs = (pair for group, count in counts.items() for pair in prompt_pairs(split, group, count))
+        return [(text, prompt) for text, prompt in pairs if not recipe.holds_out(re.findall(r"\] (\w+)", prompt))]
+
     # The dataset's texts repeat thousands of times. Each distinct one is one example, so rare ones get their turn.
     pairs = sorted({(row["expression"], row["prompt"]) for row in train.rows})
-    pairs += [pair for group, count in CORPUS_TEXTS.items() for pair in prompt_pairs("train", group, count)]
+    pairs += generated("train", CORPUS_TEXTS)
     if preset.prompt_model:
         designer = T5Designer.from_pretrained(preset.prompt_model)
         designer.model.shared.requires_grad_(False)  # a quarter of the weights, and the task needs no new words
@@ -34,7 +42,7 @@ def prompt_task(preset: Preset, train: Examples, validation: Examples) -> Task:
             module.dropout = 0.0
     rows = Stream("prompt validation").shuffled(validation.rows)[:VALIDATION_TEXTS]
     own = [(row["expression"], row["prompt"]) for row in rows]
-    unseen = [pair for group in GROUPS for pair in prompt_pairs("validation", group, VALIDATION_TEXTS // 3)]
+    unseen = generated("validation", dict.fromkeys(GROUPS, VALIDATION_TEXTS // 3))
 
     def batch(chosen: torch.Tensor) -> dict[str, torch.Tensor]:
         return designer.training_batch(*zip(*(pairs[index] for index in chosen), strict=True))
