@@ -18,10 +18,8 @@ def prepare_source(source: Path, request: Request) -> Prepared:
     if folder.absent or any(image.labels is not None or image.fault for image in folder.images):
         return prepare_photographs(folder, request)
     files = visible_files(source) if source.is_dir() else [source]
-    if not folder.other_formats and any(
-        path.suffix.lower() == ".json" and "scene" in str(path).lower().removeprefix(str(source.parent).lower())
-        for path in files
-    ):
+    names = (path.relative_to(source.parent).as_posix().lower() for path in files)
+    if not folder.other_formats and any("scene" in name and name.endswith(".json") for name in names):
         return prepare_scenes(source, request)  # which says what is amiss with them
     found = f", but {' and '.join(folder.other_formats)}, which is not read" if folder.other_formats else ""
     raise UserError(

@@ -101,7 +101,7 @@ def _is_dataset(path: Path) -> bool:
         return True
     # Outside those usual layouts, a table among photographs is more likely to be about them.
     has_table = False
-    for suffix in (file.suffix.lower() for file in visible_files(path)):
+    for suffix in (file.suffix.lower() for file in visible_files(path, on_unreadable=lambda _: None)):
         if suffix in IMAGE_SUFFIXES:
             return False
         has_table = has_table or suffix in (".parquet", ".arrow")

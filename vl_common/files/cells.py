@@ -87,7 +87,7 @@ def read_box(
     >>> read_box({"xmin": "10", "ymin": "20", "xmax": "40", "ymax": "45"}, "line 2", BoxFormat("xywh"), (64, 48))
     [10.0, 20.0, 30.0, 25.0]
     """
-    values, layouts = parsed(cell, place), ()
+    values, layouts = parsed(cell, place), tuple[str, ...]()
     if isinstance(values, Mapping):
         named = four_named({_coordinate_name(name): values[name] for name in sorted(values, key=_is_prefixed)})
         values, layouts = named or ([], ())

@@ -33,6 +33,7 @@ from vl_common.replies.box_formats import BoxFormat
 MAX_COCO_BYTES = 2**30
 """`instances_train2017.json` holds about 450 MiB."""
 _BYTES_TO_RECOGNISE = 2**20
+_ROBOFLOW = re.compile(r"roboflow|\.rf\.|^_annotations\.coco\.json$")
 _OTHER_TASKS = ("person_keypoints_", "panoptic_", "stuff_")
 
 
@@ -52,11 +53,11 @@ def is_coco(path: Path) -> bool:
     if ends.startswith("["):  # a detector's results
         return False
     lists = set(re.findall(r'"(images|annotations)"\s*:\s*\[', ends))
-    # In a large file, the second list opens somewhere in the middle.
-    has_both = len(lists) == 2 or (
-        bool(lists) and '"image_id"' in ends and ('"file_name"' in ends or '"coco_url"' in ends)
-    )
-    return (has_both and ends.startswith("{")) or path.match("instances_*.json") or path.match("*.coco.json")
+    # In a large file, the second list opens somewhere in the middle, and only its records show.
+    has_both_records = '"image_id"' in ends and ('"file_name"' in ends or '"coco_url"' in ends)
+    if ends.startswith("{") and (len(lists) == 2 or (lists and has_both_records)):
+        return True
+    return path.match("instances_*.json") or path.match("*.coco.json")
 
 
 def read_coco(path: Path) -> LabelFile:
@@ -70,10 +71,8 @@ def read_coco(path: Path) -> LabelFile:
     _annotate(path, stored.pop("annotations", None) or [], entries, names)
     used = {label.name for entry in entries.values() for label in entry.labels or ()}
     info = stored["info"] if isinstance(stored.get("info"), dict) else {}
-    is_renamed = any(".rf." in entry.name for entry in entries.values())
-    projects = _project_names(
-        names, parents, is_renamed or path.name == "_annotations.coco.json" or "roboflow" in str(info)
-    )
+    hints = (path.name, str(info), *(entry.name for entry in entries.values()))
+    projects = _project_names(names, parents, is_from_roboflow=any(map(_ROBOFLOW.search, hints)))
     listed = tuple(name for name in dict.fromkeys(names.values()) if name not in projects or name in used)
     for number, image in enumerate(stored["images"] if used else (), 1):
         with reading(path, f"image {number}"):

@@ -22,8 +22,15 @@ _CREDIT_COLUMNS = ("license", "licence", "source_url", "url")
 _OBJECT_COLUMNS = ("objects", "annotations", "instances")
 _BOX_COLUMNS = ("boxes", "bboxes", "bbox", "box", "bounding_boxes", "bounding_box")
 _CLASS_COLUMNS = (
-    *("category_name", "class_name", "label_name", "categories", "category", "labels", "label", "classes", "class"),
-    *("name", "objects"),
+    "category_name",
+    "class_name",
+    "label_name",
+    "categories",
+    "category",
+    "labels",
+    "label",
+    "classes",
+    "class",
 )
 _SCORE_COLUMNS = ("score", "scores", "confidence", "confidences", "conf")
 _ABOUT_OBJECTS = re.compile(r"label|categor|class|object|box|polygon|segment|^[xy]_?(\d|min|max|cent)")
@@ -122,13 +129,16 @@ class _RowReader:
         for column in _OBJECT_COLUMNS:
             value = parsed(row.cells.get(column), row.place)
             records = [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
-            found = [self._labels({column_key(name): each[name] for name in each}, row.place)[0] for each in records]
+            keyed = ({column_key(name): cell for name, cell in record.items()} for record in records)
+            found = [self._labels(cells, row.place, (*_CLASS_COLUMNS, "name"))[0] for cells in keyed]
             if value == [] or any(labels is not None for labels in found):
                 self.columns_used.add(column)
                 return [label for labels in found for label in labels or ()], True
-        return self._labels(row.cells, row.place)
+        return self._labels(row.cells, row.place, (*_CLASS_COLUMNS, "objects"))
 
-    def _labels(self, cells: Mapping[str, Any], place: str) -> tuple[list[Label] | None, bool]:
+    def _labels(
+        self, cells: Mapping[str, Any], place: str, class_columns: Sequence[str]
+    ) -> tuple[list[Label] | None, bool]:
         boxes, is_list = self._written_boxes(cells, place)
         if not boxes:
             return boxes, is_list
@@ -142,7 +152,7 @@ class _RowReader:
                     yield values
 
         # Where one column numbers the classes and another names them, the names are meant.
-        classes = ([_class_name(value) for value in values] for values in per_box(_CLASS_COLUMNS))
+        classes = ([_class_name(value) for value in values] for values in per_box(class_columns))
         names = min(classes, key=lambda names: all(map(str.isdigit, names)), default=[""] * len(boxes))
         scores = next(per_box(_SCORE_COLUMNS), [None] * len(boxes))
         return [

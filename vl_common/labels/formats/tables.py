@@ -41,9 +41,8 @@ def may_be_table(path: Path) -> bool:
     """Judge by a file's name, or by a header with an image and a box. A model's output must not pass for the truth."""
     if path.suffix.lower() not in _TABLE_SUFFIXES:
         return False
-    header = [
-        column_key(cell.strip(' "')) for line in first_lines(path, 1) for cell in re.split(r"[,;\t|]", line)[:200]
-    ]
+    cells = re.split(r"[,;\t|]", "".join(first_lines(path, 1))[:10_000])
+    header = [column_key(cell.strip(' "')) for cell in cells]
     if path.stem.lower() == "results" and "comment_number" in header:  # Flickr30k's
         return True
     has_boxes = bool({*_FILE_COLUMNS, *_ID_COLUMNS}.intersection(header) and ("bbox" in header or box_columns(header)))
