@@ -9,7 +9,7 @@ from tie_models.measures.scoring import score
 from vl_common.bootstrap import clustered_interval, clustered_p_value
 from vl_common.outputs.charts import Line, LineChart
 from vl_common.outputs.documents import Block, Heading, Table
-from vl_common.outputs.text import counted, interval_text
+from vl_common.outputs.text import interval_text
 
 LEVEL = 0.05
 """A difference is claimed only where Holm's p is below this."""
@@ -80,8 +80,9 @@ def breakdown_blocks(
             drawn += [Line(name, list(map(scores.get, groups)), True) for name, scores in baselines.items()][-1:]
             what = "Accuracy (%)" + f" of the first {MOST_LINES} models" * (len(models) > MOST_LINES)
             blocks.append(LineChart(chart, what, "number of objects", [names[group] for group in groups], drawn))
-        header = [of, *(f"{names[group]} ({counted(counts[group]['rows'], 'row')})" for group in groups)]
+        header = [of, *(names[group] for group in groups)]
         cells = [[name, *(interval_text(scores.get(group), 0) for group in groups)] for name, scores in lines]
+        cells.append(["number of rows", *(f"{counts[group]['rows']:,}" for group in groups)])
         caption = f"Accuracy (%) by {title}, with 95% intervals."
-        blocks.append(Table(header, cells, caption, baselines=range(len(models), len(lines))))
+        blocks.append(Table(header, cells, caption, baselines=range(len(models), len(cells))))
     return blocks

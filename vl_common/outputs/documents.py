@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from string import Template
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
@@ -21,6 +22,18 @@ if TYPE_CHECKING:
 
 _NUMBER = re.compile(rf"(?:{MISSING}|[-+<≤ ]*\d[-+\d.,%±\[\] ]*)?")
 _LONGEST_LATEX_CELL = 36
+_LATEX_TABLE = Template(r"""\begin{table}[htbp]
+\centering\small
+\caption{$caption}\smallskip
+\ifdefined\resizebox\def\fitted{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}}\else\let\fitted\mbox\fi
+\fitted{\begin{tabular}{$columns}
+\toprule
+$header
+\midrule
+$body
+\bottomrule
+\end{tabular}}
+\end{table}""")
 
 
 @dataclass(frozen=True)
@@ -93,8 +106,9 @@ class Panels:
 
 @dataclass(frozen=True)
 class PagePart:
-    """A part that only a page can show: a template of `package`, filled with `context`."""
+    """A section that only a page can show: a template of `package`, filled with `context`."""
 
+    title: str
     package: str
     template: str
     context: Mapping[str, Any]
@@ -144,28 +158,25 @@ def markdown_table(table: Table) -> str:
 
 def _latex_cell(cell: str, is_number: bool, is_baseline: bool) -> str:
     text = latex_text(cell)
-    if is_number and cell != MISSING:
-        return text.replace("-", "$-$")
+    if is_number:
+        return text if cell == MISSING else text.replace("-", "$-$")
+    if len(cell) > _LONGEST_LATEX_CELL:
+        breakable = re.sub(r"(?<=/)|(?<=\\_)", r"\\allowbreak{}", text)
+        text = rf"\parbox[t]{{15em}}{{\raggedright {breakable}\strut}}"
     return rf"\textit{{{text}}}" if is_baseline else text
 
 
 def latex_table(table: Table) -> str:
     """Write a `table` float with booktabs' rules. Long text wraps, and a table wider than the line is shrunk to it."""
     numeric = table.numeric
-    is_long = [any(len(row[column]) > _LONGEST_LATEX_CELL for row in table.rows) for column in range(len(numeric))]
-    columns = (
-        "r" if is_number else "p{15em}" if wraps else "l" for is_number, wraps in zip(numeric, is_long, strict=True)
+    lines = [list(map(latex_text, table.header))]
+    for number, row in enumerate(table.rows):
+        lines.append([_latex_cell(*cell, number in table.baselines) for cell in zip(row, numeric, strict=True)])
+    header, *body = (" & ".join(line) + r" \\" for line in lines)
+    columns = "".join("r" if is_number else "l" for is_number in numeric)
+    return _LATEX_TABLE.substitute(
+        caption=latex_text(table.caption), columns=columns, header=header, body="\n".join(body)
     )
-    body = [
-        " & ".join(_latex_cell(*cell, number in table.baselines) for cell in zip(row, numeric, strict=True)) + r" \\"
-        for number, row in enumerate(table.rows)
-    ]
-    lines = [r"\begin{table}[htbp]", r"\centering\small"]
-    lines += [rf"\caption{{{latex_text(table.caption)}}}"] if table.caption else []
-    lines += [r"\ifdefined\resizebox\def\fitted{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}}"]
-    lines += [r"\else\let\fitted\mbox\fi", r"\fitted{%", rf"\begin{{tabular}}{{{''.join(columns)}}}", r"\toprule"]
-    lines += [" & ".join(map(latex_text, table.header)) + r" \\", r"\midrule", *body, r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}%", "}", r"\end{table}"])
 
 
 def _markdown(block: Block) -> str:

@@ -18,7 +18,7 @@ def with_boxes(
     Each line has a black edge, so that it shows on a pale photograph. The truth lies a line further out than the
     answer, so that equal boxes both show.
     """
-    drawn, line, far = image.copy(), max(2, max(image.size) // 240), 2 * max(image.size)
+    drawn, line, far = image.copy(), max(2, max(image.size) // 160), 2 * max(image.size)
     pen = ImageDraw.Draw(drawn)
     boxes = [*((other, OTHER_COLOR, line) for other in others), (truth, TRUTH_COLOR, line), (answer, ANSWER_COLOR, 0)]
     for box, color, margin in boxes:

@@ -5,16 +5,19 @@ from pathlib import Path
 import datasets
 import pytest
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 from clevr_implicit_builder.build import build_dataset
 from clevr_implicit_builder.storage.dataset import annotations, load_split
 from hub_cards.publish import push
 from tie_models.cli import main
-from tie_models.scoreboard import compare_models, evaluate_model
+from tie_models.scoreboard import compare_models, comparison_markdown, evaluate_model
 from vl_common.errors import UserError
 
+from latex_tables import compile_tables
+
 STORED = Path(__file__).parents[2] / "stored/v1"
-NAME = "<b>Half</b> | right"
+NAME = "<b>Half</b> | a_b & c"
 
 
 def score_boxes(data, out, boxes, **options):
@@ -35,6 +38,10 @@ def scored(tiny_dataset, tmp_path_factory):
     score_boxes(tiny_dataset, folder / "perfect", truth)
     score_boxes(tiny_dataset, folder / "faulty", truth | dict(zip(truth, wrong, strict=False)), name=NAME)
     score_boxes(tiny_dataset, folder / "sample", truth, limit=5)
+    score_boxes(tiny_dataset, folder / "close", truth | {rows[0]["id"]: wrong[0]}, name="close")
+    score_boxes(tiny_dataset, folder / "zero", dict.fromkeys(truth, "[0, 0, 2, 2]"), name="zero")
+    score_boxes(tiny_dataset, folder / "chooser", truth, name="chooser", answer="choice")
+    score_boxes(tiny_dataset, folder / "told", truth, name="close", text="explicit")
     return folder
 
 
@@ -53,6 +60,75 @@ def test_a_comparison_has_paired_differences_causes_and_pictures(scored, tmp_pat
     page = (tmp_path / "out/comparison.html").read_text()
     assert page.count('<figure class="miss') == page.count('<rect class="truth"') == 10
     assert "<b>Half" not in page + output + (tmp_path / "out/README.md").read_text().partition("\n---\n")[2]
+
+
+def test_the_ranking_says_who_beats_whom_and_who_is_too_close_to_call(scored):
+    comparison = compare_models([scored / name for name in ("zero", "close", "perfect")])
+    assert [model["rank"] for model in comparison["models"]] == [3, 2, 1]
+    assert comparison["verdicts"]["box"].startswith(
+        "perfect.jsonl scores 100.0%. It beats zero, and is too close to call against close. close beats zero. "
+        "zero does not clearly beat the best baseline"
+    )
+    ranking = comparison_markdown(comparison).partition("| Rank")[2]
+    assert ranking.index("perfect.jsonl") < ranking.index("close") < ranking.index("*Random") < ranking.index("zero")
+
+
+def test_all_against_none_is_significant_among_eleven_models(scored, tmp_path):
+    copies = [shutil.copytree(scored / "close", tmp_path / str(number)) for number in range(9)]
+    pairs = compare_models([scored / "perfect", scored / "zero", *copies])["pairs"]
+    assert (len(pairs), pairs[0]["difference"]) == (55, 100)
+    assert pairs[0]["p_holm"] < 0.001
+
+
+def test_a_choice_is_never_ranked_with_drawn_boxes(scored):
+    comparison = compare_models([scored / "zero", scored / "chooser"])
+    assert [model["rank"] for model in comparison["models"]] == [1, 1]
+    assert comparison["pairs"][0]["p_holm"] is None
+    assert not any(
+        "zero" in table and "chooser" in table for table in comparison_markdown(comparison).split("\n\n|")[1:-1]
+    )
+
+
+def test_accuracy_is_broken_down_by_number_of_objects_and_by_attribute(tiny_dataset, tmp_path):
+    rows = list(annotations(load_split(tiny_dataset, "all")))
+    boxes = {row["id"]: row["bbox"] for row in rows if "color" not in row["attributes"]}
+    score_boxes(tiny_dataset, tmp_path / "blind", boxes)
+    accuracy = compare_models(tmp_path / "blind")["models"][0]["scores"]["accuracy"]
+    of_three = [row["id"] in boxes for row in rows if len(row["objects"]) == 3]
+    assert accuracy["attribute-color"]["mean"] == 0 < accuracy["attribute-size"]["mean"]
+    assert accuracy["objects-3"]["mean"] == pytest.approx(100 * sum(of_three) / len(of_three))
+
+
+def test_one_model_alone_gets_a_page_whose_table_compiles(scored, tmp_path):
+    comparison = compare_models([scored / "faulty"], tmp_path / "out")
+    assert (comparison["pairs"], (tmp_path / "out/figures/ranking-box.pdf").read_bytes()[:4]) == ([], b"%PDF")
+    assert r"a\_b \& c" in (tmp_path / "out/comparison.tex").read_text()
+    assert "Output written" in compile_tables(tmp_path / "out/comparison.tex")
+
+
+def test_the_page_keeps_to_its_limit_and_says_what_it_left_out(scored, tmp_path, monkeypatch):
+    monkeypatch.setattr("tie_models.scoreboard.comparison.misses.MOST_BYTES", 60_000)
+    monkeypatch.setattr("tie_models.scoreboard.comparison.misses._REPORT_BYTES", 0)
+    compare_models([scored / "zero"], tmp_path / "out")
+    misses = (tmp_path / "out/comparison.html").read_text().partition('id="part"')[2]
+    assert len(misses) < 60_000
+    assert "a seeded sample of" in misses and "images fit" in misses
+
+
+@pytest.mark.slow
+def test_misses_are_filtered_by_model_and_cause_on_a_phone(scored, tmp_path):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("there is no Chromium on the PATH")
+    compare_models([scored / "faulty", scored / "close"], tmp_path / "out")
+    with sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page(viewport={"width": 390, "height": 800})
+        page.goto((tmp_path / "out/comparison.html").as_uri())
+        shown = page.locator(".miss:visible")
+        assert (shown.count(), page.evaluate("document.documentElement.scrollWidth")) == (11, 390)
+        page.select_option("#cause", label="partner (2)")
+        assert shown.count() == 2
+        page.select_option("#model", label="close (1)")
+        assert "close: partner, IoU 0." in shown.text_content()
 
 
 def test_different_rows_are_refused_unless_the_shared_ones_are_asked_for(scored):
@@ -91,6 +167,20 @@ def test_the_first_releases_folders_compare_with_or_without_their_dataset(tmp_pa
 def test_namesakes_are_told_apart_by_their_folders(scored, tmp_path):
     comparison = compare_models([scored / "sample", shutil.copytree(scored / "sample", tmp_path / "copy")])
     assert [model["name"] for model in comparison["models"]] == ["sample.jsonl (sample)", "sample.jsonl (copy)"]
+
+
+def test_namesakes_are_told_apart_by_what_they_read(scored):
+    comparison = compare_models([scored / "close", scored / "told"])
+    assert [model["name"] for model in comparison["models"]] == ["close (implicit text)", "close (explicit text)"]
+
+
+def test_a_path_that_an_earlier_release_stored_as_the_name_reaches_no_page(tmp_path):
+    folder = shutil.copytree(STORED / "scoreboard", tmp_path / "served")
+    results = json.loads((folder / "results.json").read_text())
+    results |= {"model": "/srv/secret/step-9", "settings": {"model": "/srv/secret/step-9"}}
+    (folder / "results.json").write_text(json.dumps(results))
+    assert compare_models(folder, tmp_path / "out")["models"][0]["name"] == "step-9"
+    assert not any(b"secret" in file.read_bytes() for file in (tmp_path / "out").rglob("*.*"))
 
 
 @pytest.mark.slow

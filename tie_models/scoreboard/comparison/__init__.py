@@ -103,7 +103,9 @@ def compare_models(
             **provenance(),
         }
     )
-    comparison["verdicts"] = {name: verdict(comparison, ranked) for name, ranked in rankings(comparison).items()}
+    comparison["verdicts"] = {
+        name: " ".join(verdict(comparison, ranked)) for name, ranked in rankings(comparison).items()
+    }
     for caution in comparison["warnings"]:
         warn(caution)
     if out:

@@ -12,15 +12,19 @@ from vl_common.outputs.documents import Block, PagePart
 from vl_common.outputs.drawing import ANSWER_COLOR, OTHER_COLOR, TRUTH_COLOR
 from vl_common.seeds import Stream
 
-MOST_BYTES = 12 * 10**6
-"""The page gives this much to the misses' text, and as much again to their pictures."""
-_MARKUP_BYTES = 600
+MOST_BYTES = 25 * 10**6
+"""The limit on the page's size. The misses' text may take half, and their pictures what is left."""
+_REPORT_BYTES = 10**6
+"""At most, for the rest of the page."""
+_MARKUP_BYTES = 650
 """At most, for one miss."""
 _LONGEST_TEXT = 400
 _LONGEST_SIDE = 400
 
 Miss = tuple[int, ScoredRow]
 """A model's place on the page, and its answer."""
+Picture = tuple[int, tuple[int, int], bytes]
+"""A number for an image, its own size, and a small JPEG of it."""
 
 
 def _shortened(text: str | None) -> str:
@@ -29,33 +33,30 @@ def _shortened(text: str | None) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT // 4]} […] {text[-3 * _LONGEST_TEXT // 4 :]}"
 
 
-def _misses_that_fit(models: Mapping[str, Sequence[ScoredRow]]) -> list[Miss]:
-    """List the misses row by row. The rows are in a seeded order, so that those that fit are a fair sample."""
+def _misses_that_fit(models: Mapping[str, Sequence[ScoredRow]]) -> tuple[list[Miss], int]:
+    """List the misses row by row, and count their bytes. The order is seeded, so those that fit are a fair sample."""
     names, shown, size = list(models), [], 0
     for answers in Stream("misses").shuffled(list(zip(*models.values(), strict=True))):
         for place, row in enumerate(answers):
             if not row.hit:
                 texts = names[place], row.id, _shortened(row.text or row.expression), _shortened(row.reply)
                 size += _MARKUP_BYTES + len(escape("".join(texts)).encode(errors="replace"))
-                if size > MOST_BYTES:
-                    return shown
+                if size > MOST_BYTES // 2:
+                    return shown, size
                 shown.append((place, row))
-    return shown
+    return shown, size
 
 
-def _pictures_that_fit(
-    misses: Sequence[Miss], dataset: Mapping[str, ReferringRow]
-) -> dict[str, tuple[int, tuple[int, int], bytes]]:
-    """Give each image once, by its id: a number for it, its own size, and a small JPEG."""
-    pictures: dict[str, tuple[int, tuple[int, int], bytes]] = {}
-    size = 0
+def _pictures_that_fit(misses: Sequence[Miss], dataset: Mapping[str, ReferringRow], room: int) -> dict[str, Picture]:
+    """Give each image once, by its id, until they fill `room` bytes."""
+    pictures: dict[str, Picture] = {}
     for _, row in misses:
         if row.image_id not in pictures and row.id in dataset:
             image, buffer = dataset[row.id].image().copy(), io.BytesIO()
             image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
             image.save(buffer, "JPEG", quality=75)
-            size += buffer.tell() * 4 // 3 + 100  # as Base64, in a style rule
-            if size > MOST_BYTES:
+            room -= buffer.tell() * 4 // 3 + 100  # as Base64, in a style rule
+            if room < 0:
                 break
             pictures[row.image_id] = len(pictures), dataset[row.id].size, buffer.getvalue()
     return pictures
@@ -68,7 +69,7 @@ def miss_blocks(models: Mapping[str, Sequence[ScoredRow]], dataset: Mapping[str,
         models: By label, each model's answers to the same rows in the same order.
         dataset: By id, the rows whose images are at hand.
     """
-    misses = _misses_that_fit(models)
+    misses, size = _misses_that_fit(models)
     context = {
         "names": list(models),
         "misses": misses,
@@ -76,10 +77,10 @@ def miss_blocks(models: Mapping[str, Sequence[ScoredRow]], dataset: Mapping[str,
         "by_model": Counter(place for place, _ in misses),
         "by_cause": dict(Counter(row.cause for _, row in misses).most_common()),
         "solved": {row.id for rows in models.values() for row in rows if row.hit},
-        "pictures": _pictures_that_fit(misses, dataset),
+        "pictures": _pictures_that_fit(misses, dataset, MOST_BYTES - _REPORT_BYTES - size),
         "has_dataset": bool(dataset),
-        "megabytes": 2 * MOST_BYTES // 10**6 + 1,
+        "megabytes": MOST_BYTES // 10**6,
         "colors": {"truth": TRUTH_COLOR, "answer": ANSWER_COLOR, "partner": OTHER_COLOR},
         "shortened": _shortened,
     }
-    return [PagePart("tie_models", "misses.html.j2", context)] if misses else []
+    return [PagePart("Every miss", "tie_models", "misses.html.j2", context)] if misses else []

@@ -61,11 +61,12 @@ def _ranking_blocks(comparison: Figures, ranking: str, ranked: Sequence[Figures]
     caption = (
         f"{RANKINGS[ranking]}, on {_where(comparison)}: accuracy (%) with 95% intervals. {PROTOCOL_SENTENCES[ranking]}"
     )
+    first, *rest = verdict(comparison, ranked)
     return [
-        Verdict(verdict(comparison, ranked)),
+        Verdict(first),
+        " ".join([*rest, PROTOCOL_SENTENCES[ranking]]),
         BarChart(f"ranking-{ranking}", "Accuracy (%)", bars),
         Table(header, rows, caption, baselines=[place for place, bar in enumerate(bars) if bar.is_baseline]),
-        PROTOCOL_SENTENCES[ranking],
     ]
 
 

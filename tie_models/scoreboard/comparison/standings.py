@@ -136,17 +136,17 @@ def _listed(models: Sequence[Figures]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def verdict(comparison: Figures, ranked: Sequence[Figures]) -> str:
+def verdict(comparison: Figures, ranked: Sequence[Figures]) -> list[str]:
     """Say who leads a ranking, whom it beats, who is too close to call, and who does not beat the best baseline."""
     leader, *others = ranked
     start = f"{label_of_model(leader)} scores {accuracy_of(leader)['mean']:.1f}%"
     if accuracy_of(leader)["low"] is None:
-        return f"{start}. Fewer than {MIN_IMAGES} images give no interval, so no difference can be called."
+        return [f"{start}.", f"Fewer than {MIN_IMAGES} images give no interval, so no difference can be called."]
     beaten = [model for model in others if is_clear(pair_of(comparison, leader, model))]
     close = [model for model in others if model not in beaten]
     claims = [f"beats {_listed(beaten)}"] if beaten else []
     claims += [f"is too close to call against {_listed(close)}"] if close else []
-    sentences = [f"{start}{' and ' if len(claims) == 1 else ', ' if claims else ''}{', and '.join(claims)}."]
+    sentences = [f"{start}. It {', and '.join(claims)}." if claims else f"{start}."]
     for a, b in pairwise(others[:_MOST_NAMED]):
         first, second, clear = label_of_model(a), label_of_model(b), is_clear(pair_of(comparison, a, b))
         sentences.append(f"{first} beats {second}." if clear else f"{first} and {second} are too close to call.")
@@ -158,4 +158,4 @@ def verdict(comparison: Figures, ranked: Sequence[Figures]) -> str:
         else:
             who = "Every model beats" if others else "It beats"
         sentences.append(f"{who} the best baseline, which scores {best:.1f}%.")
-    return " ".join(sentences)
+    return sentences

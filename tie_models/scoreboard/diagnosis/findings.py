@@ -28,8 +28,8 @@ _DEMANDS = {
 """For each step: the weakness that a drop at it shows, and the words that end its sentence."""
 _FINDS_OBJECTS = 80
 """From this accuracy on plain text, a model is said to find described objects."""
-_MOSTLY = 200 / 3
-"""A habit, such as answering by position, must hold on measurably more than this percentage of rows."""
+_HABIT = 80
+"""A habit, such as answering by position, holds on this percentage of rows, and on measurably more than half."""
 
 Answers = Mapping[str, Sequence[ScoredRow]]
 """By text step, a model's answers to the same rows in the same order."""
@@ -100,9 +100,9 @@ def step_scores(answers: Answers) -> dict[str, dict[str, Any]]:
 
 
 def _habit(has_it: Sequence[bool], rows: Sequence[ScoredRow]) -> float | None:
-    """Give the percentage of rows that show a habit, if it holds on most."""
+    """Give the percentage of rows that show a habit, if they are enough to call it one."""
     share = _interval(100.0 * np.array(has_it), rows) if rows else {"low": None}
-    return share["mean"] if (share["low"] or 0) > _MOSTLY else None
+    return share["mean"] if (share["low"] or 0) > 50 and share["mean"] >= _HABIT else None
 
 
 def _position(rows: Sequence[ScoredRow]) -> str | None:

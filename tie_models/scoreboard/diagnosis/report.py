@@ -59,7 +59,7 @@ def _picture(row: ScoredRow, source: ReferringRow, name: str) -> Illustration:
     point = row.point and [row.point[0] - 4, row.point[1] - 4, 8, 8]
     drawn = with_boxes(source.image(), truth=row.label.bbox, answer=row.bbox or point)
     drawn.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    caption = f"{'Right' if row.hit else f'Wrong: {row.cause}'}. Row {row.id}."
+    caption = f"{'Right' if row.hit else f'Wrong: {row.cause}'}."
     if reply := row.reply:
         caption += f" Reply: {'…' * (len(reply) > _LONGEST_REPLY)}{reply[-_LONGEST_REPLY:]}"
     return Illustration.of(f"pictures/{name}.png", caption, drawn)
@@ -74,7 +74,7 @@ def twin_blocks(answers: Sequence[ScoredRow], dataset: Sequence[ReferringRow]) -
         pictures = [
             _picture(row, sources[row.id], f"twins-{number}{side}") for row, side in zip(both, "ab", strict=True)
         ]
-        blocks += [Heading(both[0].expression, 3), Panels(pictures)]
+        blocks += [Heading(both[0].expression, 3), Panels(pictures), f"Rows {both[0].id} and {both[1].id}."]
     return [Heading("Twins"), f"This is a seeded sample, right or wrong. {LEGEND}", *blocks] if blocks else []
 
 
@@ -88,7 +88,7 @@ def _steps_table(diagnosis: Diagnosis, title: str) -> Table:
     rows = []
     for name, step in diagnosis["steps"].items():
         drop = step["drop"]
-        tested = [interval_text(drop, signed=True), p_value_text(drop["p_holm"])] if drop else [MISSING] * 2
+        tested = [interval_text(drop), p_value_text(drop["p_holm"])] if drop else [MISSING] * 2
         above = MISSING if step["low"] is None else "yes" if step["above_chance"] else "not measurably"
         rows.append([name, interval_text(step), *tested, number_text(step["chance"]), above])
     caption = f"{title}: accuracy (%) at each step, and the paired drop from the step before, with 95% intervals."
