@@ -84,9 +84,8 @@ def test_a_choice_is_never_ranked_with_drawn_boxes(scored):
     comparison = compare_models([scored / "zero", scored / "chooser"])
     assert [model["rank"] for model in comparison["models"]] == [1, 1]
     assert comparison["pairs"][0]["p_holm"] is None
-    assert not any(
-        "zero" in table and "chooser" in table for table in comparison_markdown(comparison).split("\n\n|")[1:-1]
-    )
+    tables = [part for part in comparison_markdown(comparison).split("\n\n") if part.startswith("|")]
+    assert tables and all(("zero" in table) != ("chooser" in table) for table in tables)
 
 
 def test_accuracy_is_broken_down_by_number_of_objects_and_by_attribute(tiny_dataset, tmp_path):
