@@ -8,7 +8,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -26,10 +26,18 @@ GRID = masking_bench.Grid(regions=["anywhere"])
 
 
 class Letters:
+    """Stands in for both the embedder and the judge, with vectors as wide as theirs."""
+
     name, revision = "letters", "1"
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         return np.array([np.bincount(list(text.encode()), minlength=384) for text in texts])
+
+    def embed_texts(self, texts: Iterable[str]) -> np.ndarray:
+        return np.tile(self.encode(list(texts)), 2) / 100
+
+    def embed_images(self, images: Iterable[Image.Image]) -> np.ndarray:
+        return np.array([image.histogram() for image in images]) / 1e5
 
 
 def perform(step: str, folder: Path) -> None:
@@ -42,6 +50,7 @@ def perform(step: str, folder: Path) -> None:
         GRID,
         captioners=[lambda image: f"a dog and a cat at {image.resize((1, 1)).getpixel((0, 0))}"],
         embedder=Letters(),
+        judge=Letters(),
         cache=folder / "cache",
     )
     masking_bench.write_report(out, feature_model=None)

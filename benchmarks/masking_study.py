@@ -10,24 +10,29 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+from scipy.stats import spearmanr
+
 from masking_bench import Grid, Selection, load_run, run_benchmark, write_report
 from masking_bench.grid import PRESETS
-from masking_bench.measures.analysis import SHARE, difference_interval, mean_interval, paired_effect
 from masking_bench.measures.catalogue import Evidence, Sample
-from masking_bench.measures.coverage import coverages
-from masking_bench.measures.scores import UNMASKED
-from masking_bench.measures.summary import Summary, compare, summarize
-from masking_bench.measures.words import words_of
-from masking_bench.models.scoring import SentenceEmbedder
+from masking_bench.measures.overlap import tokenize
+from masking_bench.measures.positions import coverages
+from masking_bench.measures.scoring import SentenceEmbedder
+from masking_bench.measures.steadiness import SHARE, difference_interval, mean_interval, paired_effect
+from masking_bench.measures.summary import UNMASKED, Summary, compare, summarize
 from masking_bench.records import Result
-from masking_bench.report.wording import label_of, p_value, with_ends
+from masking_bench.report.verdicts import label_of, score_text
 from masking_bench.runs import CaptionRun
 from vl_common.bootstrap import Interval, clustered_interval
+from vl_common.models.contrastive import DEFAULT_CONTRASTIVE
+from vl_common.outputs.documents import Table, markdown_table
+from vl_common.outputs.text import interval_text, p_value_text
 
 FIGURE = Path(__file__).resolve().parents[1] / "docs" / "figures" / "masking-study.png"
 SMALL, LARGE = "HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolVLM-500M-Instruct"
 NAMES = {SMALL: "SmolVLM-256M", LARGE: "SmolVLM-500M"}
-MAIN = Grid([0.25, 0.5, 0.75], [64], ["gray"], regions=["anywhere"], exact=True, placement="uniform")
+MAIN = Grid(regions=["anywhere"])
 HALF = replace(MAIN, ratios=[0.5])
 SIDE_QUESTIONS = {
     "blocks": replace(HALF, block_sizes=[16, 64, 128]),
@@ -38,13 +43,11 @@ SIDE_QUESTIONS = {
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    print()
-    for cells in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, cells)), "|")
+    print("", markdown_table(Table(list(map(str, header)), [list(map(str, row)) for row in rows])), sep="\n")
 
 
 def signed(interval: Interval, measure: str = "") -> str:
-    return with_ends(interval, measure, difference=True)
+    return score_text(interval, measure, signed=True)
 
 
 def by_image(results: Iterable[Result], value: Callable[[Result], float], **mask: object) -> dict[str, float]:
@@ -67,15 +70,19 @@ def print_models(summaries: Sequence[Summary]) -> None:
     small, large = summaries
     rows: list[Sequence[object]] = []
     for each in compare([large, small]):
-        scores = (with_ends(summary.score(each.measure, each.captions), each.measure) for summary in summaries)
+        scores = (score_text(summary.score(each.measure, each.captions), each.measure) for summary in summaries)
         gap = signed(each.difference, each.measure)
-        rows.append((label_of(each.measure), each.captions, *scores, gap, p_value(each.p)))
+        rows.append((label_of(each.measure), each.captions, *scores, gap, p_value_text(each.p)))
     table(["Measure", "Captions", small.captioner, large.captioner, "500M − 256M", "p"], rows)
     for summary in summaries:
         print(f"{summary.captioner}: floor {summary.floor:.3f}")
     rows = [
-        (summary.captioner, label_of(key), *(with_ends(summary.score(key, at), key) for at in (UNMASKED, *MAIN.ratios)))
-        for key in ("similarity", "chair_mention", "recall")
+        (
+            summary.captioner,
+            label_of(key),
+            *(score_text(summary.score(key, at), key) for at in (UNMASKED, *MAIN.ratios)),
+        )
+        for key in ("similarity", "image_match", "chair_mention", "recall")
         for summary in summaries
     ]
     table(["Captioner", "Measure", "Unmasked", *MAIN.ratios], rows)
@@ -88,7 +95,7 @@ def print_models(summaries: Sequence[Summary]) -> None:
         (summary.captioner, f"{band.hidden_from:.0%} to {band.hidden_to:.0%}", band.named_unmasked, still)
         for summary in summaries
         for band in summary.recall
-        if (still := with_ends(band.still_named, "recall"))
+        if (still := score_text(band.still_named, "recall"))
     ]
     table(["Captioner", "Hidden", "Objects named unmasked", "Still named"], rows)
 
@@ -111,6 +118,20 @@ def print_details(run: CaptionRun, summaries: Sequence[Summary]) -> None:
         print(f"{fmean(luck):.1%} would be by luck, and the excess is {signed(interval, 'added_true')}")
 
 
+def print_agreement(run: CaptionRun) -> None:
+    """Say how well the judge tracks CIDEr on the models' captions, and how much similarity varies."""
+    evidence = Evidence(run)
+    cider = [evidence.cider.score(tokenize(row.caption), evidence.references(row.image_id)) for row in run.results]
+    correlation = spearmanr([row.image_match for row in run.results], cider)[0]
+    print(f"Spearman's correlation of the match to the image with CIDEr, over {len(cider)} captions: {correlation:.2f}")
+    by_mask = np.array([row.similarity for row in run.results if row.ratio]).reshape(-1, len(MAIN.ratios))
+    by_mask -= by_mask.mean(axis=0)
+    within = by_mask.var(axis=1, ddof=1).mean()
+    print(
+        f"similarity varies by {np.sqrt(by_mask.var() - within):.2f} between images, and {np.sqrt(within):.2f} within"
+    )
+
+
 def print_blocks(uniform: CaptionRun, squares: CaptionRun) -> None:
     gains = {}
     for run in (uniform, squares):
@@ -124,18 +145,18 @@ def print_blocks(uniform: CaptionRun, squares: CaptionRun) -> None:
 
 
 def print_colours(run: CaptionRun) -> None:
-    before, rows = {row.image_id: words_of(row.caption) for row in run.results if row.ratio == 0}, []
+    before, rows = {row.image_id: set(tokenize(row.caption)) for row in run.results if row.ratio == 0}, []
     for color in ("black", "white"):
 
         def adds_it(row: Result, word: str = color) -> float:
-            return word in words_of(row.caption) - before[row.image_id]
+            return word in set(tokenize(row.caption)) - before[row.image_id]
 
         own, gray = ([row for row in run.results if row.color == each] for each in (color, "gray"))
         gaps = less(by_image(own, adds_it), by_image(gray, adds_it))
         leak = clustered_interval(list(gaps.values()), list(gaps), bounds=(-1, 1))
-        shares = (with_ends(mean_interval(each, adds_it, SHARE), "share") for each in (own, gray))
+        shares = (interval_text(mean_interval(each, adds_it, SHARE), scale=100) for each in (own, gray))
         change = mean_of(less(by_image(own, similarity), by_image(gray, similarity)))
-        rows.append((color, *shares, signed(leak, "share"), change))
+        rows.append((color, *shares, interval_text(leak, scale=100, signed=True), change))
     table(["Mask", "Adds its colour's name", "Under gray", "Difference", "Similarity, less gray's"], rows)
 
 
@@ -150,6 +171,7 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=40)
     parser.add_argument("--out", type=Path, default=Path("runs/masking-study"))
     parser.add_argument("--cache", type=Path)
+    parser.add_argument("--main-only", action="store_true", help="leave out blocks, colours and regions")
     options = parser.parse_args()
     embedder = SentenceEmbedder(PRESETS["default"].embedder)
 
@@ -161,6 +183,8 @@ def main() -> None:
             captioners=models,
             names=[NAMES[model] for model in models],
             embedder=embedder,
+            judge=DEFAULT_CONTRASTIVE if name == "main" else None,
+            overwrite=True,
             selection=Selection(sample=options.sample),
             cache=options.cache,
         )
@@ -172,6 +196,9 @@ def main() -> None:
     summaries = summarize(run)
     print_models(summaries)
     print_details(run, summaries)
+    print_agreement(run)
+    if options.main_only:
+        return
     side = {name: finish(name, grid, [SMALL]) for name, grid in SIDE_QUESTIONS.items()}
     print_blocks(side["blocks"], side["squares"])
     print_colours(side["colours"])

@@ -17,17 +17,16 @@ from PIL import Image
 from hub_cards.outputs.cards import local_name, write_card
 from hub_cards.outputs.pictures import PREVIEW
 from hub_cards.storage.dataset_folder import write_shards
-from masking_bench.benchmark import LiveBenchmark
+from masking_bench.benchmark import ROWS_PER_GROUP, LiveBenchmark, describe_source
 from masking_bench.grid import Grid
 from masking_bench.records import DATASET, ORIGINALS_FILE, Original, as_dict, write_records
 from masking_bench.report.cards import dataset_card, dataset_picture
 from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
 from masking_bench.sources.listing import Selection
-from masking_bench.stored import ROWS_PER_GROUP
 from vl_common.console import duration, note, track
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder, write_atomic
-from vl_common.provenance import versions
+from vl_common.provenance import provenance
 
 _ROWS_TO_ESTIMATE_FROM = 12
 
@@ -55,6 +54,7 @@ class MaskedImages(datasets.GeneratorBasedBuilder):
             "color": text,
             "repeat": whole,
             "region": text,
+            "mask_id": text,
             "license": text,
             "source_url": text,
         }
@@ -82,13 +82,15 @@ def build_benchmark(
 ) -> Path:
     """Mask a source's images and write them to the folder `out`, which appears only once it is whole.
 
-    `source` is as for `run_benchmark`. Open the result with `datasets.load_dataset(out, split="test")`.
+    `source` is as for `run_benchmark`.
+
+    >>> datasets.load_dataset(str(build_benchmark("photos", "masked")), split="test")  # doctest: +SKIP
     """
-    out, grid, source = Path(out), grid or Grid(), locate(source)
-    if is_built_benchmark(source):
+    out, grid, located, selection = Path(out), grid or Grid(), locate(source), selection or Selection()
+    if is_built_benchmark(located):
         raise UserError(f"{source} is already masked: build from its originals, or pass it to `masking-bench run`")
     with TemporaryDirectory() as scratch:
-        benchmark = LiveBenchmark(list_source(source, selection or Selection(), grid.seed, Path(scratch)), grid)
+        benchmark = LiveBenchmark(list_source(located, selection, grid.seed, Path(scratch)), grid)
         with staged_folder(out, DATASET, {}, overwrite) as stage:
             _announce(benchmark, stage.result)
             builder = MaskedImages(benchmark, cache_dir=scratch)
@@ -100,7 +102,9 @@ def build_benchmark(
                 rows=rows,
                 shards=files["test"],
                 skipped=benchmark.skipped,
-                versions=versions("datasets", "pillow", "numpy"),
+                fills=benchmark.fills,
+                sources=[describe_source(source, located, selection)],
+                **provenance(),
             )
             write_atomic(stage.result / PREVIEW, dataset_picture(benchmark))
             write_card(stage.result, dataset_card(stage.result, stage.manifest, builder.originals, local_name(out)))
@@ -118,7 +122,7 @@ def _png(image: Image.Image) -> bytes:
 
 def _announce(benchmark: LiveBenchmark, folder: Path) -> None:
     """Say how large the build will be, judging by masks spread over the first image's grid."""
-    span = min(1 + benchmark.grid.masks_per_region, 400)
+    span = min(1 + (benchmark.grid.masks_per_image or benchmark.grid.masks_per_region), 400)
     seconds = size = pixels = 0.0
     for item in islice(benchmark, 0, span, 1 + span // _ROWS_TO_ESTIMATE_FROM):
         start = time.perf_counter()

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,20 +11,56 @@ from huggingface_hub.utils import disable_progress_bars
 
 from hub_cards.options import Public, PushToHub, publisher
 from masking_bench.grid import Grid, find_preset
-from masking_bench.models.captioning import DEFAULT_BATCH_SIZE
-from masking_bench.models.projection import DEFAULT_FEATURE_MODEL
+from masking_bench.report.projection import DEFAULT_FEATURE_MODEL
 from masking_bench.sources.listing import BOX_FORMATS, DEFAULT_DATASET_SAMPLE, Selection
 from vl_common.console import parse_list, run_app
+from vl_common.models.contrastive import DEFAULT_CONTRASTIVE
+from vl_common.models.options import ModelOptions, flag, with_model_options
 from vl_common.threads import cores_per_process
 
 app = typer.Typer(
     help="How well does an image captioner see through masks?", no_args_is_help=True, add_completion=False
 )
+MASKS, SOURCE, CAPTIONS, SCORES = "Masks", "Source", "Captioners", "Scores"
 
 
-def _option(panel: str, text: str, *names: str, default: object = False) -> Any:
-    shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-    return typer.Option(*names, help=text, rich_help_panel=panel, show_default=str(shown) if shown else False)
+def _option(panel: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridFlags:
+    preset: str | None = flag(MASKS, str, "paper: the paper's full grid of inexact squares, scored by GTE.")
+    ratios: str | None = flag(MASKS, str, "Shares of the image to cover; 0.25,0.5,0.75 by default.")
+    colors: str | None = flag(MASKS, str, "The fills: gray (the default), black, white, blur, noise, file.py:function.")
+    regions: str | None = flag(MASKS, str, "Any of anywhere, objects, background; the last two need boxes.")
+    repeats: int | None = flag(MASKS, int, "Independent placements; 50 give a heat map.")
+    seed: int | None = flag(MASKS, int, "Decides placements and samples; 0 by default.")
+    placement: str | None = flag(MASKS, str, "uniform (the default), squares, which favour the centre, or grid.")
+    masks_per_image: int | None = flag(MASKS, int, "Give each image only a balanced N of the grid's masks.", "N")
+
+    def grid(self, block_sizes: str | None, exact: bool | None) -> Grid | None:
+        """Give the preset's grid under the flags that were given, or None if none was."""
+        flags = {**vars(self), "block_sizes": block_sizes, "exact": exact}
+        changes = {name: value for name, value in flags.items() if value is not None}
+        if not changes:
+            return None
+        for name, convert in {"ratios": float, "block_sizes": int, "colors": str, "regions": str}.items():
+            if name in changes:
+                changes[name] = parse_list(changes[name], convert, f"`{name}`")
+        return replace(find_preset(changes.pop("preset", "default")).grid, **changes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceFlags:
+    sample: int | None = flag(
+        SOURCE, int, f"Images from each source; by default a whole folder, or {DEFAULT_DATASET_SAMPLE} rows."
+    )
+    split: str | None = flag(SOURCE, str, "A split; of a dataset, by default test, validation or the first.")
+    config: str | None = flag(SOURCE, str, "A dataset's config.")
+    image_column: str | None = flag(SOURCE, str, "The column of images, in a dataset or a folder's metadata.")
+    caption_column: str | None = flag(SOURCE, str, "The column of references, where it has an unusual name.")
+    box_format: str | None = flag(SOURCE, str, f"One of {', '.join(BOX_FORMATS)}. A dataset's boxes need this.")
 
 
 SourceArgument = Annotated[
@@ -36,75 +72,40 @@ SourceArgument = Annotated[
     ),
 ]
 Out = Annotated[Path, typer.Option(help="The folder to write.", show_default=False)]
-PresetName = Annotated[str, _option("Grid", "paper: the paper's full grid, scored by GTE.", default="default")]
-Ratios = Annotated[str | None, _option("Grid", "Shares of the image to cover.", default=Grid.ratios)]
-Blocks = Annotated[str | None, _option("Grid", "Sides of the squares, in pixels.", default=Grid.block_sizes)]
-Colors = Annotated[str | None, _option("Grid", "Any of black, gray, white.", default=Grid.colors)]
-Regions = Annotated[str | None, _option("Grid", "Where to mask; the last two need boxes.", default=Grid.regions)]
-Repeats = Annotated[int | None, _option("Grid", "Independent placements; 50 give a heat map.", default="1")]
-Seed = Annotated[int | None, _option("Grid", "Decides placements and samples.", default="0")]
-Exact = Annotated[bool, _option("Grid", "Trim the last block to hit each ratio.", "--exact")]
-PlacementName = Annotated[
-    str | None,
-    _option("Grid", "squares favour the centre; uniform favours no pixel; grid hides cells.", default="squares"),
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another build or study in --out.")]
+Blocks = Annotated[str | None, _option(MASKS, "Sides of the squares, in pixels; 64 by default.", "--blocks")]
+Exact = Annotated[
+    bool | None, _option(MASKS, "Trim the last block to meet each ratio; the default.", "--exact/--no-exact")
 ]
-Sample = Annotated[
-    int | None, _option("Source", "Images from each source.", default=f"a whole folder; {DEFAULT_DATASET_SAMPLE} rows")
+NewEmbedder = Annotated[str | None, _option(SCORES, "Score the saved captions again with this embedder.")]
+NewJudge = Annotated[str | None, _option(SCORES, f"Judge the saved captions, as with {DEFAULT_CONTRASTIVE}.")]
+Measures = Annotated[
+    list[str] | None, _option(SCORES, "file.py:function, from a caption to a number. Repeat it for more.", "--measure")
 ]
-Split = Annotated[
-    str | None, _option("Source", "A split of a dataset or a folder.", default="test, validation or the first")
-]
-Config = Annotated[str | None, _option("Source", "A dataset's config.")]
-ImageColumn = Annotated[str | None, _option("Source", "The column of images, in a dataset or a folder's metadata.")]
-CaptionColumn = Annotated[str | None, _option("Source", "The column of references, where it has an unusual name.")]
-BoxFormat = Annotated[
-    str | None, _option("Source", f"One of {', '.join(BOX_FORMATS)}. A dataset's boxes are used only with this.")
-]
-TrustRemoteCode = Annotated[bool, _option("Models", "Run a model's own code.", "--trust-remote-code")]
-NewEmbedder = Annotated[str | None, _option("Models", "Score the saved captions again with this embedder.")]
-FeatureModel = Annotated[str, _option("Models", "For the t-SNE; none leaves it out.", default=DEFAULT_FEATURE_MODEL)]
+FeatureModel = Annotated[str, _option(SCORES, "For the t-SNE; none leaves it out.")]
+TrustRemoteCode = Annotated[bool, _option(SCORES, "Run a model's own code.", "--trust-remote-code")]
 
 
-def _grid(context: typer.Context) -> Grid | None:
-    """The preset's grid under the options that were given, or None if none was."""
-    given = context.params
-    lists = {"ratios": ("ratios", float), "blocks": ("block_sizes", int), "colors": ("colors", str)}
-    changes = {key: given[key] for key in ("repeats", "seed", "placement") if given[key] is not None}
-    for flag, (key, convert) in {**lists, "regions": ("regions", str)}.items():
-        if given[flag] is not None:
-            changes[key] = parse_list(given[flag], convert, f"--{flag}")
-    if given["exact"]:
-        changes["exact"] = True
-    grid = replace(find_preset(given["preset"]).grid, **changes)
-    return grid if changes or given["preset"] != "default" else None
+def _unless_none(name: str | None) -> str | None:
+    return None if name is None or name.lower() == "none" else name
 
 
 @app.command()
+@with_model_options
 def build(
-    context: typer.Context,
     out: Out,
     source: SourceArgument = None,
-    preset: PresetName = "default",
-    ratios: Ratios = None,
-    blocks: Blocks = None,
-    colors: Colors = None,
-    regions: Regions = None,
-    repeats: Repeats = None,
-    seed: Seed = None,
-    exact: Exact = False,
-    sample: Sample = None,
-    split: Split = None,
-    config: Config = None,
-    image_column: ImageColumn = None,
-    box_format: BoxFormat = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier build in --out.")] = False,
+    block_sizes: Blocks = None,
+    exact: Exact = None,
+    overwrite: Overwrite = False,
     push_to_hub: PushToHub = None,
     public: Public = False,
-    placement: PlacementName = None,
-    caption_column: CaptionColumn = None,
+    *,
+    masks: GridFlags,
+    images: SourceFlags,
 ) -> None:
     """Write masked images as a lossless dataset for load_dataset."""
-    grid, selection = _grid(context), Selection(sample, split, config, image_column, box_format, caption_column)
+    grid, selection = masks.grid(block_sizes, exact), Selection(**vars(images))
     publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.builder import build_benchmark
 
@@ -113,57 +114,40 @@ def build(
 
 
 @app.command()
+@with_model_options
 def run(
-    context: typer.Context,
     out: Out,
     source: SourceArgument = None,
-    captioner: Annotated[
+    captioners: Annotated[
         list[str] | None,
         _option(
-            "Models",
-            "smolvlm, llava, vit-gpt2, git, blip, a Hub name, a folder, or file.py:function. Repeat it to compare.",
-            default="smolvlm",
+            CAPTIONS,
+            "smolvlm (the default), llava, vit-gpt2, git, blip, a Hub name, a folder, or file.py:function. "
+            "Repeat it to compare.",
+            "--captioner",
         ),
     ] = None,
-    embedder: Annotated[str | None, _option("Models", "A sentence-transformers model.", default="the preset's")] = None,
-    prompt: Annotated[str | None, _option("Models", "What to ask models that take a prompt.")] = None,
-    max_new_tokens: Annotated[int | None, _option("Models", "The longest caption, in tokens.")] = None,
-    batch_size: Annotated[int, _option("Models", "Images at a time.", default=DEFAULT_BATCH_SIZE)] = DEFAULT_BATCH_SIZE,
-    cache: Annotated[Path | None, _option("Models", "The caption cache.", default="HF_HOME/masking-bench")] = None,
-    trust_remote_code: TrustRemoteCode = False,
+    names: Annotated[list[str] | None, _option(CAPTIONS, "What the results call each, in order.", "--name")] = None,
+    caption_files: Annotated[
+        list[Path] | None, _option(CAPTIONS, "A table of captions made elsewhere. Repeat it to compare.", "--captions")
+    ] = None,
+    prediction_column: Annotated[str | None, _option(CAPTIONS, "Its column of captions, if that is unclear.")] = None,
+    embedder: Annotated[str | None, _option(SCORES, "A sentence-transformers model; by default the preset's.")] = None,
+    judge: Annotated[
+        str, _option(SCORES, "A contrastive model that holds each caption against its image, or none.")
+    ] = DEFAULT_CONTRASTIVE,
+    measures: Measures = None,
     feature_model: FeatureModel = DEFAULT_FEATURE_MODEL,
-    preset: PresetName = "default",
-    ratios: Ratios = None,
-    blocks: Blocks = None,
-    colors: Colors = None,
-    regions: Regions = None,
-    repeats: Repeats = None,
-    seed: Seed = None,
-    exact: Exact = False,
-    sample: Sample = None,
-    split: Split = None,
-    config: Config = None,
-    image_column: ImageColumn = None,
-    box_format: BoxFormat = None,
+    block_sizes: Blocks = None,
+    exact: Exact = None,
+    shard: Annotated[str | None, _option(SOURCE, "I/N: take one of N parts of the images, from 0, for merge.")] = None,
+    overwrite: Overwrite = False,
     push_to_hub: PushToHub = None,
     public: Public = False,
-    placement: PlacementName = None,
-    caption_column: CaptionColumn = None,
-    precision: Annotated[str | None, _option("Models", "float32 or bfloat16.", default="float32 on a CPU")] = None,
-    name: Annotated[list[str] | None, _option("Models", "What the results call each captioner, in order.")] = None,
-    no_cache: Annotated[bool, _option("Models", "Reuse no captions, and keep none.", "--no-cache")] = False,
-    endpoint: Annotated[str | None, _option("Server", "An OpenAI-compatible URL that serves each --captioner.")] = None,
-    concurrency: Annotated[int | None, _option("Server", "Requests at a time.")] = None,
-    timeout: Annotated[float | None, _option("Server", "Seconds to wait for a reply.")] = None,
-    captions: Annotated[
-        list[Path] | None, _option("Elsewhere", "A table of captions that were made elsewhere. Repeat it to compare.")
-    ] = None,
-    prediction_column: Annotated[
-        str | None, _option("Elsewhere", "Its column of captions, where that is unclear.")
-    ] = None,
-    shard: Annotated[
-        str | None, _option("Elsewhere", "I/N: take one of N parts of the images, from 0, for merge.")
-    ] = None,
+    *,
+    masks: GridFlags,
+    images: SourceFlags,
+    options: ModelOptions,
 ) -> None:
     """Caption masked images, score the captions and write a report. SOURCE may also be what build wrote."""
     publish = publisher(push_to_hub, "dataset", public)
@@ -172,25 +156,19 @@ def run(
     finished = run_benchmark(
         source,
         out,
-        _grid(context),
-        captioners=captioner or None,
+        masks.grid(block_sizes, exact),
+        captioners=captioners or None,
+        names=names or (),
         embedder=embedder,
-        preset=preset,
-        selection=Selection(sample, split, config, image_column, box_format, caption_column),
-        prompt=prompt,
-        max_new_tokens=max_new_tokens,
-        batch_size=batch_size,
-        cache=cache,
-        trust_remote_code=trust_remote_code,
-        precision=precision,
-        endpoint=endpoint,
-        concurrency=concurrency,
-        timeout=timeout,
-        no_cache=no_cache,
-        names=name or (),
-        caption_files=captions or (),
+        judge=_unless_none(judge),
+        measures=measures or (),
+        preset=masks.preset or "default",
+        selection=Selection(**vars(images)),
+        caption_files=caption_files or (),
         prediction_column=prediction_column,
         shard=shard,
+        overwrite=overwrite,
+        **options.given(),
     )
     if finished:
         report(finished, feature_model)
@@ -204,9 +182,10 @@ def merge(
     ],
     out: Out,
     embedder: NewEmbedder = None,
+    judge: NewJudge = None,
     trust_remote_code: TrustRemoteCode = False,
     feature_model: FeatureModel = DEFAULT_FEATURE_MODEL,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in --out.")] = False,
+    overwrite: Overwrite = False,
     push_to_hub: PushToHub = None,
     public: Public = False,
 ) -> None:
@@ -214,9 +193,10 @@ def merge(
     publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.merging import merge_runs
 
-    merged = merge_runs(runs, out, embedder=embedder, overwrite=overwrite, trust_remote_code=trust_remote_code)
-    report(merged, feature_model)
-    publish(merged)
+    judge = _unless_none(judge)
+    merge_runs(runs, out, embedder=embedder, judge=judge, overwrite=overwrite, trust_remote_code=trust_remote_code)
+    report(out, feature_model)
+    publish(out)
 
 
 @app.command()
@@ -224,13 +204,22 @@ def report(
     folder: Annotated[Path, typer.Argument(help="What run wrote.", metavar="DIR", show_default=False)],
     feature_model: FeatureModel = DEFAULT_FEATURE_MODEL,
     embedder: NewEmbedder = None,
+    judge: NewJudge = None,
+    measures: Measures = None,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Write a run's page, card, figures and CSV files again, from its saved captions."""
+    """Write a run's page, card, figures and tables again, from its saved captions."""
     from masking_bench.report.page import write_report
 
-    features = None if feature_model.lower() == "none" else feature_model
-    print(write_report(folder, feature_model=features, embedder=embedder, trust_remote_code=trust_remote_code))
+    page = write_report(
+        folder,
+        feature_model=_unless_none(feature_model),
+        embedder=embedder,
+        judge=_unless_none(judge),
+        measures=measures or (),
+        trust_remote_code=trust_remote_code,
+    )
+    print(page)
 
 
 def main() -> None:

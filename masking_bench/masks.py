@@ -1,17 +1,22 @@
-"""Random square masks. One map of when each pixel is first covered yields every ratio."""
+"""Draws random square masks, and fills them. One map of when each pixel is first covered yields every ratio."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from vl_common.seeds import derive_seed
 
 COLORS = {"black": 0, "gray": 127, "white": 255}
+FILLS = (*COLORS, "blur", "noise")
+FillFunction = Callable[[Image.Image, np.ndarray], Image.Image | np.ndarray]
+"""Takes an RGB image and its boolean (height, width) mask, and gives an image whose masked pixels are used."""
 
+_BLUR_RADIUS = 1 / 32
+"""As a share of the image's longer side, so that every block size gets the same blur."""
 _NEVER = np.iinfo(np.int32).max
 _MOST_DRAWS_AT_ONCE = 1 << 22
 
@@ -129,8 +134,7 @@ class GridPlacement(Placement):
         self._first_cover = self._first_at[np.ix_(rows, columns)]
 
 
-SQUARES = "squares"
-PLACEMENTS = {SQUARES: Placement, "uniform": UniformPlacement, "grid": GridPlacement}
+PLACEMENTS = {"uniform": UniformPlacement, "squares": Placement, "grid": GridPlacement}
 
 
 def _spread(corners: np.ndarray, side: int) -> np.ndarray:
@@ -154,8 +158,21 @@ def box_map(size: tuple[int, int], boxes: Sequence[Sequence[float]]) -> np.ndarr
     return inside
 
 
-def paint(image: Image.Image, mask: np.ndarray, color: str) -> Image.Image:
-    """A copy of an RGB image, with the masked pixels set to one of `COLORS`."""
+def paint(image: Image.Image, mask: np.ndarray, fill: str | FillFunction, seed: int = 0) -> Image.Image:
+    """Copy an RGB image, and fill its masked pixels with one of `FILLS` or by a function. `seed` decides the noise."""
+    cover: Image.Image | tuple[int, int, int]
+    if callable(fill):
+        made = fill(image.copy(), mask.copy())
+        cover = Image.fromarray(made) if isinstance(made, np.ndarray) else made
+        if not isinstance(cover, Image.Image) or cover.size != image.size:
+            raise ValueError(f"it must return an image of {image.width}×{image.height} pixels, not {cover!r:.80}")
+    elif fill == "blur":
+        cover = image.filter(ImageFilter.GaussianBlur(_BLUR_RADIUS * max(image.size)))
+    elif fill == "noise":
+        draws = np.random.PCG64(seed).random_raw(math.ceil(3 * mask.size / 8))
+        cover = Image.frombytes("RGB", image.size, draws.astype("<u8").tobytes())
+    else:
+        cover = (COLORS[fill],) * 3
     painted = image.copy()
-    painted.paste((COLORS[color],) * 3, mask=Image.fromarray(mask))
+    painted.paste(cover, mask=Image.fromarray(mask))
     return painted

@@ -2,60 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from masking_bench.measures.analysis import group_by
-from masking_bench.models.scoring import Embedder, caption_vectors, unrelated_similarities
-from masking_bench.records import ORIGINALS_FILE, RESULTS_FILE, RUN, Original, Result, write_records
-from masking_bench.report.results import open_embedder, saved_captions, write_results
-from masking_bench.runs import CaptionRun, copy_preview, load_run, save_vectors
-from masking_bench.shards import WHOLE, Shard, are_whole
+from masking_bench.measures import scoring
+from masking_bench.measures.scoring import Embedder, Judge
+from masking_bench.records import RUN, WHOLE, Original, Result, Shard, are_whole, as_dict
+from masking_bench.runs import (
+    CaptionRun,
+    Vectors,
+    check_same_study,
+    copy_previews,
+    digest_of,
+    load_run,
+    save_run,
+    with_floor,
+)
 from vl_common.console import note, warn
 from vl_common.errors import UserError
-from vl_common.files.folders import StagedFolder, check_destination, staged_folder
-from vl_common.models.naming import warn_of_unused
+from vl_common.files.folders import staged_folder
+from vl_common.models.options import ModelOptions
+from vl_common.outputs.text import counted
+from vl_common.provenance import provenance
 
-
-@dataclass
-class _Joined:
-    """What the runs hold together, and the first run that held each piece."""
-
-    images: dict[str, CaptionRun] = field(default_factory=dict)
-    captioners: dict[str, CaptionRun] = field(default_factory=dict)
-    rows: dict[tuple[str, str], list[Result]] = field(default_factory=dict)
-    """By captioner and image id."""
-
-    def add(self, run: CaptionRun) -> None:
-        for image_id, original in run.originals.items():
-            first = self.images.setdefault(image_id, run)
-            if unlike := _differences(_described(first.originals[image_id]), _described(original)):
-                raise _refusal(first, run, f"they differ in the {', '.join(unlike)} of {image_id}")
-        for name, settings in run.captioners.items():
-            first = self.captioners.setdefault(name, run)
-            if unlike := _differences(first.captioners[name], settings):
-                cure = "To compare the two, run one again under another --name"
-                raise _refusal(first, run, f"they differ in the {', '.join(unlike)} of {name}. {cure}")
-        repeated = 0
-        for (name, image_id), rows in group_by(run.results, lambda row: (row.captioner, row.image_id)).items():
-            kept = self.rows.setdefault((name, image_id), rows)
-            if [row.caption for row in kept] != [row.caption for row in rows]:
-                raise UserError(f"cannot merge {run.folder}: an earlier run has other captions by {name} of {image_id}")
-            repeated += len(rows) * (kept is not rows)
-        if repeated:
-            warn(f"{run.folder} repeats {repeated:,} captions of an earlier run; they count once")
-
-    def check_complete(self) -> None:
-        for name in self.captioners:
-            if missing := [image_id for image_id in self.images if (name, image_id) not in self.rows]:
-                raise UserError(
-                    f"cannot merge these runs: every captioner needs every image, and {name} lacks {len(missing):,} "
-                    f"of {len(self.images):,}, such as {missing[0]} of {self.images[missing[0]].folder}"
-                )
+_UNSCORED = ("source", "license", "source_url", "digest")
 
 
 def merge_runs(
@@ -63,50 +35,48 @@ def merge_runs(
     out: str | Path,
     *,
     embedder: str | Embedder | None = None,
+    judge: str | Judge | None = None,
     overwrite: bool = False,
     trust_remote_code: bool = False,
 ) -> Path:
     """Write to `out` the run that would have captioned all of these images with all of these captioners.
 
-    The runs must share their grid and their embedder. With `embedder`, every caption is scored again by that one.
-    Follow with `write_report(out)`.
+    >>> write_report(merge_runs(["part0", "part1"], "study"))  # doctest: +SKIP
+
+    Args:
+        embedder, judge: score every caption again with this one. Otherwise the runs must share theirs.
+        overwrite: replace another study in `out`. The same merge may always be made again.
     """
-    out = Path(out)
     if len(runs) < 2:
         raise UserError("merge needs two runs or more")
-    check_destination(out, RUN, overwrite)
-    loaded, joined = [load_run(folder) for folder in runs], _Joined()
-    first = loaded[0]
-    for run in loaded:
-        if run.grid != first.grid:
-            raise _refusal(first, run, f"their grids differ ({first.grid.flags()}, against {run.grid.flags()})")
-        if embedder is None and run.embedder != first.embedder:
-            names = " and ".join(f"{each.embedder['name']} at {each.embedder['revision']}" for each in (first, run))
-            raise _refusal(first, run, f"their embedders are {names}. Pass --embedder to score all again with one")
-        joined.add(run)
-    joined.check_complete()
-    originals = {image_id: run.originals[image_id] for image_id, run in joined.images.items()}
-    if len(originals) > len(first.originals):
-        originals = dict(sorted(originals.items(), key=lambda item: (item[1].source, item[0])))
-    results = {
-        name: [row for image_id in originals for row in joined.rows[name, image_id]] for name in joined.captioners
+    out, loaded = Path(out), [load_run(folder) for folder in runs]
+    options = ModelOptions(trust_remote_code=trust_remote_code)
+    for other in loaded[1:]:
+        _check_comparable(loaded[0], other, same_embedder=embedder is None)
+    run = _joined(loaded)
+    embedder = scoring.open_embedder(embedder, options) if embedder else _missing_embedder(run, loaded, options)
+    judge = scoring.open_judge(judge, options) if judge else _missing_judge(loaded, options)
+    settings = {
+        "captions": digest_of(sorted((row.captioner, row.image_id, row.mask_id, row.caption) for row in run.results)),
+        "embedder": scoring.name_and_revision(embedder) if embedder else run.embedder,
+        "judge": scoring.name_and_revision(judge) if judge else run.judge,
+        "measures": sorted(run.measures),
     }
-    with staged_folder(out, RUN, {}, overwrite) as stage:
-        if embedder is None:
-            warn_of_unused({"--trust-remote-code": trust_remote_code}, "without --embedder")
-            _keep_scores(stage, loaded, originals, results)
+    with staged_folder(out, RUN, {}, overwrite=True) as stage:
+        if not overwrite:
+            check_same_study(out, settings)
+        for each in loaded:
+            copy_previews(each, stage.result)
+        run = scoring.with_hallucinations(replace(run, folder=stage.result, settings=settings))
+        if embedder:
+            run = scoring.with_similarities(run, embedder)
+        elif _has_all_vectors(loaded):
+            run = with_floor(run)  # the only score that depends on the other images
         else:
-            captions = {name: saved_captions(rows) for name, rows in results.items()}
-            write_results(stage, first.grid, originals, captions, open_embedder(embedder, trust_remote_code))
-        for image_id, run in joined.images.items():
-            copy_preview(run, image_id, stage.result)
-        stage.manifest.update(
-            captioners={name: run.captioners[name] for name, run in joined.captioners.items()},
-            skipped={name: why for run in loaded for name, why in run.skipped.items() if name not in originals},
-            versions=_versions(loaded),
-            parts=_parts(loaded),
-        )
-    note(f"Merged {len(loaded)} runs: {len(results)} captioner(s) on {len(originals):,} originals.")
+            run = replace(run, caption_vectors={})
+        save_run(scoring.with_image_match(run, judge) if judge else run, stage)
+    captioners, originals = counted(len(run.captioners), "captioner"), counted(len(run.originals), "original")
+    note(f"Merged {len(loaded)} runs: {captioners} on {originals}.")
     return out
 
 
@@ -114,74 +84,152 @@ def _refusal(one: CaptionRun, other: CaptionRun, reason: str) -> UserError:
     return UserError(f"cannot merge {one.folder} and {other.folder}: {reason}")
 
 
-def _described(original: Original) -> dict[str, Any]:
-    """What bears on a score. The name of the source's folder may differ between machines."""
-    unscored = ("source", "license", "source_url", "digest")
-    described = {
-        each.name: getattr(original, each.name) or None for each in fields(original) if each.name not in unscored
-    }
-    return {"pixels": original.digest, **described}
+def _check_comparable(first: CaptionRun, other: CaptionRun, same_embedder: bool) -> None:
+    if other.grid != first.grid:
+        raise _refusal(first, other, f"their grids differ ({first.grid.flags()}, against {other.grid.flags()})")
+    if same_embedder and other.embedder != first.embedder:
+        names = " and ".join(f"{each.embedder['name']} at {each.embedder['revision']}" for each in (first, other))
+        raise _refusal(first, other, f"their embedders are {names}. Pass `embedder` to score all again with one")
+    if unlike := _differences(first.fills, other.fills):
+        raise _refusal(first, other, f"the fill {unlike[0]} was changed between them")
+    if unlike := sorted(set(first.measures.items()) ^ set(other.measures.items()), key=str):
+        cure = "Give both the same one with `masking-bench report --measure`"
+        raise _refusal(first, other, f"they differ in the measure {unlike[0][0]}. {cure}")
 
 
 def _differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     return [key for key in {**one, **other} if one.get(key) != other.get(key)]
 
 
-def _keep_scores(
-    stage: StagedFolder,
-    runs: Sequence[CaptionRun],
-    originals: Mapping[str, Original],
-    results: Mapping[str, Sequence[Result]],
-) -> None:
-    """Only the floor changes, since it compares each original with all the others."""
-    vectors: dict[str, dict[str, np.ndarray]] = {name: {} for name in results}
+def _scored_fields(original: Original) -> dict[str, Any]:
+    """Give what bears on a score. The name of the source's folder, for one, may differ between machines."""
+    fields = {name: value or None for name, value in as_dict(original).items() if name not in _UNSCORED}
+    return {"pixels": original.digest, **fields}
+
+
+def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[str, Any]:
+    """Give a captioner's settings, less a limit on tokens that cut none of its captions in either run."""
+    settings = dict(run.captioners[name])
+    settings |= settings.pop("decoding", None) or {}
+    if all(row.cut_short is False for each in (run, other) for row in each.results if row.captioner == name):
+        settings.pop("max_new_tokens", None)
+    return settings
+
+
+def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
+    """Put the runs' rows together as they are, and refuse any that disagree or leave a gap."""
+    with_image: dict[str, CaptionRun] = {}
+    with_captioner: dict[str, CaptionRun] = {}
+    rows: dict[tuple[str, str], dict[str, Result]] = {}  # by captioner and image, and then by mask
     for run in runs:
-        for name, by_image in run.caption_vectors().items():
-            vectors[name] |= by_image
-    is_stored = all(len(by_image) == len(originals) for by_image in vectors.values())
-    same_images = all(len(run.originals) == len(originals) for run in runs)
-    if not is_stored and not same_images:
-        vectors = _embed_again(runs[0], results)
+        for image_id, original in run.originals.items():
+            first = with_image.setdefault(image_id, run)
+            if unlike := _differences(_scored_fields(first.originals[image_id]), _scored_fields(original)):
+                raise _refusal(first, run, f"they differ in the {', '.join(unlike)} of {image_id}")
+        for name in run.captioners:
+            first = with_captioner.setdefault(name, run)
+            if unlike := _differences(_effective_settings(first, name, run), _effective_settings(run, name, first)):
+                cure = "To compare the two, run one again under another name"
+                raise _refusal(first, run, f"they differ in the {', '.join(unlike)} of {name}. {cure}")
+        repeated = 0
+        for row in run.results:
+            kept = rows.setdefault((row.captioner, row.image_id), {}).setdefault(row.mask_id, row)
+            if kept.caption != row.caption:
+                reason = f"an earlier run has other captions by {row.captioner} of {row.image_id}"
+                raise UserError(f"cannot merge {run.folder}: {reason}")
+            repeated += kept is not row
+        if repeated:
+            warn(f"{run.folder} repeats {repeated:,} captions of an earlier run; they count once")
+    failures = {each[:3]: each for run in runs for each in run.failures if each.mask_id not in rows.get(each[:2], ())}
+    _check_complete(with_image, with_captioner, rows, failures)
 
-    def rows() -> Iterator[Result]:
-        for name, of_captioner in results.items():
-            shares = {} if same_images else unrelated_similarities(originals, vectors[name])
-            for row in of_captioner:
-                floor_changes = row.ratio == 0 and not same_images
-                yield replace(row, unrelated_similarity=shares.get(row.image_id)) if floor_changes else row
-
-    write_records(stage.result / RESULTS_FILE, rows())
-    write_records(stage.result / ORIGINALS_FILE, originals.values())
-    if is_stored or not same_images:
-        save_vectors(stage.result, vectors, originals)
-    first, count = runs[0], sum(map(len, results.values()))
-    stage.manifest.update(preset=first.preset, grid=first.grid.stored(), embedder=first.embedder, rows=count)
-
-
-def _embed_again(run: CaptionRun, results: Mapping[str, Sequence[Result]]) -> dict[str, dict[str, np.ndarray]]:
-    """For runs that stored no embeddings."""
-    name, cure = run.embedder["name"], "Pass --embedder to score all the captions again"
-    try:
-        embedder = open_embedder(name)
-    except UserError as error:
-        raise UserError(f"the floor of these images together needs their embedder: {error}. {cure}") from error
-    if embedder.revision != run.embedder["revision"]:
-        raise UserError(f"{name} has changed since {run.folder} was scored. {cure}")
-    return {
-        captioner: caption_vectors({row.image_id: row.caption for row in rows if row.ratio == 0}, embedder)
-        for captioner, rows in results.items()
-    }
+    originals = {image_id: run.originals[image_id] for image_id, run in with_image.items()}
+    if len(originals) > len(runs[0].originals):
+        originals = dict(sorted(originals.items(), key=lambda item: (item[1].source, item[0])))
+    libraries = dict.fromkeys(library for run in runs for library in run.versions)
+    sources = [{**source, "command": source.get("command", run.command)} for run in runs for source in run.sources]
+    return replace(
+        runs[0],
+        originals=originals,
+        results=[row for name in with_captioner for each in originals for row in rows.get((name, each), {}).values()],
+        captioners={name: run.captioners[name] for name, run in with_captioner.items()},
+        reused={name: sum(run.reused.get(name, 0) for run in runs) for name in with_captioner},
+        failures=list(failures.values()),
+        skipped={name: why for run in runs for name, why in run.skipped.items() if name not in originals},
+        shards=_shards(runs),
+        sources=sources,
+        command=provenance()["command"],
+        versions={
+            library: " and ".join(sorted({run.versions[library] for run in runs if library in run.versions}))
+            for library in libraries
+        },
+        caption_vectors=_joined_vectors(run.caption_vectors for run in runs),
+        judged_vectors=_joined_vectors(run.judged_vectors for run in runs),
+        source_vectors=_joined_vectors(run.source_vectors for run in runs),
+        checksums={},
+    )
 
 
-def _versions(runs: Sequence[CaptionRun]) -> dict[str, str]:
-    stored = [RUN.read_manifest(run.folder).get("versions", {}) for run in runs]
-    libraries = {library: None for each in stored for library in each}
-    return {name: " and ".join(sorted({each[name] for each in stored if name in each})) for name in libraries}
+def _check_complete(
+    with_image: Mapping[str, CaptionRun],
+    names: Iterable[str],
+    rows: Mapping[tuple[str, str], Mapping[str, Result]],
+    failures: Iterable[tuple[str, ...]],
+) -> None:
+    asked = {key: set(by_mask) for key, by_mask in rows.items()}
+    for name, image_id, mask_id in failures:
+        asked.setdefault((name, image_id), set()).add(mask_id)
+    masks: dict[str, set[str]] = {}
+    for name in names:
+        if missing := [image_id for image_id in with_image if (name, image_id) not in asked]:
+            raise UserError(
+                f"cannot merge these runs: every captioner needs every image, and {name} lacks {len(missing):,} "
+                f"of {len(with_image):,}, such as {missing[0]} of {with_image[missing[0]].folder}"
+            )
+        for image_id in (image_id for image_id in with_image if (name, image_id) in rows):
+            if masks.setdefault(image_id, asked[name, image_id]) != asked[name, image_id]:
+                raise UserError(f"cannot merge these runs: {image_id} has another share of the grid in each")
 
 
-def _parts(runs: Sequence[CaptionRun]) -> list[Shard]:
+def _joined_vectors(of_runs: Iterable[Mapping[str, Vectors]]) -> dict[str, Vectors]:
+    joined: dict[str, Vectors] = {}
+    for by_name in of_runs:
+        for name, vectors in by_name.items():
+            joined[name] = {**joined.get(name, {}), **vectors}
+    return joined
+
+
+def _shards(runs: Sequence[CaptionRun]) -> list[Shard]:
     shards = sorted({shard for run in runs for shard in run.shards})
     if are_whole(shards):
         return [WHOLE]
     warn(f"these runs are only the shards {', '.join(map(str, shards))} of their source; merge the others in later")
     return shards
+
+
+def _has_all_vectors(runs: Sequence[CaptionRun]) -> bool:
+    return all(run.caption_vectors for run in runs)
+
+
+def _missing_embedder(joined: CaptionRun, runs: Sequence[CaptionRun], options: ModelOptions) -> Embedder | None:
+    """Open the runs' own embedder if the floor of more images is needed, and a run stored no embeddings for it."""
+    if _has_all_vectors(runs) or all(len(run.originals) == len(joined.originals) for run in runs):
+        return None
+    embedder = scoring.open_embedder(joined.embedder["name"], options)
+    if embedder.revision != joined.embedder["revision"]:
+        raise UserError(f"{embedder.name} has changed since these runs. Pass `embedder` to score them all again")
+    return embedder
+
+
+def _missing_judge(runs: Sequence[CaptionRun], options: ModelOptions) -> Judge | None:
+    """Open the runs' judge if only some of them were judged."""
+    judged = [(run, run.judge) for run in runs if run.judge]
+    for run, judge in judged:
+        if judge != judged[0][1]:
+            raise _refusal(judged[0][0], run, "their judges differ. Pass `judge` to score all again with one")
+    if len(judged) in (0, len(runs)):
+        return None
+    try:
+        return scoring.open_judge(judged[0][1]["name"], options)
+    except UserError as error:
+        raise UserError(f"only some of these runs were judged, so pass their `judge`: {error}") from error

@@ -1,65 +1,101 @@
-"""The folder that a run writes: its manifest, results, originals and their previews."""
+"""The folder that a run writes: its manifest, results, originals, previews and embeddings."""
 
 from __future__ import annotations
 
+import hashlib
 import io
+import json
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from masking_bench.grid import Grid
+from masking_bench.grid import PRESETS, Grid
+from masking_bench.masks import COLORS
 from masking_bench.records import (
     ORIGINALS_FILE,
     RESULTS_FILE,
     RUN,
+    WHOLE,
+    BenchmarkRow,
+    FailedRequest,
     Original,
     Result,
+    Shard,
     read_records,
-    reading_manifest,
+    stored_grid,
+    with_mask_id,
+    write_records,
 )
-from masking_bench.shards import WHOLE, Shard
 from vl_common.errors import UserError
-from vl_common.files.folders import file_checksum, write_atomic
-from vl_common.files.formats import MANIFEST
+from vl_common.files.folders import StagedFolder, file_checksum, write_atomic
+from vl_common.files.formats import MANIFEST, UNFINISHED
+from vl_common.files.textfiles import read_json
 from vl_common.images import load_image
 
-PREVIEW_SIDE = 448
+PREVIEW_SIDE, MASKED_PREVIEW_SIDE, PREVIEW_QUALITY = 448, 320, 88
 _VECTORS_FILE = "caption-vectors.safetensors"
+_PLAIN_FIELDS = ("captioners", "embedder", "judge", "measures", "fills", "reused", "skipped")
+_PROVENANCE = ("settings", "sources", "command", "versions")
+
+Key = TypeVar("Key", bound=Hashable)
+Vectors = Mapping[str, np.ndarray]
+"""Unit vectors, by image id."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CaptionRun:
     """A finished run. Every table and figure derives from this, without the source or the models."""
 
     folder: Path
     grid: Grid
-    preset: str
-    """The preset whose grid and embedder ran, or `custom`."""
-    embedder: Mapping[str, str]
-    captioners: Mapping[str, Mapping[str, Any]]
-    """Each one's revision, prompt and decoding, by name."""
-    skipped: Mapping[str, str]
     originals: Mapping[str, Original]
     results: Sequence[Result]
+    captioners: Mapping[str, Mapping[str, Any]]
+    """Each one's revision, prompt and decoding, by name."""
+    embedder: Mapping[str, str] = field(default_factory=dict)
+    judge: Mapping[str, str] | None = None
+    """The contrastive model that held each caption against its image."""
+    measures: Mapping[str, str | None] = field(default_factory=dict)
+    """Hashes of the code of the user's own measures, by name."""
+    fills: Mapping[str, str | None] = field(default_factory=dict)
+    """Hashes of the code of the user's own fills, by name."""
+    reused: Mapping[str, int] = field(default_factory=dict)
+    """How many of each captioner's replies came from the cache."""
+    failures: Sequence[FailedRequest] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
     shards: Sequence[Shard] = (WHOLE,)
-    """The parts of the source that it holds."""
-    checksums: Mapping[str, str] = field(default_factory=dict)
-    """By file. The first release stored none."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What was asked for. Runs with equal settings are the same study."""
+    sources: Sequence[Mapping[str, Any]] = ()
+    command: str | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)
+    caption_vectors: Mapping[str, Vectors] = field(default_factory=dict, repr=False)
+    """The embedder's vectors of each captioner's unmasked captions. With these, shards merge without a model."""
+    judged_vectors: Mapping[str, Vectors] = field(default_factory=dict, repr=False)
+    """The judge's vectors of the same captions."""
+    source_vectors: Mapping[str, Vectors] = field(default_factory=dict, repr=False)
+    """The judge's vectors of the "images", and of their first "references"."""
+    checksums: Mapping[str, str] = field(default_factory=dict, repr=False)
 
-    def results_of(self, captioner: str) -> list[Result]:
-        return [result for result in self.results if result.captioner == captioner]
+    @property
+    def preset(self) -> str:
+        """The preset whose grid and embedder ran, or `custom`."""
+        ran = self.grid, self.embedder["name"]
+        return next((name for name, each in PRESETS.items() if (each.grid, each.embedder) == ran), "custom")
 
     def preview(self, image_id: str) -> Image.Image:
-        return load_image(self.checked(_preview_name(self.originals[image_id])))
+        """Load an original, reduced to at most `PREVIEW_SIDE` pixels."""
+        return load_image(self.checked(_original_preview(self.originals[image_id])))
 
     def checked(self, name: str) -> Path:
-        """The path of one of the run's files, if it is as it was written."""
+        """Give the path of one of the run's files, if it is as it was written."""
         path = self.folder / name
         if not path.is_file():
             raise UserError(f"{path} is missing")
@@ -67,71 +103,180 @@ class CaptionRun:
             raise UserError(f"{path} is damaged or was changed: its checksum is not the one in {MANIFEST}")
         return path
 
-    def caption_vectors(self) -> dict[str, dict[str, np.ndarray]]:
-        """The embedding of each original's caption, by captioner and image id. The first release stored none."""
-        if _VECTORS_FILE not in self.checksums:
-            return {}
-        stored = safetensors.numpy.load(self.checked(_VECTORS_FILE).read_bytes())
-        by_number = enumerate(self.captioners)
-        return {name: dict(zip(self.originals, stored[str(number)], strict=True)) for number, name in by_number}
+
+def group_by(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
 
 
 def load_run(folder: str | Path) -> CaptionRun:
-    """Read the folder that `run_benchmark` wrote."""
+    """Read the folder that `run_benchmark` wrote.
+
+    >>> run = load_run("runs/first")  # doctest: +SKIP
+    >>> [(row.ratio, row.caption) for row in run.results]  # doctest: +SKIP
+    """
     folder = Path(folder)
     manifest = RUN.read_manifest(folder)
-    with reading_manifest(folder):
-        grid = Grid(**manifest["grid"])
-        shards = [Shard(*part) for part in manifest.get("parts", [WHOLE])]
     run = CaptionRun(
-        folder,
-        grid,
-        manifest["preset"],
-        {key: manifest["embedder"][key] for key in ("name", "revision")},
-        manifest["captioners"],
-        manifest["skipped"],
-        {original.image_id: original for original in read_records(folder / ORIGINALS_FILE, Original)},
-        list(read_records(folder / RESULTS_FILE, Result)),
-        shards,
-        manifest.get("checksums", {}),
+        folder=folder,
+        grid=stored_grid(manifest, folder),
+        originals={original.image_id: original for original in read_records(folder / ORIGINALS_FILE, Original)},
+        results=list(read_records(folder / RESULTS_FILE, Result)),
+        failures=[FailedRequest(*map(each.get, FailedRequest._fields)) for each in manifest.get("failures", ())],
+        shards=[Shard(*part) for part in manifest.get("parts", [WHOLE])],
+        **{name: manifest[name] for name in (*_PLAIN_FIELDS, *_PROVENANCE, "checksums") if name in manifest},
     )
-    if len(run.results) != manifest["rows"]:
-        raise UserError(f"{folder / RESULTS_FILE} has {len(run.results):,} rows, but the run wrote {manifest['rows']}")
+    _check(run, manifest["rows"])
+    run = replace(run, **_read_vectors(run))
+    return _upgraded(run) if manifest["format_version"] == 1 else run
+
+
+def _check(run: CaptionRun, rows: int) -> None:
+    path = run.folder / RESULTS_FILE
+    if len(run.results) != rows:
+        raise UserError(f"{path} has {len(run.results):,} rows, but the run wrote {rows}")
     for name in (ORIGINALS_FILE, RESULTS_FILE):
         run.checked(name)
-    unmasked = {(result.captioner, result.image_id) for result in run.results if result.ratio == 0}
-    for result in run.results:
-        if result.image_id not in run.originals or result.captioner not in run.captioners:
-            raise UserError(f"{folder / RESULTS_FILE}: {result.captioner} on {result.image_id} is not of this run")
-    if len(unmasked) != len(run.captioners) * len(run.originals):
-        raise UserError(f"{folder / RESULTS_FILE} or {MANIFEST} is damaged: an original lacks a captioner's caption")
-    return run
+    unmasked = {(row.captioner, row.image_id) for row in run.results if row.ratio == 0}
+    for row in run.results:
+        is_known = row.image_id in run.originals and row.captioner in run.captioners
+        if not is_known or (row.captioner, row.image_id) not in unmasked:
+            raise UserError(f"{path}: {row.captioner} on {row.image_id} is not of this run, or lacks its original")
+    failed = {(each.captioner, each.image_id) for each in run.failures}
+    if len(unmasked | failed) != len(run.captioners) * len(run.originals):
+        raise UserError(f"{path} or {MANIFEST} is damaged: an original lacks a captioner's caption")
 
 
-def save_vectors(folder: Path, vectors: Mapping[str, Mapping[str, np.ndarray]], image_ids: Collection[str]) -> None:
-    """With these, shards are joined without the embedder. Captioners go in the order of the manifest."""
-    stacked = (np.stack([by_image[image_id] for image_id in image_ids]) for by_image in vectors.values())
-    write_atomic(folder / _VECTORS_FILE, safetensors.numpy.save({str(n): each for n, each in enumerate(stacked)}))
+def _upgraded(run: CaptionRun) -> CaptionRun:
+    """Bring format version 1 up to date.
+
+    It had no mask ids, scored an empty caption like any other, and called the hash of a function's file its revision.
+    """
+    empty = {(row.captioner, row.image_id) for row in run.results if row.ratio == 0 and row.empty}
+    results = []
+    for row in run.results:
+        if row.empty:
+            row = replace(row, unrelated_similarity=None, reference_similarity=row.reference_similarity and 0.0)
+        if row.empty or (row.captioner, row.image_id) in empty:
+            row = replace(row, similarity=0.0)
+        results.append(with_mask_id(row, run.originals[row.image_id], run.grid))
+    vectors = {
+        name: {image_id: vector for image_id, vector in by_image.items() if (name, image_id) not in empty}
+        for name, by_image in run.caption_vectors.items()
+    }
+    captioners = dict(run.captioners)
+    for name, settings in captioners.items():
+        if "prompt" not in settings and str(settings.get("revision")).startswith("sha256:"):
+            captioners[name] = {**settings, "revision": None, "code": settings["revision"]}
+    run = replace(run, results=results, caption_vectors=vectors, captioners=captioners)
+    return with_floor(run) if empty and vectors else run
 
 
-def copy_preview(run: CaptionRun, image_id: str, folder: Path) -> None:
-    name = _preview_name(run.originals[image_id])
-    write_atomic(folder / name, run.checked(name).read_bytes())
+def with_floor(run: CaptionRun) -> CaptionRun:
+    """Give each unmasked caption its mean cosine to the captioner's captions of the others. Copies count once."""
+    shares = {}
+    for name, vectors in run.caption_vectors.items():
+        by_content = {run.originals[image_id].digest: vector for image_id, vector in vectors.items()}
+        total, others = sum(by_content.values()), len(by_content) - 1  # one sum stands in for every pair
+        for image_id, vector in vectors.items() if others else ():
+            shares[name, image_id] = cosine(vector, (total - by_content[run.originals[image_id].digest]) / others)
+    results = [
+        row if row.ratio else replace(row, unrelated_similarity=shares.get((row.captioner, row.image_id)))
+        for row in run.results
+    ]
+    return replace(run, results=results)
 
 
-def save_preview(folder: Path, original: Original, image: Image.Image) -> None:
-    small = image.copy()
-    small.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
-    write_atomic(folder / _preview_name(original), to_jpeg(small))
+def cosine(one: np.ndarray, other: np.ndarray) -> float:
+    """Give the cosine of two unit vectors, rounded so that it is stored the same on any machine."""
+    return round(float(np.clip(one @ other, -1, 1)), 6)
 
 
-def to_jpeg(image: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=88)
-    return buffer.getvalue()
+def _vector_keys(run: CaptionRun) -> dict[str, tuple[str, str]]:
+    """Map each array of the file to its field of the run, and to its name in that field."""
+    keys = {name: ("source_vectors", name) for name in ("images", "references")}
+    for number, name in enumerate(run.captioners):
+        keys |= {str(number): ("caption_vectors", name), f"judged-{number}": ("judged_vectors", name)}
+    return keys
 
 
-def _preview_name(original: Original) -> str:
+def _read_vectors(run: CaptionRun) -> dict[str, Any]:
+    """Read the embeddings, if the run has any. Arrays follow the originals, with zeros for one that has none."""
+    stored = safetensors.numpy.load(run.checked(_VECTORS_FILE).read_bytes()) if _VECTORS_FILE in run.checksums else {}
+    found: dict[str, Any] = defaultdict(dict)
+    for key, (kind, name) in _vector_keys(run).items():
+        if key in stored:
+            found[kind][name] = {each: row for each, row in zip(run.originals, stored[key], strict=True) if row.any()}
+    return found
+
+
+def save_run(run: CaptionRun, stage: StagedFolder) -> None:
+    """Write all of a run but its previews."""
+    write_records(stage.result / RESULTS_FILE, run.results)
+    write_records(stage.result / ORIGINALS_FILE, run.originals.values())
+    arrays = {}
+    for key, (kind, name) in _vector_keys(run).items():
+        if (vectors := getattr(run, kind).get(name)) is not None:
+            zeros = np.zeros_like(next(iter(vectors.values()), [0.0]))
+            arrays[key] = np.stack([vectors.get(image_id, zeros) for image_id in run.originals])
+    write_atomic(stage.result / _VECTORS_FILE, safetensors.numpy.save(arrays))
+    stage.manifest.update(
+        {name: getattr(run, name) for name in (*_PROVENANCE, "preset", *_PLAIN_FIELDS)},
+        grid=run.grid.stored(),
+        rows=len(run.results),
+        failures=[each._asdict() for each in run.failures],
+        parts=run.shards,
+    )
+
+
+def digest_of(values: Iterable[Any]) -> str:
+    """Hash JSON values, so that a study's settings can stand for its images or captions."""
+    digest = hashlib.sha256()
+    for value in values:
+        digest.update(json.dumps(value, sort_keys=True).encode())
+    return digest.hexdigest()[:16]
+
+
+def check_same_study(out: Path, settings: Mapping[str, Any]) -> None:
+    """Refuse to replace a finished run in `out` that differs in any of these settings."""
+    manifest = read_json(out / MANIFEST) if (out / MANIFEST).is_file() else None
+    if manifest is None or manifest["format"] == UNFINISHED:
+        return
+    earlier = manifest["settings"] if isinstance(manifest.get("settings"), dict) else {}
+    if unlike := [name for name, value in settings.items() if digest_of([earlier.get(name)]) != digest_of([value])]:
+        how = f", which differs in its {' and '.join(unlike)}" if earlier.keys() >= settings.keys() else ""
+        raise UserError(f"{out} already holds another study{how}: choose a new `out`, or pass `overwrite=True`")
+
+
+def preview_name(original: Original, row: BenchmarkRow) -> str | None:
+    """Name the reduced copy of a row's image. A mask in a flat colour has none, since it can be drawn again."""
+    if row.ratio == 0:
+        return _original_preview(original)
+    return None if row.color in COLORS else f"previews/{digest_of([row.mask_id])}.jpg"
+
+
+def _original_preview(original: Original) -> str:
     if not re.fullmatch(r"[0-9a-f]{64}", original.digest):
         raise UserError(f"{original.image_id} has no valid digest")
     return f"previews/{original.digest[:24]}.jpg"
+
+
+def save_preview(folder: Path, original: Original, row: BenchmarkRow, image: Image.Image) -> None:
+    if name := preview_name(original, row):
+        side, quality = (MASKED_PREVIEW_SIDE, 75) if row.ratio else (PREVIEW_SIDE, PREVIEW_QUALITY)
+        write_atomic(folder / name, reduced_jpeg(image, side, quality))
+
+
+def copy_previews(run: CaptionRun, folder: Path) -> None:
+    of_masks = (preview_name(run.originals[row.image_id], row) for row in run.results if row.ratio)
+    for name in {*map(_original_preview, run.originals.values()), *filter(None, of_masks)}:
+        write_atomic(folder / name, run.checked(name).read_bytes())
+
+
+def reduced_jpeg(image: Image.Image, side: int, quality: int) -> bytes:
+    small, buffer = image.copy(), io.BytesIO()
+    small.thumbnail((side, side))
+    small.save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()

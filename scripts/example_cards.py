@@ -57,7 +57,7 @@ def main() -> None:
         save("tie", render_cards(TrainingRun.open(given.run)), given.run)
     if given.masking:
         run, files = load_run(given.masking), RUN.read_manifest(given.masking)["files"]
-        save("masking-results", {".": run_card(run, summarize(run), files)}, given.masking)
+        save("masking-results", {".": run_card(run, summarize(run), [], files)}, given.masking)
         with TemporaryDirectory() as scratch:
             built = build_benchmark(None, Path(scratch, "masked"))
             save("masked-images", {".": (built / CARD).read_text("utf-8")}, built)

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 CAPTIONER = lambda image: str(np.asarray(image).mean((0, 1)).round())
 count_digits = lambda texts: np.array([[text.count(digit) for digit in "0123456789"] for text in texts], float)
 EMBEDDER = SimpleNamespace(name="digits", revision="1", encode=count_digits)
+JUDGE = None
 """
 # What follows each notebook's parameters, and the kind of repository that it then publishes.
 SMALL = {

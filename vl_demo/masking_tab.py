@@ -8,14 +8,17 @@ import gradio as gr
 import numpy as np
 from PIL import Image
 
+from masking_bench.captioning import DEFAULT_CAPTIONER
 from masking_bench.grid import PRESETS
-from masking_bench.masks import COLORS, Placement, paint, pixels_for
-from masking_bench.models.captioners import Captioner, as_captioner
-from masking_bench.models.scoring import Embedder, SentenceEmbedder
-from masking_bench.runner import DEFAULT_CAPTIONER
+from masking_bench.masks import COLORS, UniformPlacement, paint, pixels_for
+from masking_bench.measures.scoring import Embedder, SentenceEmbedder
 from vl_common.errors import UserError
 from vl_common.images import load_image
+from vl_common.models.asking import Question, ask
 from vl_common.models.cache import image_digest
+from vl_common.models.captioners import Captioner, caption_in, open_captioner
+from vl_common.models.options import ModelOptions
+from vl_common.models.protocol import Failure
 from vl_demo.parts import Updates, explaining, read_upload, required, text_field, upload_button
 from vl_demo.settings import DemoSettings
 
@@ -30,8 +33,8 @@ def masked(picture: Image.Image, ratio: float, block: int, color: str) -> Image.
             f"The picture is {picture.width}×{picture.height}: choose a block of 1 to {min(picture.size)} pixels, "
             "and a ratio above 0 and up to 1."
         )
-    placement = Placement(picture.size, int(block), image_digest(picture))
-    return paint(picture, placement.mask(pixels_for(ratio, picture.width * picture.height)), color)
+    placement = UniformPlacement(picture.size, int(block), image_digest(picture))
+    return paint(picture, placement.mask(pixels_for(ratio, picture.width * picture.height), exact=True), color)
 
 
 class MaskingTab:
@@ -72,7 +75,13 @@ class MaskingTab:
 
     @cached_property
     def captioner(self) -> Captioner:
-        return as_captioner(self.settings.captioner or DEFAULT_CAPTIONER, device=self.settings.device)
+        return open_captioner(self.settings.captioner or DEFAULT_CAPTIONER, ModelOptions(device=self.settings.device))
+
+    def caption(self, picture: Image.Image) -> str:
+        (reply,) = ask(self.captioner.model, [Question(picture, self.captioner.prompt)], quiet=True)
+        if isinstance(reply, Failure):
+            raise UserError(f"{self.captioner.name} gave no caption: {reply.reason}")
+        return caption_in(reply)
 
     @cached_property
     def embedder(self) -> Embedder:
@@ -99,9 +108,9 @@ class MaskingTab:
             yield {**self.blank, self.answer: "Step 1 of 3: loading the embedder. The first time, this downloads it."}
             embedder = self.embedder
             yield {self.answer: "Step 2 of 3: loading the captioner, and captioning the original."}
-            (first,) = self.captioner.caption(pictures[:1])
+            first = self.caption(pictures[0])
             yield {self.captions[0]: first, self.answer: "Step 3 of 3: captioning the masked picture."}
-            (second,) = self.captioner.caption(pictures[1:])
+            second = self.caption(pictures[1])
         except UserError as error:
             yield {**self.blank, self.answer: str(error)}
             return

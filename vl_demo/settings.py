@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from masking_bench.models.captioners import CaptionerLike
-from masking_bench.models.scoring import Embedder
+from masking_bench.measures.scoring import Embedder
+from vl_common.models.captioners import CaptionerLike
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Renders cards from the templates in this package."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -9,9 +8,7 @@ from typing import Any
 
 import yaml
 
-from vl_common.console import warn
-from vl_common.errors import writing_to
-from vl_common.files.folders import write_atomic
+from vl_common.files.folders import card_seal, keep_edited_card, write_atomic
 from vl_common.files.kinds import CARD
 from vl_common.outputs.pages import fill_template
 from vl_common.outputs.text import markdown_text
@@ -48,20 +45,8 @@ def with_name(card: str, name: str) -> str:
     return _NAME.sub(lambda _: json.dumps(name), card)
 
 
-def _seal(card: bytes) -> bytes:
-    return b"\n<!-- generated card %s -->\n" % hashlib.sha256(card).hexdigest()[:12].encode()
-
-
 def write_card(folder: Path, card: str) -> None:
     """Write the folder's README. One that the user wrote or edited is kept beside it, as `README.md.old`."""
-    path, content = folder / CARD, card.encode("utf-8", "backslashreplace")
-    with writing_to(path):
-        if path.is_file():
-            earlier, size = path.read_bytes(), len(_seal(b""))
-            if earlier[-size:] != _seal(earlier[:-size]):
-                kept = path
-                while kept.exists():
-                    kept = kept.with_name(f"{kept.name}.old")
-                path.rename(kept)
-                warn(f"{path} had your own text, which is now in {kept.name}")
-    write_atomic(path, content + _seal(content))
+    content = card.encode("utf-8", "backslashreplace")
+    keep_edited_card(folder)
+    write_atomic(folder / CARD, content + card_seal(content))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from typing import Literal
 
 from masking_bench.measures import overlap
-from masking_bench.measures.objects.truth import ImageTruth, image_truths
+from masking_bench.measures.objects import ImageTruth, image_truths
 from masking_bench.records import Result
 from masking_bench.runs import CaptionRun
 
@@ -17,6 +18,10 @@ class Evidence:
 
     def __init__(self, run: CaptionRun) -> None:
         self.originals = run.originals
+        self.measures = MEASURES | {
+            name: Measure(name, name, "your own measure", partial(_own_value, name), better=None)
+            for name in run.measures
+        }
         self.truths = image_truths(run.originals)
         self.references = lru_cache(maxsize=4)(self._references)
 
@@ -70,9 +75,9 @@ class Measure:
     """One value for the caption, or one for each of its objects; none where the measure does not apply."""
     is_share: bool = False
     """Whether each value is a hit or a miss."""
-    lower_is_better: bool = False
+    better: Literal["higher", "lower"] | None = "higher"
     pool: Callable[[Sequence[Sequence[float]]], float] | None = None
-    """For a score that is no mean: makes it from every caption's values. It gets no interval."""
+    """Makes a score that is no mean from every caption's values. Such a score gets no interval."""
 
 
 def _similarity(sample: Sample) -> list[float]:
@@ -83,12 +88,22 @@ def _reference_similarity(sample: Sample) -> list[float]:
     return [] if sample.row.reference_similarity is None else [sample.row.reference_similarity]
 
 
+def _image_match(sample: Sample) -> list[float]:
+    return [] if sample.row.image_match is None else [sample.row.image_match]
+
+
+def _own_value(name: str, sample: Sample) -> list[float]:
+    value = (sample.row.measures or {}).get(name)
+    return [] if value is None else [value]
+
+
 def _chair_by_mention(sample: Sample) -> list[float]:
     return [category not in sample.truth.present for category in sample.named] if sample.truth else []
 
 
 def _chair_by_caption(sample: Sample) -> list[float]:
-    return [any(_chair_by_mention(sample))] if sample.truth else []
+    """Leave an empty caption out, or it would earn the credit of one that is true."""
+    return [any(_chair_by_mention(sample))] if sample.truth and not sample.row.empty else []
 
 
 def _recall(sample: Sample) -> list[float]:
@@ -117,18 +132,23 @@ def _rouge_l(sample: Sample) -> list[float]:
     return [overlap.rouge_l(sample.tokens, sample.references)] if sample.references else []
 
 
-SIMILARITY = Measure("similarity", "Similarity", "the cosine to the same model's unmasked caption", _similarity)
 MEASURES = {
     measure.key: measure
     for measure in (
-        SIMILARITY,
+        Measure("similarity", "Similarity", "the cosine to the same captioner's unmasked caption", _similarity),
+        Measure(
+            "image_match",
+            "Match to the image",
+            "how well a caption fits the unmasked image, as a contrastive model's cosine between the two",
+            _image_match,
+        ),
         Measure(
             "chair_mention",
             "CHAIR by mention",
             "the share of the objects named that the image lacks",
             _chair_by_mention,
             is_share=True,
-            lower_is_better=True,
+            better="lower",
         ),
         Measure(
             "chair_caption",
@@ -136,7 +156,7 @@ MEASURES = {
             "the share of captions that name an object which the image lacks",
             _chair_by_caption,
             is_share=True,
-            lower_is_better=True,
+            better="lower",
         ),
         Measure(
             "recall", "Object recall", "the share of the labelled categories that are named", _recall, is_share=True
@@ -156,11 +176,11 @@ MEASURES = {
             is_share=True,
         ),
         Measure("reference_similarity", "Similarity to references", "the mean cosine to them", _reference_similarity),
-        Measure("cider", "CIDEr", "CIDEr-D, with phrases weighed by this run's references", _cider),
+        Measure("cider", "CIDEr", "phrases shared with the references, where rare ones weigh more", _cider),
         Measure(
             "bleu",
             "BLEU-4",
-            "over all the captions at once, so without an interval",
+            "phrases shared with the references, over all the captions at once and so without an interval",
             _bleu_counts,
             pool=overlap.corpus_bleu,
         ),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from statistics import fmean
 
 import numpy as np
+import regex
 from rapidfuzz.distance import LCSseq
 from sacrebleu.metrics.bleu import BLEU
 
@@ -19,8 +19,15 @@ _Weights = dict[Tokens, float]
 _ORDERS = (1, 2, 3, 4)
 _CIDER_LENGTH_SIGMA = 6.0
 _ROUGE_BETA = 1.2
+UNSPACED_LETTER = r"[\w&&[\p{Line_Break=ID}\p{Line_Break=CJ}\p{Line_Break=SA}]]"
+"""A character of a script that is written without spaces, such as Chinese, Japanese or Thai. Each is a token."""
+LETTER = rf"[\w--{UNSPACED_LETTER}]"
 # As the Penn Treebank does: "isn't" and "dog's" are two tokens, "hot-dog" and "2.5" are one, and punctuation goes.
-_TOKEN = re.compile(r"\w+(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\d+(?:[.,:]\d+)+|\w+(?:[-/]\w+)*|[&%$]")
+_TOKEN = regex.compile(
+    rf"{UNSPACED_LETTER}|{LETTER}+(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\d+(?:[.,:]\d+)+"
+    rf"|{LETTER}+(?:[-/]{LETTER}+)*|[&%$]",
+    regex.V1,
+)
 
 
 def tokenize(caption: str) -> Tokens:
@@ -60,13 +67,13 @@ class Cider:
 
 
 def _clipped_cosine(caption: _Weights, reference: _Weights) -> float:
-    """Repeating a word earns no more than the reference has of it."""
+    """Give a cosine in which repeating a word earns no more than the reference has of it."""
     shared = sum(min(caption[gram], weight) * weight for gram, weight in reference.items() if gram in caption)
     return shared / (math.hypot(*caption.values()) * math.hypot(*reference.values())) if shared else 0.0
 
 
 def rouge_l(caption: Tokens, references: Sequence[Tokens]) -> float:
-    """The best precision and the best recall may come from different references, as in COCO's code."""
+    """Score ROUGE-L. The best precision and the best recall may come from different references, as in COCO's code."""
     common = [LCSseq.similarity(caption, reference) for reference in references]
     if not any(common):
         return 0.0
@@ -79,12 +86,12 @@ _BLEU = BLEU(tokenize="none", smooth_method="none", effective_order=True)
 
 
 def bleu_counts(caption: Tokens, references: Sequence[Tokens]) -> list[float]:
-    """What one caption adds to a corpus: matches and totals for each order, its length, and the nearest reference's."""
+    """Count one caption's matches and totals for each order, its length, and the nearest reference's length."""
     found = _BLEU.sentence_score(" ".join(caption), [" ".join(reference) for reference in references])
     return [*found.counts, *found.totals, found.sys_len, found.ref_len]
 
 
 def corpus_bleu(counts: Sequence[Sequence[float]]) -> float:
-    """BLEU-4 from 0 to 1, without smoothing."""
+    """Score BLEU-4 from 0 to 1, without smoothing."""
     sums = [int(total) for total in np.sum(counts, axis=0)]
     return BLEU.compute_bleu(sums[:4], sums[4:8], sums[8], sums[9], smooth_method="none").score / 100

@@ -1,53 +1,74 @@
-"""Every number that the report gives for each captioner."""
+"""Every number that the report gives for each captioner, and the paired differences between captioners."""
 
 from __future__ import annotations
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import Any
 
-from masking_bench.measures import analysis
-from masking_bench.measures.catalogue import MEASURES, SIMILARITY, Evidence
-from masking_bench.measures.objects.hidden import RecallBand, Sighting, recall_bands, sightings
-from masking_bench.measures.scores import (
-    MASKED,
-    UNMASKED,
-    Captions,
-    Comparison,
-    Score,
-    compare_scores,
-    mean_score,
-    score_measures,
-)
-from masking_bench.measures.words import Invention, invention_rates, words_of
-from masking_bench.records import Original, Result
-from masking_bench.runs import CaptionRun
-from vl_common.bootstrap import MIN_IMAGES, Interval
+import numpy as np
 
-MOST_PAIRS_ALIKE = 0.5
-TOO_FEW_IMAGES = f"no interval with fewer than {MIN_IMAGES} images"
+from masking_bench.measures import steadiness
+from masking_bench.measures.catalogue import Evidence, Measure, Sample
+from masking_bench.measures.clevr import Invention, invention_rates
+from masking_bench.measures.hidden import MaskedObject, RecallBand, masked_objects, recall_bands
+from masking_bench.measures.overlap import tokenize
+from masking_bench.records import Result
+from masking_bench.runs import CaptionRun, Vectors, group_by
+from vl_common.bootstrap import Bounds, Interval, clustered_interval, clustered_p_value, holm
+
+UNMASKED, MASKED, RESILIENCE = "unmasked", "masked", "resilience"
+Captions = str | float
+"""Which captions a score is of: `UNMASKED`, `MASKED`, or those at one ratio."""
+
+HIGHEST_FLOOR, MOST_PAIRS_ALIKE = 0.9, 0.5
+_SHUFFLES, _SHUFFLES_TO_BEAT, _MOST_IMAGES_SHUFFLED = 2000, 0.99, 500
+_FEWEST_REFERENCES_TO_TEST = 5
+
+
+@dataclass(frozen=True)
+class Score:
+    interval: Interval
+    count: int
+    """How many captions or objects it is of."""
+    influence: Mapping[str, float]
+    """How far each image's values move the mean. These sum to 0, and pair one score with another."""
+
+    @property
+    def images(self) -> int:
+        return len(self.influence)
+
+
+Scores = Mapping[tuple[str, Captions], Score]
 
 
 @dataclass(frozen=True)
 class Summary:
+    """One captioner's numbers."""
+
     captioner: str
-    results: Sequence[Result]
-    floor: float | None
-    resilience: Interval | None
-    points: Sequence[analysis.Point]
-    effects: Sequence[analysis.Effect]
-    inventions: Sequence[Invention]
-    unmasked_reference_similarity: float | None
-    masked_reference_similarity: float | None
-    empty_captions: int
-    why_no_resilience: str = ""
-    scores: Mapping[tuple[str, Captions], Score] = field(default_factory=dict)
+    results: Sequence[Result] = field(repr=False)
+    scores: Scores
     """By the measure's key, and by "unmasked", "masked" or a ratio."""
-    recall: Sequence[RecallBand] = ()
-    cut_short: int | None = None
+    floor: float | None
+    why_blind: str
+    """What shows that its captions are not about their images, or "". A blind captioner wins nothing."""
+    why_no_resilience: str
+    points: Sequence[steadiness.Point]
+    effects: Sequence[steadiness.Effect]
+    inventions: Sequence[Invention]
+    recall: Sequence[RecallBand]
+    empty_captions: int
+    cut_short: int | None
     """None where it is not known of any caption."""
+    failed_requests: int
+    evidence: Evidence = field(repr=False, compare=False)
+
+    @property
+    def resilience(self) -> Interval | None:
+        return self.score(RESILIENCE)
 
     def score(self, measure: str, captions: Captions = MASKED) -> Interval | None:
         found = self.scores.get((measure, captions))
@@ -55,105 +76,194 @@ class Summary:
 
 
 def summarize(run: CaptionRun) -> list[Summary]:
-    """One summary for each captioner, in the order that they were named."""
+    """Give a summary for each captioner, in the order that they were named.
+
+    >>> [(each.captioner, each.resilience) for each in summarize(load_run("runs/first"))]  # doctest: +SKIP
+    """
     evidence = Evidence(run)
-    seen = sightings(run.results, run.originals, evidence.truths, run.grid)
-    by_captioner = analysis.group_by(run.results, lambda result: result.captioner)
-    return [_summary(name, results, run, evidence, seen.get(name, ())) for name, results in by_captioner.items()]
+    objects = masked_objects(run.results, run.originals, evidence.truths, run.grid)
+    by_captioner = group_by(run.results, lambda row: row.captioner)
+    return [_summary(name, rows, run, evidence, objects.get(name, ())) for name, rows in by_captioner.items()]
 
 
 def _summary(
-    name: str, results: Sequence[Result], run: CaptionRun, evidence: Evidence, seen: Sequence[Sighting]
+    name: str, results: Sequence[Result], run: CaptionRun, evidence: Evidence, objects: Sequence[MaskedObject]
 ) -> Summary:
-    scores, refusal = score_measures(results, evidence), _why_no_resilience(results, run.originals)
-    if _ignores_the_image(results, run.originals):  # its similarity would be the best of all
-        scores = {key: score for key, score in scores.items() if key[0] != SIMILARITY.key}
-    if not refusal:
-        by_image = analysis.resilience_by_image(results)
-        scores["resilience", MASKED] = mean_score(list(by_image.values()), list(by_image))
-    endings = [result.cut_short for result in results if result.cut_short is not None]
+    floor, why_blind = steadiness.floor_of(results), _why_blind(name, results, run)
+    if floor is None:
+        why_no_resilience = why_blind or "it needs captions of two or more different originals"
+    else:
+        why_no_resilience = why_blind or ("" if steadiness.masked_anywhere(results) else "its masks are all on regions")
+    endings = [row.cut_short for row in results if row.cut_short is not None]
     return Summary(
         captioner=name,
         results=results,
-        floor=analysis.floor_of(results),
-        resilience=None if refusal else scores["resilience", MASKED].interval,
-        points=analysis.curve_points(results),
-        effects=analysis.paired_effects(results, run.grid),
+        scores=_scores(results, evidence, None if why_no_resilience else floor, is_blind=bool(why_blind)),
+        floor=floor,
+        why_blind=why_blind,
+        why_no_resilience=why_no_resilience,
+        points=steadiness.curve_points(results),
+        effects=steadiness.effects_of(results, run.grid),
         inventions=invention_rates(results, run.originals),
-        unmasked_reference_similarity=analysis.reference_mean(result for result in results if result.ratio == 0),
-        masked_reference_similarity=analysis.reference_mean(analysis.masked_anywhere(results)),
-        empty_captions=sum(result.empty for result in results),
-        why_no_resilience=refusal,
-        scores=scores,
-        recall=recall_bands(seen),
+        recall=recall_bands(objects),
+        empty_captions=sum(row.empty for row in results),
         cut_short=sum(endings) if endings else None,
+        failed_requests=sum(each.captioner == name for each in run.failures),
+        evidence=evidence,
     )
 
 
-def _why_no_resilience(results: Sequence[Result], originals: Mapping[str, Original]) -> str:
-    if analysis.floor_of(results) is None:
-        return "it needs two or more different originals"
-    if not analysis.masked_anywhere(results):
-        return "it needs masks with --regions anywhere"
-    if sign := _ignores_the_image(results, originals):
-        return f"its captions barely differ between originals ({sign}), so they would be steady without the image"
-    return ""
-
-
-def _ignores_the_image(results: Sequence[Result], originals: Mapping[str, Original]) -> str:
-    """The sign that it does, or "". Counting equal captions finds what a few odd ones would hide from the floor."""
-    by_content = {originals[row.image_id].digest: row.caption for row in results if row.ratio == 0}
-    counts = Counter(frozenset(words_of(caption)) or caption for caption in by_content.values())
-    pairs = len(by_content) * (len(by_content) - 1)
+def _why_blind(name: str, results: Sequence[Result], run: CaptionRun) -> str:
+    """Test a captioner's unmasked captions, since one that ignores the image would be perfectly steady."""
+    captions = {run.originals[row.image_id].digest: row.caption for row in results if row.ratio == 0 and not row.empty}
+    if not captions:
+        return "all its unmasked captions are empty"
+    # Counting equal captions finds what a few odd ones would hide from the floor.
+    counts = Counter(frozenset(tokenize(caption)) or caption for caption in captions.values())
+    pairs = len(captions) * (len(captions) - 1)
     if pairs and (alike := sum(count * (count - 1) for count in counts.values()) / pairs) > MOST_PAIRS_ALIKE:
-        return f"{alike:.0%} of pairs of them get the same words"
-    if (floor := analysis.floor_of(results)) is not None and floor > analysis.HIGHEST_FLOOR:
-        return f"the floor is {floor:.3f}, above {analysis.HIGHEST_FLOOR}"
+        return f"its captions barely differ between originals ({alike:.0%} of pairs of them get the same words)"
+    if (floor := steadiness.floor_of(results)) is not None and floor > HIGHEST_FLOOR:
+        return f"its captions barely differ between originals (the floor is {floor:.3f}, above {HIGHEST_FLOOR})"
+    if pairs and run.judge and judge_is_usable(run) and not _fit_the_runs_images(run.judged_vectors[name], run):
+        is_english = 2 * sum(map(str.isascii, captions.values())) > len(captions)
+        doubt = "" if is_english else ", which may not read their language"
+        return f"its unmasked captions fit their own images no better than other images, by {run.judge['name']}{doubt}"
     return ""
+
+
+def judge_is_usable(run: CaptionRun) -> bool:
+    """Say whether the run has a judge, and one that can match the source's own references, if any, to their images."""
+    references = run.source_vectors.get("references", {})
+    return bool(run.judge) and (len(references) < _FEWEST_REFERENCES_TO_TEST or _fit_the_runs_images(references, run))
+
+
+def _fit_the_runs_images(texts: Vectors, run: CaptionRun) -> bool:
+    by_content = sorted({run.originals[image_id].digest: image_id for image_id in texts}.items())
+    chosen, images = [image_id for _, image_id in by_content[:_MOST_IMAGES_SHUFFLED]], run.source_vectors["images"]
+    return fit_their_own_images(*(np.stack([vectors[each] for each in chosen]) for vectors in (texts, images)))
+
+
+def fit_their_own_images(texts: np.ndarray, images: np.ndarray) -> bool:
+    """Say whether texts fit their own images better than in 99% of the ways to shuffle them among the images."""
+    fits, own = texts.astype(float) @ images.T, np.arange(len(texts))  # (texts, images)
+    shuffles = np.random.default_rng(0).permuted(np.tile(own, (_SHUFFLES, 1)), axis=1)
+    leads = np.trace(fits) - fits[own, shuffles].sum(axis=1)
+    leads = leads[np.abs(leads) > 1e-6]  # a shuffle that only swaps equal texts shows nothing
+    return bool(len(leads) and np.mean(leads > 0) >= _SHUFFLES_TO_BEAT)
+
+
+def _scores(results: Sequence[Result], evidence: Evidence, floor: float | None, is_blind: bool) -> Scores:
+    """Score every measure. Without a floor there is no resilience, and a blind captioner has no similarity."""
+    unmasked = {row.image_id: row for row in results if row.ratio == 0}
+    measures = [each for each in evidence.measures.values() if not (is_blind and each.key == "similarity")]
+    observed: dict[tuple[str, Captions], list[tuple[str, Sequence[float]]]] = defaultdict(list)
+    for row in (*unmasked.values(), *steadiness.masked(results)):
+        sample = Sample(row, unmasked[row.image_id], evidence)
+        groups: Sequence[Captions] = (MASKED, row.ratio) if row.ratio else (UNMASKED,)
+        for measure in measures:
+            if values := measure.values(sample):
+                for captions in groups:
+                    observed[measure.key, captions].append((row.image_id, values))
+    scores = {key: _measure_score(evidence.measures[key[0]], each) for key, each in observed.items()}
+    if floor is not None and (by_image := steadiness.resilience_by_image(results, floor)):
+        scores[RESILIENCE, MASKED] = mean_score(list(by_image.values()), list(by_image))
+    return scores
+
+
+def _measure_score(measure: Measure, observed: Sequence[tuple[str, Sequence[float]]]) -> Score:
+    """Average a measure's values, which come as an image id and the values of one of its captions."""
+    if measure.pool:
+        pooled = measure.pool([values for _, values in observed])
+        return Score(Interval(pooled, math.nan, math.nan), len(observed), {image: 0.0 for image, _ in observed})
+    images = [image_id for image_id, values in observed for _ in values]
+    flat = [float(value) for _, values in observed for value in values]
+    return mean_score(flat, images, steadiness.SHARE if measure.is_share else None)
+
+
+def mean_score(values: Sequence[float], images: Sequence[str], bounds: Bounds | None = None) -> Score:
+    interval, influence = clustered_interval(values, images, bounds=bounds), defaultdict[str, float](float)
+    for value, image_id in zip(values, images, strict=True):
+        influence[image_id] += (value - interval.mean) / len(values)
+    return Score(interval, len(values), dict(influence))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Captioner `a` less captioner `b`, on the same images under the same masks."""
+
+    a: str
+    b: str
+    measure: str
+    captions: Captions
+    a_mean: float
+    b_mean: float
+    difference: Interval
+    p: float | None
+    images: int
+    fewest_images: int
+    """How many images the score with fewer of them rests on."""
+    p_holm: float | None = None
+    """`p`, allowing for the number of pairs of captioners."""
+    better: str | None = None
+    """The one that is clearly ahead, unless it is blind or the measure has no direction."""
 
 
 def compare(summaries: Sequence[Summary]) -> list[Comparison]:
-    """The paired difference on every measure, for each pair of captioners."""
-    pairs = combinations(summaries, 2)
-    return [each for a, b in pairs for each in compare_scores(a.captioner, b.captioner, a.scores, b.scores)]
+    """Give the paired difference on every measure, unmasked and masked, for each pair of captioners.
+
+    >>> for each in compare(summarize(load_run("runs/two"))):  # doctest: +SKIP
+    ...     print(each.measure, each.captions, each.difference, each.better)
+    """
+    found = [each for a, b in combinations(summaries, 2) for each in _compare_pair(a, b)]
+    families, blind = defaultdict(list), {summary.captioner for summary in summaries if summary.why_blind}
+    for place, each in enumerate(found):
+        families[each.measure, each.captions].append(place)
+    for (key, _), places in families.items():
+        direction = "higher" if key == RESILIENCE else summaries[0].evidence.measures[key].better
+        for place, p in zip(places, holm([found[place].p for place in places]), strict=True):
+            each = found[place]
+            is_clear = (each.difference.low > 0 or each.difference.high < 0) and (len(places) == 1 or (p or 0) < 0.05)
+            ahead = each.a if (each.difference.mean > 0) == (direction == "higher") else each.b
+            better = ahead if is_clear and direction and ahead not in blind else None
+            found[place] = replace(each, p_holm=p, better=better)
+    return found
 
 
-def score_rows(summaries: Sequence[Summary], run: CaptionRun) -> Iterator[dict[str, Any]]:
-    for summary in summaries:
-        row = {
-            "captioner": summary.captioner,
-            "embedder": run.embedder["name"],
-            "grid": run.grid.flags().removeprefix("--").replace(" --", "; "),
-            "images": len(run.originals),
-            **interval_columns("resilience", summary.resilience),
-            "floor": summary.floor,
-            "empty_captions": summary.empty_captions,
-            "cut_short": summary.cut_short,
-            "placement": run.grid.placement,
-            "note": note_on(summary.resilience)
-            or (summary.why_no_resilience and f"no resilience: {summary.why_no_resilience}"),
-        }
-        for key in MEASURES:
-            for captions in (UNMASKED, MASKED):
-                score = summary.score(key, captions)
-                row[f"{key}_{captions}"] = score.mean if score else None
-        yield row
+def _compare_pair(a: Summary, b: Summary) -> Iterator[Comparison]:
+    of_a, of_b, measures = _shared_scores(a, b), _shared_scores(b, a), a.evidence.measures
+    for key in (RESILIENCE, *measures):
+        for captions in (UNMASKED, MASKED):
+            if (one := of_a.get((key, captions))) and (other := of_b.get((key, captions))):
+                difference, p = paired_difference(one, other, key in measures and measures[key].is_share)
+                means = one.interval.mean, other.interval.mean
+                images = len(one.influence.keys() | other.influence.keys()), min(one.images, other.images)
+                yield Comparison(a.captioner, b.captioner, key, captions, *means, difference, p, *images)
 
 
-def curve_rows(summaries: Sequence[Summary]) -> Iterator[dict[str, Any]]:
-    for summary in summaries:
-        for point in summary.points:
-            similarity = interval_columns("similarity", point.similarity)
-            yield {"captioner": summary.captioner, **vars(point), **similarity, "note": note_on(point.similarity)}
+def _shared_scores(summary: Summary, rival: Summary) -> Scores:
+    """Score a captioner on only those images that its rival captioned too, so that failed requests favour neither."""
+    if not rival.failed_requests:
+        return summary.scores
+    captioned = {(row.image_id, row.mask_id) for row in rival.results}
+    shared = [row for row in summary.results if (row.image_id, row.mask_id) in captioned]
+    return _scores(shared, summary.evidence, summary.floor if summary.resilience else None, bool(summary.why_blind))
 
 
-def interval_columns(name: str, interval: Interval | None) -> dict[str, float | None]:
-    values = interval.stored().values() if interval else (None, None, None)
-    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+def paired_difference(one: Score, other: Score, is_share: bool) -> tuple[Interval, float | None]:
+    """Give the interval and the p-value of one score less another, paired by image.
 
-
-def note_on(interval: Interval | None, measure: str = "") -> str:
-    """Why a table's cells for the interval are empty."""
-    if interval is None or interval.has_ends:
-        return ""
-    return "no interval for a corpus score" if measure in MEASURES and MEASURES[measure].pool else TOO_FEW_IMAGES
+    Where the two have different numbers of values on an image, as when one names more objects, the image counts by
+    its first-order effect on the difference.
+    """
+    gap = one.interval.mean - other.interval.mean
+    if not (one.interval.has_ends and other.interval.has_ends):
+        return Interval(gap, math.nan, math.nan), None
+    images = sorted(one.influence.keys() | other.influence.keys())
+    moves = (one.influence.get(each, 0) - other.influence.get(each, 0) for each in images)
+    gaps = [round(gap + len(images) * move, 12) for move in moves]
+    bounds = (-1, 1) if is_share or min(gaps) == max(gaps) else None
+    interval = clustered_interval(gaps, images, bounds=bounds)
+    if is_share:
+        interval = interval._replace(low=max(interval.low, -1), high=min(interval.high, 1))
+    return interval, clustered_p_value(gaps, images, bounds=bounds)

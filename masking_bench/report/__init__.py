@@ -1,1 +1,1 @@
-"""What people read: the page, its figures, tables and cards."""
+"""Turns a stored run into its page, its card, its figures and its tables."""

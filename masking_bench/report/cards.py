@@ -16,12 +16,10 @@ from hub_cards.outputs.pictures import picture_row
 from hub_cards.storage.data_configs import config_entries
 from masking_bench.benchmark import Benchmark
 from masking_bench.grid import Grid
-from masking_bench.measures.scores import Comparison
-from masking_bench.measures.summary import Summary, compare
-from masking_bench.records import RESULTS_FILE, RUN, Original, Result
-from masking_bench.report import wording
+from masking_bench.measures.summary import Summary
+from masking_bench.records import RESULTS_FILE, Original, Result, are_whole
+from masking_bench.report import verdicts
 from masking_bench.runs import CaptionRun
-from masking_bench.shards import are_whole
 from vl_common.bootstrap import MIN_IMAGES
 
 _TOPIC = {"task_categories": ["image-to-text"], "tags": ["robustness", "occlusion"]}
@@ -30,8 +28,9 @@ _MASKS_SHOWN, _MOST_MASKS_TO_CHOOSE_FROM = 3, 60
 
 
 def fingerprint(originals: Iterable[Original], grid: Grid) -> str:
-    """The same for any two benchmarks with the same pixels and masks, whether stored or made on the fly."""
-    content = [sorted([each.digest, [list(map(float, box)) for box in each.boxes]] for each in originals), grid.flags()]
+    """Hash the pixels and the masks. It is the same for a stored benchmark, a live one, and in every release."""
+    masks = grid.flags().replace(" --no-exact", "").replace(" --placement squares", "")
+    content = [sorted([each.digest, [list(map(float, box)) for box in each.boxes]] for each in originals), masks]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
@@ -44,14 +43,14 @@ def _about_images(originals: Collection[Original], grid: Grid) -> dict[str, Any]
 
 
 def dataset_picture(benchmark: Benchmark) -> bytes:
-    """The first original, and masks spread over its grid."""
-    items = iter(benchmark)
+    """Draw the first original, and masks spread over its grid."""
+    items, grid = iter(benchmark), benchmark.grid
     shown = [next(items)]
-    step = max(1, min(benchmark.grid.masks_per_region, _MOST_MASKS_TO_CHOOSE_FROM) // _MASKS_SHOWN)
+    step = max(1, min(grid.masks_per_image or grid.masks_per_region, _MOST_MASKS_TO_CHOOSE_FROM) // _MASKS_SHOWN)
     shown += islice(takewhile(lambda item: item.row.ratio > 0, items), step - 1, step * _MASKS_SHOWN, step)
     return picture_row(
         [
-            (load(), f"{row.achieved_ratio:.0%} covered, block {row.block_size}" if row.ratio else "original")
+            (load(), f"{row.color}, {row.achieved_ratio:.0%}, block {row.block_size}" if row.ratio else "original")
             for _, row, load in shown
         ],
         width=240,
@@ -59,14 +58,14 @@ def dataset_picture(benchmark: Benchmark) -> bytes:
 
 
 def dataset_card(folder: Path, manifest: Mapping[str, Any], originals: Sequence[Original], name: str) -> str:
-    grid = Grid(**manifest["grid"])
+    grid = Grid.from_stored(manifest["grid"])
     configs = config_entries(folder, {"default": {"test": manifest["shards"]}})
     return render_card(
         "masking_dataset.md.j2",
         {"pretty_name": "Masked images for captioning", **_TOPIC, "configs": configs},
         name=name,
         manifest=manifest,
-        placements=wording.PLACEMENTS,
+        placements=verdicts.PLACEMENTS,
         grid=grid,
         originals=len(originals),
         **_about_images(originals, grid),
@@ -74,16 +73,12 @@ def dataset_card(folder: Path, manifest: Mapping[str, Any], originals: Sequence[
 
 
 def run_card(
-    run: CaptionRun,
-    summaries: Sequence[Summary],
-    files: Collection[str],
-    comparisons: Sequence[Comparison] | None = None,
+    run: CaptionRun, summaries: Sequence[Summary], findings: Sequence[verdicts.Finding], files: Collection[str]
 ) -> str:
-    """`files` are the report's, among them its figures."""
-    comparisons = compare(summaries) if comparisons is None else comparisons
+    """Write the card of a run. `files` are its report's, among them the figures."""
     shown = [f"figures/{kind}-{number + 1}.png" for number in range(len(summaries)) for kind in ("curves", "regions")]
     # Declared, because a column that starts with many nulls would be given the wrong type.
-    features = [{"name": field.name, **_column_type(str(field.type))} for field in fields(Result)]
+    features = [{"name": field.name, **_column_type(str(field.type), run)} for field in fields(Result)]
     metadata = {
         "pretty_name": "Captions of masked images",
         **_TOPIC,
@@ -96,16 +91,18 @@ def run_card(
         name=local_name(run.folder),
         run=run,
         summaries=summaries,
-        verdicts=wording.verdicts(summaries, comparisons),
-        wording=wording,
+        findings=findings,
+        verdicts=verdicts,
         is_whole=are_whole(run.shards),
         min_images=MIN_IMAGES,
         figures=[name for name in ("figures/overview.png", *shown, "figures/heat-1-1.png") if name in files],
-        versions=RUN.read_manifest(run.folder).get("versions", {}),
         **_about_images(run.originals.values(), run.grid),
     )
 
 
-def _column_type(annotation: str) -> dict[str, str]:
+def _column_type(annotation: str, run: CaptionRun) -> dict[str, Any]:
     name = annotation.removesuffix(" | None")
+    if name.startswith("dict"):
+        own = [{"name": measure, "dtype": "float64"} for measure in run.measures]
+        return {"struct": own} if own else {"dtype": "null"}
     return {"list": "string"} if name == "list[str]" else {"dtype": _COLUMN_TYPES[name]}

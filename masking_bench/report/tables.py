@@ -2,36 +2,106 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
-from masking_bench.measures.scores import MASKED, Comparison
-from masking_bench.measures.summary import Summary, curve_rows, interval_columns, note_on, score_rows
+from masking_bench.measures.catalogue import MEASURES
+from masking_bench.measures.summary import MASKED, RESILIENCE, UNMASKED, Comparison, Summary
 from masking_bench.records import as_dict
-from masking_bench.report.spreadsheet import to_csv
 from masking_bench.runs import CaptionRun
+from vl_common.bootstrap import MIN_IMAGES, Interval
 
-_MEASURE_COLUMNS = ("captioner", "measure", "captions", "ratio", "mean", "low", "high", "count", "images", "note")
+_Row = dict[str, Any]
 _COMPARISON_COLUMNS = (
-    *("a", "b", "measure", "captions", "a_mean", "b_mean"),
-    *("difference", "low", "high", "p", "images", "note"),
+    *(each.name for each in fields(Comparison)[:7]),
+    *("low", "high", "p", "images", "note", "p_holm", "better"),
 )
 
 
 def csv_files(run: CaptionRun, summaries: Sequence[Summary], comparisons: Sequence[Comparison]) -> dict[str, bytes]:
     files = {
-        "results.csv": to_csv(map(as_dict, run.results)),
-        "curves.csv": to_csv(curve_rows(summaries)),
-        "scores.csv": to_csv(score_rows(summaries, run)),
-        "measures.csv": to_csv(_measure_rows(summaries), _MEASURE_COLUMNS),
+        "results.csv": to_csv(_result_rows(run)),
+        "scores.csv": to_csv(_score_rows(summaries, run)),
+        "measures.csv": to_csv(_measure_rows(summaries)),
         "comparisons.csv": to_csv(map(_comparison_row, comparisons), _COMPARISON_COLUMNS),
+        "curves.csv": to_csv(_curve_rows(summaries)),
     }
     if any(summary.recall for summary in summaries):
         files["recall.csv"] = to_csv(_recall_rows(summaries))
     return files
 
 
-def _measure_rows(summaries: Sequence[Summary]) -> Iterator[dict[str, Any]]:
+def to_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()) -> bytes:
+    """Write UTF-8 with the mark that Excel needs. `columns` are by default those of the first row."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    if columns:
+        writer.writerow(columns)
+    for row in rows:
+        if not columns:
+            writer.writerow(map(_inert, columns := list(row)))
+        writer.writerow(_inert(row[column]) for column in columns)
+    return buffer.getvalue().encode("utf-8-sig", "backslashreplace")
+
+
+def _inert(cell: Any) -> Any:
+    """Write a list as JSON, and put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(cell, list):
+        return json.dumps(cell, ensure_ascii=False)
+    risky = isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")))
+    return f"'{cell}" if risky else cell
+
+
+def _interval_columns(name: str, interval: Interval | None) -> dict[str, float | None]:
+    values = interval.stored().values() if interval else (None, None, None)
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+
+
+def _note_on(interval: Interval | None, measure: str = "") -> str:
+    """Say why an interval's cells are empty."""
+    if interval is None or interval.has_ends:
+        return ""
+    if measure in MEASURES and MEASURES[measure].pool:
+        return "no interval for a corpus score"
+    return f"no interval: fewer than {MIN_IMAGES} of the images count towards this figure"
+
+
+def _result_rows(run: CaptionRun) -> Iterator[_Row]:
+    for result in run.results:
+        row = as_dict(result)
+        own = row.pop("measures") or {}
+        yield row | {name: own.get(name) for name in run.measures}
+
+
+def _score_rows(summaries: Sequence[Summary], run: CaptionRun) -> Iterator[_Row]:
+    for summary in summaries:
+        why_none = summary.why_no_resilience and f"no resilience: {summary.why_no_resilience}"
+        row = {
+            "captioner": summary.captioner,
+            "embedder": run.embedder["name"],
+            "judge": run.judge and run.judge["name"],
+            "grid": run.grid.flags().removeprefix("--").replace(" --", "; "),
+            "images": len(run.originals),
+            **_interval_columns(RESILIENCE, summary.resilience),
+            "floor": summary.floor,
+            "empty_captions": summary.empty_captions,
+            "cut_short": summary.cut_short,
+            "failed_requests": summary.failed_requests,
+            "placement": run.grid.placement,
+            "note": _note_on(summary.resilience) or why_none,
+        }
+        for key in summary.evidence.measures:
+            for captions in (UNMASKED, MASKED):
+                score = summary.score(key, captions)
+                row[f"{key}_{captions}"] = score.mean if score else None
+        yield row
+
+
+def _measure_rows(summaries: Sequence[Summary]) -> Iterator[_Row]:
     for summary in summaries:
         for (measure, captions), score in sorted(summary.scores.items(), key=lambda item: str(item[0])):
             is_ratio = not isinstance(captions, str)
@@ -42,24 +112,31 @@ def _measure_rows(summaries: Sequence[Summary]) -> Iterator[dict[str, Any]]:
                 "ratio": captions if is_ratio else "all" if captions == MASKED else 0,
                 **score.interval.stored(),
                 "count": score.count,
-                "images": len(score.pulls),
-                "note": note_on(score.interval, measure),
+                "images": score.images,
+                "note": _note_on(score.interval, measure),
             }
 
 
-def _comparison_row(comparison: Comparison) -> dict[str, Any]:
+def _comparison_row(comparison: Comparison) -> _Row:
     ends = comparison.difference.stored()
-    note = note_on(comparison.difference, comparison.measure)
+    note = _note_on(comparison.difference, comparison.measure)
     return {**vars(comparison), "difference": ends.pop("mean"), **ends, "note": note}
 
 
-def _recall_rows(summaries: Sequence[Summary]) -> Iterator[dict[str, Any]]:
+def _curve_rows(summaries: Sequence[Summary]) -> Iterator[_Row]:
+    for summary in summaries:
+        for point in summary.points:
+            similarity = _interval_columns("similarity", point.similarity)
+            yield {"captioner": summary.captioner, **vars(point), **similarity, "note": _note_on(point.similarity)}
+
+
+def _recall_rows(summaries: Sequence[Summary]) -> Iterator[_Row]:
     for summary in summaries:
         for band in summary.recall:
             yield {
                 "captioner": summary.captioner,
                 **vars(band),
-                **interval_columns("recall", band.recall),
-                **interval_columns("still_named", band.still_named),
-                "note": note_on(band.recall) or note_on(band.still_named),
+                **_interval_columns("recall", band.recall),
+                **_interval_columns("still_named", band.still_named),
+                "note": _note_on(band.recall) or _note_on(band.still_named),
             }

@@ -30,7 +30,9 @@ def masked_images(tmp_path_factory):
 @pytest.fixture(scope="session")
 def masking_run(masked_images):
     folder, captioner = masked_images.parent, FunctionCaptioner(tone, "<b>tone</b> | mean", "1")
-    run_benchmark(masked_images, folder / "results", captioners=[captioner], embedder=Digits(), cache=folder / "cache")
+    run_benchmark(
+        masked_images, folder / "results", captioners=[captioner], embedder=Digits(), judge=None, cache=folder / "cache"
+    )
     return write_report(folder / "results", feature_model=None).parent
 
 

@@ -11,7 +11,7 @@ from hub_cards import cli
 from hub_cards.hub import retries
 from hub_cards.hub.artifacts import KINDS
 from hub_cards.publish import check_access, push
-from masking_bench import Grid, build_benchmark, records, runner
+from masking_bench import Grid, build_benchmark, records
 from masking_bench import cli as masking_cli
 from vl_common.errors import UserError
 
@@ -241,10 +241,19 @@ def test_a_training_run_leaves_its_working_files_at_home(hub, tie_run, tmp_path)
 def masking(command, monkeypatch, tmp_path, digits):
     """Runs `masking-bench` on a photo, with a captioner that is named by its full path."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr(runner, "SentenceEmbedder", lambda name, **_: digits)
+    monkeypatch.setattr("masking_bench.measures.scoring.SentenceEmbedder", lambda name, **_: digits)
     Image.new("RGB", (32, 32), "teal").save(tmp_path / "photo.png")
     (tmp_path / "mine.py").write_text("def caption(image): return str(image.getpixel((9, 9)))")
-    models = "--captioner", tmp_path / "mine.py:caption", "--cache", tmp_path / "cache", "--feature-model", "none"
+    models = (
+        "--captioner",
+        tmp_path / "mine.py:caption",
+        "--cache",
+        tmp_path / "cache",
+        "--judge",
+        "none",
+        "--feature-model",
+        "none",
+    )
     return lambda verb, *more: command(
         masking_cli.main, verb, tmp_path / "photo.png", "--blocks", 8, *(models if verb == "run" else ()), *more
     )

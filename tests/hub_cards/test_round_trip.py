@@ -38,5 +38,7 @@ def test_published_masked_images_give_the_same_results(hub, masked_images, maski
     push(masked_images, "owner/masked")
     local = load_run(masking_run)
     cached = FunctionCaptioner(pytest.fail, *local.captioners, revision="1")
-    run_benchmark("owner/masked", tmp_path, captioners=[cached], embedder=digits, cache=masking_run.parent / "cache")
+    run_benchmark(
+        "owner/masked", tmp_path, captioners=[cached], embedder=digits, judge=None, cache=masking_run.parent / "cache"
+    )
     assert load_run(tmp_path).results == local.results

@@ -1,13 +1,14 @@
 import csv
 import json
 import re
+import sys
 import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from masking_bench import load_run, run_benchmark
+from masking_bench import cli, load_run, run_benchmark
 
 
 class WordEmbedder:
@@ -62,6 +63,7 @@ def run(tmp_path, words):
 
     def run(source, grid=None, out="run", **options):
         options = {"captioners": [describe], "embedder": words, "cache": tmp_path / "cache", **options}
+        options = {"judge": None, "overwrite": True, **options}
         return load_run(run_benchmark(source, tmp_path / out, grid, **options))
 
     return run
@@ -117,3 +119,22 @@ def read_csv():
             return list(csv.DictReader(file))
 
     return read
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path, words):
+    """Runs `masking-bench` in this process with a scripted embedder, and gives its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.environ", {**cli.os.environ})
+    monkeypatch.setattr(
+        "masking_bench.measures.scoring.SentenceEmbedder", lambda name, **_: setattr(words, "name", name) or words
+    )
+    (tmp_path / "mine.py").write_text("def caption(image): return str(image.getpixel((9, 9)))")
+
+    def command(line, *more):
+        monkeypatch.setattr(sys, "argv", ["masking-bench", *line.split(), *more])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return command

@@ -39,7 +39,7 @@ def test_stored_and_live_masks_give_the_same_results_from_the_same_cache(photos,
 def test_a_rebuilt_folder_loads_fresh_rows_and_needs_overwrite(photos, tmp_path):
     out = build_benchmark(photos, tmp_path / "built", Grid([0.25], [8]))
     assert max(datasets.load_dataset(str(out), split="test")["ratio"]) == 0.25
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="`overwrite=True`"):
         build_benchmark(photos, out, Grid([0.5], [8]))
     build_benchmark(photos, out, Grid([0.5], [8]), overwrite=True)
     assert max(datasets.load_dataset(str(out), split="test")["ratio"]) == 0.5
@@ -57,8 +57,8 @@ def test_a_damaged_or_newer_dataset_is_refused(photos, tmp_path, run):
     next(out.glob("data/*.parquet")).write_bytes(b"cut short")
     with pytest.raises(UserError, match="missing or damaged"):
         run(out)
-    (out / "manifest.json").write_text('{"format": "masked-image dataset", "format_version": 2}')
-    with pytest.raises(UserError, match="format version 2"):
+    (out / "manifest.json").write_text('{"format": "masked-image dataset", "format_version": 3}')
+    with pytest.raises(UserError, match="format version 3"):
         run(out)
 
 

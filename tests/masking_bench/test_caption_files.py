@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import datasets
 import pytest
@@ -8,20 +9,25 @@ from hypothesis import strategies as st
 
 from masking_bench import Grid, build_benchmark
 from masking_bench.caption_files import read_caption_file
+from masking_bench.captioning import Index
 from masking_bench.records import BenchmarkRow, as_dict
-from masking_bench.report.spreadsheet import to_csv
+from masking_bench.report.tables import to_csv
 from vl_common.errors import UserError
 
 ORIGINAL = BenchmarkRow(image_id="a.png", source="s")
 ROWS = [
     ORIGINAL,
-    *(replace(ORIGINAL, ratio=0.25, achieved_ratio=0.26, block_size=8, color=color) for color in ("black", "gray")),
+    *(
+        replace(ORIGINAL, ratio=0.25, achieved_ratio=0.26, block_size=8, color=color, mask_id="m1")
+        for color in ("black", "gray")
+    ),
 ]
+INDEX = Index(SimpleNamespace(grid=Grid(exact=False)), rows=ROWS)
 
 
 def read(tmp_path, text, name="mine.csv", **options):
     (tmp_path / name).write_text(text, "utf-8")
-    return read_caption_file(tmp_path / name, ROWS, **options)
+    return dict(read_caption_file(tmp_path / name, INDEX, **options))
 
 
 def test_captions_added_to_a_built_dataset_score_as_the_function_that_made_them(photos, run, tmp_path):
@@ -50,17 +56,17 @@ def test_any_captions_in_any_order_arrive_whole(tmp_path_factory, captions, orde
     (folder / "mine.csv").write_bytes(to_csv(records))
     (folder / "mine.json").write_text(json.dumps(records))
     for name in ("mine.csv", "mine.json"):
-        assert read_caption_file(folder / name, ROWS) == {"mine": captions}
+        assert read_caption_file(folder / name, INDEX) == [("mine", captions)]
 
 
 def test_a_spreadsheets_spelling_is_read_and_columns_that_never_vary_may_be_left_out(tmp_path):
-    text = "\ufeffMy captions\nImage ID;Ratio;Colour;Prediction\n"
-    text += "a.png;0;;one\n\na.png;0,25;Black;two\na.png;25%;grey;three"
+    text = "\ufeffMy captions\nImage ID;Ratio;Colour;Prediction;Achieved ratio\n"
+    text += "a.png;0;;one;\n\na.png;0,25;Black;two;0,26\na.png;25%;grey;three;26%"
     assert read(tmp_path, text) == {"mine": ["one", "two", "three"]}
 
 
-HEADER = "image_id,ratio,color,caption\n"
-WHOLE = "a.png,0,none,one\na.png,0.25,black,two\na.png,0.25,gray,three\n"
+HEADER = "image_id,ratio,color,caption,mask_id\n"
+WHOLE = "a.png,0,none,one,\na.png,0.25,black,two,m1\na.png,0.25,gray,three,m1\n"
 
 
 @pytest.mark.parametrize(
@@ -69,10 +75,10 @@ WHOLE = "a.png,0,none,one\na.png,0.25,black,two\na.png,0.25,gray,three\n"
         (HEADER + "a.png,0,none,one", r"lacks 2 of 3 captions for mine, such as that of a.png \(ratio 0.25"),
         (HEADER + WHOLE + "a.png,0,none,other", "line 5 gives a second, different caption"),
         (HEADER + "b.png,0,none,one", "no row of this benchmark"),
-        (HEADER + "a.png,half,none,one", "line 2: its ratio, 'half', is not a number"),
+        (HEADER + "a.png,half,none,one", "line 2, ratio: 'half' is not a number"),
         ("image_id,ratio,caption\na.png,0.25,two", "line 2 has no color"),
         ("image_id,caption\na.png,one", "line 2 has no ratio"),
-        ("image_id,ratio,caption,my caption\na.png,0,one,two", "--prediction-column with one of caption, my_caption"),
+        ("image_id,ratio,caption,my caption\na.png,0,one,two", "`prediction_column` with one of caption, my_caption"),
         ("image_id,ratio,color,achieved_ratio,text\na.png,0.25,gray,0.31,two", "made for other masks"),
     ],
 )
@@ -91,5 +97,20 @@ def test_captions_in_a_mixed_encoding_get_a_warning(photo, run, tmp_path, capsys
     photo().save(tmp_path / "a.png")
     text = "image_id,ratio,caption\na.png,0,a café by the road\n".encode() + "a.png,0.5,a café\n".encode("cp1252")
     (tmp_path / "mine.csv").write_bytes(text)
-    run(tmp_path / "a.png", Grid([0.5], [8]), captioners=[], caption_files=[tmp_path / "mine.csv"], cache=None)
-    assert "mine.csv seems to mix text encodings" in capsys.readouterr().err
+    built = build_benchmark(tmp_path / "a.png", tmp_path / "built", Grid([0.5], [8]))
+    run(built, captioners=[], caption_files=[tmp_path / "mine.csv"], cache=None)
+    said = capsys.readouterr().err
+    assert "mine.csv seems to mix text encodings" in said
+    assert "nothing shows which masks it was made for" in said
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"placement": "grid"}])
+def test_captions_of_other_exact_masks_are_refused(photos, run, tmp_path, change):
+    made = run(photos, Grid([0.5], [8]), out="made")
+    rows = [as_dict(row) for row in made.results]
+    (tmp_path / "with.json").write_text(json.dumps(rows))
+    (tmp_path / "without.json").write_text(json.dumps([{**row, "mask_id": None} for row in rows]))
+    assert run(photos, made.grid, captioners=[], caption_files=[tmp_path / "with.json"]).results == made.results
+    for name, cause in (("with.json", "made for other masks"), ("without.json", "nothing shows which masks")):
+        with pytest.raises(UserError, match=cause):
+            run(photos, replace(made.grid, **change), captioners=[], caption_files=[tmp_path / name])

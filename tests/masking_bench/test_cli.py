@@ -1,30 +1,13 @@
+import errno
 import json
 import subprocess
 import sys
 
 import pytest
 
-from masking_bench import cli, runner
+from masking_bench import cli
 
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path, words):
-    """Runs `masking-bench` in this process, and gives its exit status, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("os.environ", {**cli.os.environ})
-    monkeypatch.setattr(runner, "SentenceEmbedder", lambda name, **_: setattr(words, "name", name) or words)
-    (tmp_path / "mine.py").write_text("def caption(image): return str(image.getpixel((9, 9)))")
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["masking-bench", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return command
-
-
-RUN = "--captioner mine.py:caption --cache cache --feature-model none"
+RUN = "--captioner mine.py:caption --cache cache --judge none --feature-model none"
 
 
 @pytest.mark.slow
@@ -68,15 +51,20 @@ def test_the_paper_preset_asks_for_gte_and_a_changed_grid_is_not_called_the_pape
         ("build photos --out x --preset huge", "--preset"),
         ("build photos --out x --sample 0", "--sample"),
         ("build photos --out mine.py --blocks 8", "it is a file"),
-        ("run photos --out x --blocks 8 --captioner ./nowhere", "no such folder"),
-        ("run photos --out x --blocks 8 --captioner photos", "no config.json"),
-        ("run photos --out x --blocks 8 --captioner mine.py:other", "no function other"),
+        ("run photos --out x --blocks 8 --judge none --captioner ./nowhere", "no such folder"),
+        ("run photos --out x --blocks 8 --judge none --captioner photos", "no config.json"),
+        ("run photos --out x --blocks 8 --judge none --captioner mine.py:other", "no function other"),
         (f"run photos --out x --blocks 8 --batch-size 0 {RUN}", "--batch-size"),
         (f"run photos --out x --blocks 8 {RUN} --captioner mine.py:caption", "given twice"),
-        (f"run photos --out x --blocks 8 --shard 2/2 {RUN}", "--shard: '2/2'"),
+        (f"run photos --out x --blocks 8 --shard 2/2 {RUN}", "--shard must be I/N"),
         (f"run photos --out x --blocks 8 --shard 7/9 {RUN}", "--shard 7/9 is empty"),
         (f"run photos --out x --blocks 8 --name a --name b {RUN}", "--name: give one for each"),
-        ("run photos --out x --blocks 8 --captions absent.csv", "absent.csv does not exist"),
+        ("run photos --out x --blocks 8 --judge none --captions absent.csv", "absent.csv does not exist"),
+        ("build photos --out x --blocks 0", "--blocks: 0"),
+        ("build photos --out x --masks-per-image 0", "--masks-per-image: 0"),
+        ("build photos --out x --blocks 8 --colors mine.py:caption", "mine.py:caption(image, mask) failed on"),
+        (f"run photos --out x --blocks 8 --measure mine.py:absent {RUN}", "no function absent"),
+        (f"run photos --out x --blocks 8 {RUN} --judge ./nowhere", "no such folder"),
         ("merge photos --out x", "two runs or more"),
         ("report photos", "not a masked-caption run"),
     ],
@@ -95,7 +83,53 @@ def test_shards_are_merged_and_their_captions_scored_from_a_file(photos, command
         assert command(f"run photos --out part{number} --shard {number}/2 {grid} {RUN}")[0] == 0
     assert "only a part of its source: shard 1/2" in (tmp_path / "part1/report.html").read_text("utf-8")
     assert command("merge part0 part1 --out whole --feature-model none")[0] == 0
-    assert command(f"run photos --out again --captions whole/results.csv {grid} --feature-model none")[0] == 0
+    assert (
+        command(f"run photos --out again --captions whole/results.csv {grid} --judge none --feature-model none")[0] == 0
+    )
     whole, again = ((tmp_path / name / "scores.csv").read_text("utf-8") for name in ("whole", "again"))
     assert whole == again
     assert "placement grid" in whole
+
+
+def test_the_same_study_may_run_again_and_any_other_needs_overwrite(photos, photo, command, tmp_path):
+    line, card = f"run photos --out run --ratios 0.5 --blocks 8 {RUN}", tmp_path / "run/README.md"
+    assert command(line)[0] == 0
+    card.write_text(edited := card.read_text("utf-8") + "My findings.", "utf-8")
+    assert command(line)[0] == 0
+    assert (tmp_path / "run/README.md.old").read_text("utf-8") == edited
+    finished = (tmp_path / "run/results.jsonl").read_bytes()
+    for change, cause in (("--seed 1", "grid"), ("--name other", "captioners"), ("--sample 1", "images")):
+        status, _, said = command(f"{line} {change}")
+        assert (status, f"differs in its {cause}" in said, "--overwrite" in said) == (2, True, True)
+    assert (tmp_path / "run/results.jsonl").read_bytes() == finished
+    assert [path.name for path in tmp_path.glob(".run*")] == []
+    assert command(f"{line} --seed 1 --overwrite")[0] == 0
+    assert [path.name for path in tmp_path.glob("run/README*.old")] == ["README.md.old"]
+
+
+def test_a_result_folder_records_its_command_its_datasets_recipe_and_the_libraries(photos, command, tmp_path):
+    command(built := "build photos --out built --ratios 0.5 --blocks 8 --sample 2")
+    command(f"run {tmp_path / 'built'} --out run {RUN}")
+    manifest = json.loads((tmp_path / "run/manifest.json").read_text())
+    assert manifest["command"] == f"masking-bench run built --out run {RUN}"
+    recipe = manifest["sources"][0]["recipe"]
+    assert (recipe["command"], recipe["sources"][0]["selection"]) == (f"masking-bench {built}", {"sample": 2})
+    assert {"clevr-implicit", "torch", "sentence-transformers"} <= manifest["versions"].keys()
+
+
+def test_a_merge_that_stopped_in_its_report_resumes(photos, command, tmp_path, monkeypatch):
+    for number in (0, 1):
+        command(f"run photos --out part{number} --shard {number}/2 --ratios 0.5 --blocks 8 {RUN}")
+    replace = cli.Path.replace
+
+    def fill_the_disk(path, target):
+        if target.name == "scores.csv":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cli.Path, "replace", fill_the_disk)
+        status, _, said = command(line := "merge part0 part1 --out whole --feature-model none")
+    assert (status, "No space left" in said, (tmp_path / "whole/report.html").exists()) == (2, True, False)
+    assert command(line)[0] == 0
+    assert "4 images" in (tmp_path / "whole/report.html").read_text("utf-8")

@@ -1,3 +1,6 @@
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -67,10 +70,11 @@ def test_a_grid_mask_hides_whole_cells(shape, ratio):
     assert (mask == np.kron(corners, np.ones((block, block), bool))[:height, :width]).all()
 
 
-def test_the_default_placement_leaves_flags_and_manifests_as_they_were():
-    assert "placement" not in Grid().flags() and "placement" not in Grid().stored()
-    assert Grid(placement="Uniform").flags().endswith("--placement uniform")
-    assert Grid(**Grid(placement="grid").stored()).placement == "grid"
+def test_masks_are_uniform_and_exact_unless_the_paper_or_an_old_manifest_says_otherwise():
+    assert Grid().flags().endswith("--exact --placement uniform")
+    assert PRESETS["paper"].grid.flags().endswith("--no-exact --placement squares")
+    assert Grid.from_stored(Grid(placement="Grid").stored()).placement == "grid"
+    assert Grid.from_stored({"exact": False}).placement == "squares"
 
 
 def test_the_placement_is_the_same_in_every_release():
@@ -119,14 +123,40 @@ def test_a_grid_ignores_order_spelling_and_duplicates():
     ("options", "message"),
     [
         ({"ratios": [25]}, "write 25% as 0.25"),
-        ({"ratios": [float("nan")]}, "--ratios"),
-        ({"block_sizes": [0]}, "--blocks"),
-        ({"colors": ["pink"]}, "--colors: 'pink'"),
-        ({"placement": "round"}, "--placement: 'round'"),
-        ({"repeats": 0}, "--repeats"),
+        ({"ratios": [float("nan")]}, "`ratios`"),
+        ({"block_sizes": [0]}, "`block_sizes`"),
+        ({"colors": ["pink"]}, "`colors`: 'pink'"),
+        ({"placement": "round"}, "`placement`: 'round'"),
+        ({"repeats": 0}, "`repeats`"),
         ({"repeats": 10**9}, "the limit is 100,000"),
     ],
 )
-def test_a_bad_grid_names_its_flag(options, message):
+def test_a_bad_grid_names_its_argument(options, message):
     with pytest.raises(UserError, match=message):
         Grid(**options)
+
+
+@given(
+    st.integers(1, 7), st.integers(1, 4), st.integers(1, 3), st.integers(1, 3), st.integers(1, 30), st.integers(0, 3)
+)
+def test_images_share_the_grid_evenly(ratios, blocks, colors, repeats, count, seed):
+    whole = Grid(
+        np.arange(1, ratios + 1) / 10, range(1, blocks + 1), ["black", "blur", "noise"][:colors], repeats, seed=seed
+    )
+    grid, size = replace(whole, masks_per_image=count), whole.masks_per_region
+    shares = [grid.masks((9, 9), False, position) for position in range(size)]
+    assert {len(set(share)) for share in shares} == {min(count, size)}
+    assert Counter(mask for share in shares for mask in share) == dict.fromkeys(
+        whole.masks((9, 9), False, 0), min(count, size)
+    )
+
+
+def test_nineteen_of_the_papers_masks_hold_every_ratio_and_every_block_in_every_colour():
+    grid = replace(PRESETS["paper"].grid, masks_per_image=19)
+    for position in range(20):
+        share = grid.masks((640, 480), False, position)
+        assert len({mask.ratio for mask in share}) == 19
+        assert len({(mask.block_size, mask.color) for mask in share}) == 18
+    assert share != replace(grid, seed=1).masks((640, 480), False, position)
+    by_region = Counter(mask.region for mask in grid.masks((640, 480), True, 0))
+    assert by_region == {"anywhere": 7, "objects": 6, "background": 6}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from masking_bench import FunctionCaptioner, Grid, load_run, merge_runs
+from masking_bench import FunctionCaptioner, Grid, load_run, merge_runs, write_report
 from vl_common.errors import UserError
 
 GRID = Grid([0.5], [8])
@@ -21,8 +21,8 @@ def test_shards_of_two_captioners_merge_into_the_run_that_did_it_all(zoo, keeper
     assert (merged.results, merged.originals, merged.shards) == (whole.results, whole.originals, whole.shards)
     assert merged.preview("val2017/00.png") == whole.preview("val2017/00.png")
     assert "warning" not in capsys.readouterr().err
-    with pytest.raises(UserError, match="--overwrite"):
-        merge_runs(parts, tmp_path / "merged")
+    with pytest.raises(UserError, match="`overwrite=True`"):
+        merge_runs(parts[:2], tmp_path / "merged")
 
 
 def test_a_missing_shard_is_said_and_can_be_merged_in_later_and_a_repeated_one_counts_once(
@@ -39,7 +39,7 @@ def test_a_missing_shard_is_said_and_can_be_merged_in_later_and_a_repeated_one_c
 def test_runs_that_are_not_comparable_are_refused(photos, photo, run, words, tmp_path):
     def other(revision="1", caption="same", name="mine", grid=GRID, **options):
         captioner = FunctionCaptioner(lambda image: caption, name, revision)
-        return run(photos, grid, out="other", captioners=[captioner], no_cache=True, **options).folder
+        return run(photos, grid, out="other", captioners=[captioner], no_cache=True, cache=None, **options).folder
 
     def refused(second, reason):
         with pytest.raises(UserError, match=reason):
@@ -47,7 +47,7 @@ def test_runs_that_are_not_comparable_are_refused(photos, photo, run, words, tmp
         assert not (tmp_path / "merged").exists()
 
     first = other().rename(tmp_path / "first")
-    refused(other(grid=Grid([0.5], [8], placement="uniform")), "grids differ.*--placement uniform")
+    refused(other(grid=Grid([0.5], [8], placement="grid")), "grids differ.*--placement grid")
     refused(other(grid=Grid([0.5], [8], seed=1)), "grids differ")
     refused(other(revision="2"), "differ in the revision of mine")
     refused(other(caption="changed"), "other captions by mine")
@@ -76,3 +76,11 @@ def test_runs_of_the_first_release_merge_without_their_embedder(tmp_path):
     merged = merge_runs([stored, renamed], tmp_path / "merged")
     assert load_run(merged).results == [*load_run(stored).results, *load_run(renamed).results]
     assert list(json.loads((merged / "manifest.json").read_text())["captioners"]) == ["tone", "hue"]
+
+
+def test_shards_with_a_share_of_the_grid_merge_into_the_whole(zoo, run, tmp_path):
+    grid = Grid([0.2, 0.4, 0.6], [4, 8], ["gray", "blur"], masks_per_image=4)
+    parts = [run(zoo, grid, out=f"part{number}", shard=f"{number}/2").folder for number in (0, 1)]
+    merged = load_run(merge_runs(parts, tmp_path / "merged"))
+    assert (merged.results, len(merged.results)) == (run(zoo, grid).results, 12 * 5)
+    assert "blur, 20% covered" in write_report(merged.folder, feature_model=None).read_text("utf-8")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from masking_bench import FunctionCaptioner, Grid, load_run, write_report
-from masking_bench.measures.analysis import floor_of
+from masking_bench.measures.steadiness import floor_of
 from vl_common.errors import UserError
 
 from endpoint_stand_in import Endpoint, completion
@@ -40,17 +40,17 @@ def caption(image):
 
 grid = Grid([0.25, 0.5], [8], ["black", "white"])
 captioners = [FunctionCaptioner(caption, "sum", "1")]
-run_benchmark("photos", "run", grid, captioners=captioners, embedder=Lengths(), cache="cache", batch_size=4)
+run_benchmark("photos", "run", grid, captioners=captioners, embedder=Lengths(), judge=None, cache="cache")
 """
 
 
-class Counting:
-    def __init__(self, name="counting", **settings):
-        self.name, self.settings, self.calls = name, {"revision": "1", **settings}, 0
+def counting(name="counting", revision="1"):
+    def caption(image):
+        caption.calls += 1
+        return f"sum {np.sum(image)}"
 
-    def caption(self, images):
-        self.calls += len(images)
-        return [f"sum {np.sum(image)}" for image in images]
+    caption.calls = 0
+    return FunctionCaptioner(caption, name, revision)
 
 
 def launch(folder, *launcher, **environment):
@@ -84,25 +84,26 @@ def test_the_floor_is_the_mean_over_pairs_of_different_originals(photos, run, wo
 def test_a_copy_under_another_name_gets_the_same_masks_and_is_not_unrelated(photos, run):
     shutil.rmtree(photos / "pets")
     shutil.copy(photos / "a.png", photos / "z.png")
-    model = Counting()
+    model = counting()
     results = run(photos, GRID, captioners=[model]).results
-    assert model.calls == 10
+    assert model.function.calls == 10
     assert [result.caption for result in results[:5]] == [result.caption for result in results[10:]]
     assert floor_of(results) == 0.5  # "sum N" against "sum M"
 
 
 def test_only_what_is_new_is_captioned(photos, run, photo):
-    first, second = Counting("first"), Counting("second")
+    first, second = counting("first"), counting("second")
     run(photos, Grid([0.5], [8]), captioners=[first])
-    assert first.calls == 8
+    assert first.function.calls == 8
     run(photos, Grid([0.25, 0.5], [8]), captioners=[first, second])
-    assert (first.calls, second.calls) == (12, 12)
+    assert (first.function.calls, second.function.calls) == (12, 12)
     photo(99).save(photos / "a.png")
     run(photos, Grid([0.25, 0.5], [8]), captioners=[first])
-    assert first.calls == 15
-    reworded = Counting("first", prompt="another")
-    run(photos, Grid([0.5], [8]), captioners=[reworded])
-    assert reworded.calls == 8
+    assert first.function.calls == 15
+    retrained = counting("first", revision="2")
+    assert run(photos, Grid([0.5], [8]), captioners=[retrained]).reused == {"first": 0}
+    assert retrained.function.calls == 8
+    assert run(photos, Grid([0.5], [8]), captioners=[retrained]).reused == {"first": 8}
 
 
 def test_a_function_without_a_revision_never_gets_stale_captions(photos, run):
@@ -117,14 +118,13 @@ def test_editing_a_captioners_file_brings_fresh_captions(photos, run, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_killed_run_loses_at_most_one_batch(photos, tmp_path):
+def test_a_killed_run_loses_no_caption(photos, tmp_path):
     assert launch(tmp_path, DIE_AT="12").returncode == 9
     assert not (tmp_path / "run").exists()
     finished = launch(tmp_path)
     assert finished.returncode == 0, finished.stderr
-    assert "Expect up to" in finished.stderr
     assert len(load_run(tmp_path / "run").results) == 20
-    assert 20 < (tmp_path / "calls-0").stat().st_size <= 20 + 4
+    assert (tmp_path / "calls-0").stat().st_size == 20
 
 
 @pytest.mark.slow
@@ -158,7 +158,7 @@ def test_unreadable_files_and_oversized_blocks_are_named_and_the_run_goes_on(pho
 def test_empty_captions_are_flagged(photos, run, capsys):
     finished = run(photos, GRID, captioners=[lambda image: " " if (np.asarray(image) == 0).any() else "fine"])
     assert [result.empty for result in finished.results] == [result.color == "black" for result in finished.results]
-    assert "8 empty caption(s)" in capsys.readouterr().err
+    assert "8 empty captions" in capsys.readouterr().err
 
 
 def test_a_failed_run_keeps_the_last_one_and_a_new_one_keeps_the_users_files(photos, run):
@@ -193,8 +193,8 @@ def test_newer_or_damaged_stores_are_refused(photos, run, tmp_path):
         (folder / "results.jsonl").write_text("\n".join(kept))
         with pytest.raises(UserError, match=message):
             load_run(folder)
-    (folder / "manifest.json").write_text(json.dumps({"format": "masked-caption run", "format_version": 2}))
-    with pytest.raises(UserError, match="format version 2"):
+    (folder / "manifest.json").write_text(json.dumps({"format": "masked-caption run", "format_version": 3}))
+    with pytest.raises(UserError, match="format version 3"):
         load_run(folder)
 
 
@@ -221,6 +221,8 @@ def test_a_served_model_is_recorded_under_its_chosen_name_and_cut_captions_are_c
             "concurrency": 2,
             "prompt": "Say.",
             "names": ["mine"],
+            "revision": "1",
+            "max_new_tokens": 2,
         }
         finished = run(photos, GRID, **options)
         assert (len(server.requests), server.requests[0].prompt) == (20, "Say.")
@@ -236,12 +238,12 @@ def test_a_served_model_is_recorded_under_its_chosen_name_and_cut_captions_are_c
 @pytest.mark.parametrize(
     ("options", "warning"),
     [
-        ({"prompt": "Say."}, "--prompt has no effect on describe, which is a function"),
-        ({"max_new_tokens": 5}, "--max-new-tokens has no effect"),
-        ({"precision": "bfloat16", "captioners": [Counting()]}, "--precision has no effect on counting"),
-        ({"concurrency": 2}, "--concurrency has no effect"),
-        ({"no_cache": True}, "--cache has no effect with --no-cache"),
-        ({"prediction_column": "text"}, "--prediction-column has no effect without --captions"),
+        ({"prompt": "Say."}, "`prompt` has no effect on describe, which is a function"),
+        ({"max_new_tokens": 5}, "`max_new_tokens` has no effect"),
+        ({"precision": "bfloat16", "captioners": [counting()]}, "`precision` has no effect on counting"),
+        ({"concurrency": 2}, "`concurrency` has no effect"),
+        ({"no_cache": True}, "`cache` has no effect with `no_cache=True`"),
+        ({"prediction_column": "text"}, "`prediction_column` has no effect without `caption_files`"),
     ],
 )
 def test_an_option_without_effect_gets_a_warning(photos, run, capsys, options, warning):
@@ -253,3 +255,11 @@ def test_images_without_boxes_are_counted_when_regions_are_asked_for(photos, run
     (photos / "metadata.jsonl").write_text('{"file_name": "a.png", "boxes": [[8, 8, 20, 20]]}')
     run(photos, Grid([0.5], [8], regions=["objects"]))
     assert "warning: 3 of 4 images have no boxes, such as" in capsys.readouterr().err
+
+
+def test_two_files_of_one_name_are_told_apart_by_their_folders(photos, run, tmp_path):
+    for folder in ("first", "second"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "mine.py").write_text("def caption(image): return 'a'")
+    given = [f"{tmp_path / folder / 'mine.py'}:caption" for folder in ("first", "second")]
+    assert list(run(photos, GRID, captioners=given).captioners) == ["first/mine.py:caption", "second/mine.py:caption"]

@@ -40,7 +40,12 @@ def test_a_version_1_dataset_loads_and_verifies(v1):
 def test_a_version_1_masked_dataset_and_cache_give_the_stored_results_without_a_new_caption(v1):
     captioner = FunctionCaptioner(pytest.fail, "tone", "1")
     out = run_benchmark(
-        v1 / "masked-images", v1 / "again", captioners=[captioner], embedder=Characters(), cache=v1 / "caption-cache"
+        v1 / "masked-images",
+        v1 / "again",
+        captioners=[captioner],
+        embedder=Characters(),
+        judge=None,
+        cache=v1 / "caption-cache",
     )
     assert load_run(out).results == load_run(v1 / "masking-run").results
     assert len(datasets.load_dataset(str(v1 / "masked-images"), split="test")) == 10

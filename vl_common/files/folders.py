@@ -12,11 +12,21 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from vl_common.console import note
+from vl_common.console import note, warn
 from vl_common.errors import UserError, writing_to
 from vl_common.files.formats import MANIFEST, UNFINISHED, Format
 from vl_common.files.kinds import CARD, EDITABLE
-from vl_common.files.swaps import INNER_STAGING, OLD, RESULT, STAGING, finish_swap, make_staging, outer_staging, swap
+from vl_common.files.swaps import (
+    INNER_STAGING,
+    OLD,
+    RESULT,
+    STAGING,
+    finish_swap,
+    free_name,
+    make_staging,
+    outer_staging,
+    swap,
+)
 from vl_common.files.textfiles import read_json
 
 # File managers and file systems put these into folders that the user thinks of as empty.
@@ -33,6 +43,20 @@ def write_atomic(path: Path, content: str | bytes) -> None:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def card_seal(card: bytes) -> bytes:
+    """Give the comment that ends a generated card, by which any later edit shows."""
+    return b"\n<!-- generated card %s -->\n" % hashlib.sha256(card).hexdigest()[:12].encode()
+
+
+def keep_edited_card(folder: Path) -> None:
+    """Rename a card that the user wrote or edited to `README.md.old`, before another takes its place."""
+    path, size = folder / CARD, len(card_seal(b""))
+    with writing_to(path):
+        if path.is_file() and (card := path.read_bytes())[-size:] != card_seal(card[:-size]):
+            kept = path.rename(free_name(path))
+            warn(f"{path} had your own text, which is now in {kept.name}")
 
 
 def _is_vacant(folder: Path) -> bool:
@@ -138,7 +162,7 @@ def check_destination(out: Path, kind: Format, overwrite: bool) -> None:
             with exclusive(staging):
                 finish_swap(staging, out.resolve())
         if not _is_vacant(out) and _check_ours(out, kind) and not overwrite:
-            raise UserError(f"{out} already holds a {kind.name}: pass --overwrite to replace it")
+            raise UserError(f"{out} already holds a {kind.name}: pass `overwrite=True` to replace it")
 
 
 @contextmanager
@@ -170,9 +194,15 @@ def staged_folder(
                 write_atomic(marker, wanted)
             shutil.rmtree(stage.result, ignore_errors=True)
             stage.result.mkdir()
-        yield stage
+        try:
+            yield stage
+        except UserError:
+            if not any(stage.work.iterdir()):  # there is nothing to resume from
+                shutil.rmtree(staging, ignore_errors=True)
+            raise
         with writing_to(shown):
             write_manifest(stage.result, kind, stage.manifest)
             check_destination(shown, kind, overwrite)
+            keep_edited_card(out)
             swap(staging, out, kind)
     shutil.rmtree(staging, ignore_errors=True)

@@ -70,17 +70,32 @@ _Grid = fields(
     seed=int,
     exact=bool,
     placement=NotRequired[str],
+    masks_per_image=NotRequired[int | None],
 )
-_MASKING = {**_STAGED, "grid": _Grid, "rows": int, "skipped": dict[str, str], "versions": NotRequired[dict[str, str]]}
-MASKED_IMAGES = Format("masked-image dataset", 1, manifest=fields(**_MASKING, shards=list[FileName]))
+_MASKING = {
+    **_STAGED,
+    "grid": _Grid,
+    "rows": int,
+    "skipped": dict[str, str],
+    "versions": NotRequired[dict[str, str]],
+    "command": NotRequired[str | None],
+    "sources": NotRequired[list[dict]],
+    "fills": NotRequired[dict[str, str | None]],
+}
+_Scorer: Any = fields(name=str, revision=str)
+_FailedRequest: Any = fields(captioner=str, image_id=str, mask_id=str, reason=str)
+MASKED_IMAGES = Format("masked-image dataset", 2, manifest=fields(**_MASKING, shards=list[FileName]))
 CAPTION_RUN = Format(
     "masked-caption run",
-    1,
+    2,
     manifest=fields(
         **_MASKING,
-        preset=str,
-        embedder=fields(name=str, revision=str),
+        embedder=_Scorer,
+        judge=NotRequired[_Scorer | None],
         captioners=dict[str, dict],
+        reused=NotRequired[dict[str, int]],
+        failures=NotRequired[list[_FailedRequest]],
+        measures=NotRequired[dict[str, str | None]],
         parts=NotRequired[list[_Part]],
     ),
 )

@@ -133,14 +133,14 @@ def _move_entries(source: Path, target: Path, keep_target: bool, leave: str = ""
             _move_entries(entry, place, keep_target)
             entry.rmdir()
         elif keep_target:
-            entry.rename(_free_name(place))
+            entry.rename(free_name(place))
         else:
             if os.path.lexists(place):
-                place.rename(_free_name(place))
+                place.rename(free_name(place))
             entry.rename(place)
 
 
-def _free_name(path: Path) -> Path:
+def free_name(path: Path) -> Path:
     while os.path.lexists(path):
         path = path.with_name(f"{path.name}.old")
     return path

@@ -12,7 +12,6 @@ from PIL import Image
 import hub_cards
 from hub_cards.outputs.cards import local_name, with_name, write_card
 from masking_bench import load_run, summarize
-from masking_bench.models.labels import labels
 from vl_common.outputs.text import markdown_text
 
 from card_snippets import run_snippet
@@ -61,7 +60,7 @@ def test_cards_claim_no_licence_for_a_users_images(masked_images, masking_run):
 
 def test_a_results_card_gives_the_saved_score_and_its_datasets_fingerprint(masked_images, masking_run):
     card, (summary,) = card_of(masking_run), summarize(load_run(masking_run))
-    assert f"| {summary.resilience.mean:.3f} | – | {summary.floor:.3f} |" in card  # too few images for an interval
+    assert f"| {summary.resilience.mean:.3f} | {summary.floor:.3f} |" in card  # too few images for an interval
     assert "<b>" not in card
     assert re.search(r"`[0-9a-f]{16}`", card_of(masked_images)).group() in card
 
@@ -149,15 +148,6 @@ def test_a_card_that_the_user_edited_is_kept(tmp_path):
     write_card(tmp_path, "third\n")
     assert (tmp_path / "README.md.old").read_text() == edited
     assert card_of(tmp_path).startswith("third\n")
-
-
-def test_results_name_a_local_model_without_its_place():
-    assert labels(["/home/me/models/blip", "owner/blip2", "./mine.py:caption"]) == [
-        "blip",
-        "owner/blip2",
-        "./mine.py:caption",
-    ]
-    assert labels(["/home/me/first/step-9", "~/second/step-9"]) == ["first/step-9", "second/step-9"]
 
 
 def test_each_card_has_a_rendered_example_whose_links_work():

@@ -42,3 +42,17 @@ def test_the_scores_equal_cocos_on_peoples_captions(shared_data):
 def test_tokens_lose_case_and_punctuation_and_split_as_the_treebanks_do():
     tokens = tokenize('The dog\N{RIGHT SINGLE QUOTATION MARK}s "hot-dog" isn\'t 2.5 m long... ')
     assert " ".join(tokens) == "the dog 's hot-dog is n't 2.5 m long"
+
+
+def test_each_character_of_a_script_without_spaces_is_a_token():
+    assert tokenize("红色的iPhone手机。ねこ แมว 고양이 बिल्ली") == (
+        *"红色的",
+        "iphone",
+        *"手机ねこแมว",
+        "고양이",
+        "बिल्ली",
+    )
+    references = [[tokenize("桌子上放着一个红色的方块")], [tokenize("草地上有一个蓝色的圆球")]]
+    caption = tokenize("桌子上放着一个红色的盒子")
+    assert Cider(references).score(caption, references[0]) > 7
+    assert rouge_l(caption, references[0]) == pytest.approx(10 / 12)

@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import re
 import shutil
@@ -35,7 +37,10 @@ def test_the_report_stands_alone_and_needs_only_the_run(photos, run, read_csv):
     finished = run(photos, Grid([0.25, 0.75], [4, 16], ["black", "white"]))
     shutil.rmtree(photos)
     page, (summary,) = Page(write_report(finished.folder, feature_model=None)), summarize(finished)
-    assert all(link.startswith(("data:", "#")) for link in page.links)
+    files = {link for link in page.links if not link.startswith(("data:", "#"))}
+    assert {"results.csv", "scores.csv", "scores.tex", "figures/curves-1.pdf"} <= files
+    assert all((finished.folder / name).is_file() for name in files)
+    assert f"{summary.resilience.mean:.3f}" in (finished.folder / "scores.tex").read_text("utf-8")
     assert {"ins", "del", "img"} <= page.tags
     for expected in (f"{summary.resilience.mean:.3f}", "black − white", "16 − 4", "There is no t-SNE", "at least 50"):
         assert expected in page.text
@@ -100,7 +105,7 @@ def test_the_page_says_which_is_steadier_which_is_truer_and_how_sure(zoo, keeper
     assert "Which is steadier? honest" in text
     assert "Which is more truthful? honest" in text
     assert "uniform placement" in text
-    assert "Which is more truthful? honest. The difference is -50.0 points" in capsys.readouterr().err
+    assert "Which is more truthful? honest. The difference is -50.0 [" in capsys.readouterr().err
     rows = {(row["measure"], row["captions"]): row for row in read_csv(folder / "comparisons.csv")}
     chair = rows["chair_caption", "masked"]
     assert (chair["a"], chair["b"], float(chair["difference"]), chair["images"]) == ("liar", "honest", 0.5, "12")
@@ -120,7 +125,7 @@ def test_few_images_get_no_interval_anywhere_and_the_reason(zoo, keepers, run, r
     assert "Too few images to tell" in page
     for text in (page, (folder / "README.md").read_text("utf-8"), capsys.readouterr().err):
         assert "no interval with fewer than 10 images" in text
-        assert not re.search(r"\bnan\b|\d\.\d+%? to [-+]?\d", text)
+        assert not re.search(r"\bnan\b|\[[-+]?\d\.\d+, ", text)
     for name in ("scores", "curves", "measures", "comparisons", "recall"):
         for row in read_csv(folder / f"{name}.csv"):
             assert {value for column, value in row.items() if column.endswith(("low", "high")) or column == "p"} == {""}
@@ -133,8 +138,8 @@ def test_a_captioner_that_ignores_the_image_wins_nothing_and_the_report_says_why
     folder = run(zoo, Grid([0.1], [8], regions=["anywhere"]), captioners=captioners).folder
     text = " ".join(Page(write_report(folder, feature_model=None)).text.split())
     assert "blind has no resilience: its captions barely differ between originals" in text
-    assert "blind names none of the source's categories" in text
-    assert "Which is steadier? No comparison" in text
+    assert "blind wins nothing" in text
+    assert "Which is steadier? honest" in text
     blind = read_csv(folder / "scores.csv")[0]
     assert (blind["resilience"], blind["similarity_masked"], blind["recall_unmasked"]) == ("", "", "0.0")
     assert not {"resilience", "similarity"} & {row["measure"] for row in read_csv(folder / "comparisons.csv")}
@@ -169,3 +174,54 @@ def test_a_report_mends_its_own_files_and_names_damage_to_the_results(photos, ru
     results.write_text(results.read_text().replace('"similarity": 1.0', '"similarity": 0.0', 1))
     with pytest.raises(UserError, match=r"results\.jsonl is damaged"):
         write_report(folder, feature_model=None)
+
+
+def entries_of(folder):
+    """The page's entry for each image, as HTML."""
+    page = write_report(folder, feature_model=None).read_text("utf-8")
+    return page, re.findall(
+        r"<details.*?</details>", page.partition('id="captions"')[2].partition("<h2>")[0], re.DOTALL
+    )
+
+
+@pytest.mark.slow
+def test_every_image_is_shown_under_every_mask_with_changed_words_and_invented_objects_marked(zoo, keepers, run):
+    finished = run(zoo, Grid([0.9], [8], ["gray", "noise"]), captioners=keepers)
+    _, entries = entries_of(finished.folder)
+    assert [entry.count("<img") for entry in entries] == [1 + 2 * 3] * 12
+    assert entries[0].count("<bdi>liar</bdi>") == entries[0].count("<bdi>honest</bdi>") == 7
+    for expected in (
+        "val2017/00.png",
+        "<ins>two</ins> <mark>hot dogs</mark>",
+        "<del>dog</del>",
+        "on the background only",
+    ):
+        assert expected in entries[0]
+    covers = [Image.open(io.BytesIO(base64.b64decode(each))) for each in re.findall(r'src="[^,]*,(.*?)"', entries[0])]
+    assert [round(np.mean(cover), 2) for cover in covers[:2]] == [0, 0.9]
+    assert covers[2].format == "JPEG"
+
+
+@pytest.mark.slow
+def test_a_page_keeps_to_its_limit_and_says_what_it_leaves_out(zoo, keepers, run, monkeypatch):
+    folder = run(zoo, Grid([0.9], [8]), captioners=keepers).folder
+    page, entries = entries_of(folder)
+    limit = len(page.encode()) - sum(map(len, entries)) * 2 // 3
+    monkeypatch.setattr("masking_bench.report.page.MOST_PAGE_BYTES", limit)
+    page, entries = entries_of(folder)
+    assert len(page.encode()) <= limit
+    assert f"of 12 images {12 - len(entries)} are left out" in page
+    assert "<img" in entries[0]
+
+
+@pytest.mark.slow
+def test_a_missing_verdict_gives_its_true_reason(zoo, keepers, run):
+    def shy(image):
+        number = int(np.asarray(image)[..., 2].max()) - 200
+        return f"{'a dog' if number < 4 else 'something'} in pen {number}"
+
+    grid = Grid([0.1], [4, 8], regions=["anywhere"], placement="squares")
+    text = Page(write_report(run(zoo, grid, captioners=[keepers[0], shy]).folder, feature_model=None)).text
+    assert "names an object of the source's categories on only 4 of the 12 images" in text
+    assert "fewer than 10 images" not in text
+    assert "There is no verdict on block size" in text

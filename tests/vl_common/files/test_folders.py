@@ -35,7 +35,7 @@ def test_a_finished_folder_has_its_format_and_no_leftovers(tmp_path):
 
 def test_replacing_needs_overwrite(tmp_path):
     write(tmp_path / "out", "one")
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="`overwrite=True`"):
         write(tmp_path / "out", "two")
     write(tmp_path / "out", "three", overwrite=True)
     assert (tmp_path / "out/data.txt").read_text() == "three"
@@ -67,7 +67,7 @@ def test_a_crash_in_the_middle_of_the_swap_brings_the_old_folder_back(tmp_path):
     write(tmp_path / "out", "one")
     (tmp_path / ".out.partial").mkdir()
     (tmp_path / "out").rename(tmp_path / ".out.partial/.old")
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="`overwrite=True`"):
         write(tmp_path / "out", "two")
     assert (tmp_path / "out/data.txt").read_text() == "one"
 
@@ -75,7 +75,7 @@ def test_a_crash_in_the_middle_of_the_swap_brings_the_old_folder_back(tmp_path):
 def test_the_users_files_come_back_after_a_crash_even_if_the_next_command_is_refused(tmp_path):
     write(tmp_path / "out", "one")
     write_atomic(tmp_path / ".out.partial/.old/mine.txt", "keep")
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="`overwrite=True`"):
         write(tmp_path / "out", "two")
     assert (tmp_path / "out/mine.txt").read_text() == "keep"
 

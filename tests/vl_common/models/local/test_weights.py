@@ -11,14 +11,15 @@ from huggingface_hub import constants
 from PIL import Image
 from safetensors.torch import load_file
 
-from masking_bench import HubCaptioner
-from masking_bench.models.projection import image_features
+from masking_bench.report.projection import image_features
 from tie_models.modeling.checkpoints import load_model, save_model
 from tie_models.modeling.cloze import PatchVilt
 from tie_models.modeling.detr import full_size_grounder
 from tie_models.modeling.mdetr import Mdetr
 from vl_common.errors import UserError
+from vl_common.models.captioners import open_captioner
 from vl_common.models.local.weights import load_checkpoint, read_tensors
+from vl_common.models.options import ModelOptions
 from vl_common.models.revisions import find_model
 
 from hub_stand_in import Repo
@@ -28,7 +29,8 @@ IMAGES = [Image.new("RGB", (40, 30), color) for color in ("red", "navy")]
 
 
 def captions(name):
-    return HubCaptioner(str(name), decoding={"max_new_tokens": 5}).caption(IMAGES)
+    captioner = open_captioner(name, ModelOptions(max_new_tokens=5))
+    return [reply.text for reply in captioner.model.replies(IMAGES, [captioner.prompt] * len(IMAGES))]
 
 
 def as_in_2022(folder):

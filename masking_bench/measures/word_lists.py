@@ -170,7 +170,19 @@ ALSO_VERBS = _names(
 
 ARTICLES = _names("a, an, the")
 POSSESSIVES = _names("his, her, its, their")
-NEGATIONS = _names("no, without")
+NEGATIONS = _names("no, without, neither, devoid, absence, lacks, lacking")
+TRACES = _names("sign, signs, trace, traces, evidence")
+"""A denial reaches past these: no sign of people."""
+AFTER_A_DENIAL = _names(
+    """just, only, except, besides, apart, than, yet, so, though, there, around, nearby, outside, beneath, below,
+    across, through, past, down, where, when, who, because, one, longer, can, could"""
+)
+"""Like a function word, each of these ends what is denied: no cars except a taxi."""
+DENIALS_THAT_FOLLOW = tuple(
+    f"{verb} {state}"
+    for verb in ("is", "are")
+    for state in ("absent", *(f"{negation} {word}" for negation in ("not", "n't") for word in ("present", "there")))
+)
 FUNCTION_WORDS = (
     *ARTICLES,
     *POSSESSIVES,

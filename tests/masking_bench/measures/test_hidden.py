@@ -3,7 +3,7 @@ import pytest
 from pycocotools import mask as coco_masks
 
 from masking_bench import Grid, summarize
-from masking_bench.measures.objects.hidden import Sighting, category_pixels, object_map, recall_bands
+from masking_bench.measures.hidden import MaskedObject, category_pixels, object_map, recall_bands
 from masking_bench.records import Original
 from vl_common.labels.formats.coco import read_coco
 
@@ -43,7 +43,7 @@ def test_a_category_is_the_union_of_its_objects_outlines():
 
 
 def test_still_named_counts_only_what_the_unmasked_caption_named():
-    seen = [Sighting("a", 0.8, True, True), Sighting("b", 1, False, True), Sighting("c", 0.9, False, False)]
+    seen = [MaskedObject("a", 0.8, True, True), MaskedObject("b", 1, False, True), MaskedObject("c", 0.9, False, False)]
     (band,) = recall_bands(seen)
     assert (band.hidden_from, band.objects, band.still_named.mean) == (0.8, 3, 0.5)
     assert (band.recall.mean, band.recall_unmasked) == pytest.approx((1 / 3, 2 / 3))

@@ -18,14 +18,14 @@ MAX_IMAGES = 500
 
 
 def image_features(images: Iterable[Image.Image], name: str) -> np.ndarray:
-    """The model's pooled output, as (images, width)."""
+    """Give the model's pooled output, as (images, width)."""
     find_model(name)  # a wrong name fails before the slow imports
     import torch
     from transformers import AutoImageProcessor, AutoModel
 
     processor, model = load_part(AutoImageProcessor, name), load_checkpoint(AutoModel, name, dtype="float32")
     if model.main_input_name != "pixel_values":
-        raise UserError(f"--feature-model: {name} is not a vision model")
+        raise UserError(f"`feature_model`: {name} is not a vision model")
     model.to(best_device())
     with torch.inference_mode():
         inputs = (processor(images=image, return_tensors="pt").to(model.device) for image in images)

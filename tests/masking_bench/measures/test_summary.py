@@ -2,18 +2,14 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from masking_bench import Grid, summarize
+from masking_bench import Grid, compare, summarize
 from masking_bench.masks import Placement
-from masking_bench.measures.analysis import curve_points, extreme_examples, paired_effect, resilience
-from masking_bench.measures.coverage import coverage
-from masking_bench.measures.heatmap import heat_map, heat_map_groups
-from masking_bench.measures.scores import compare_scores, mean_score
-from masking_bench.measures.words import mark_absent, named_but_absent
+from masking_bench.measures.clevr import named_but_absent
+from masking_bench.measures.positions import coverage, heat_map, heat_map_groups
+from masking_bench.measures.steadiness import curve_points, effects_of, paired_effect, resilience_by_image
+from masking_bench.measures.summary import mean_score, paired_difference
 from masking_bench.records import Result
-from vl_common.errors import UserError
 
 
 def result(image_id, ratio, similarity, **fields):
@@ -37,12 +33,9 @@ def curves(floor, values):
 )
 def test_resilience_is_the_trapezoid_mean_above_the_floor(values, expected):
     in_a_region = result("a", 0.5, -1, region="objects")
-    assert resilience([*curves(0.2, values), in_a_region]).mean == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("floor", [1, 0.95, None])
-def test_a_constant_captioner_or_a_single_image_has_no_score(floor):
-    assert resilience(curves(floor, {0.5: 1})) is None
+    assert resilience_by_image([*curves(0.2, values), in_a_region], 0.2) == pytest.approx(
+        {"a": expected, "b": expected}
+    )
 
 
 def test_repeats_of_one_image_do_not_narrow_the_interval():
@@ -59,25 +52,11 @@ def test_pairing_removes_the_differences_between_images():
         result(str(n), 0.5, n / 10 + gain, color=color) for n in range(12) for color, gain in (("a", 0), ("b", 0.1))
     ]
     effect = paired_effect([*rows, result("unpaired", 0.5, -1, color="b")], "color", "b", "a")
-    assert (effect.pairs, tuple(effect.difference)) == (12, pytest.approx((0.1, 0.1, 0.1)))
-
-
-def test_the_best_survive_heavy_masks_and_the_worst_fail_under_light_ones():
-    rows = [result("a", 0.1, 1), result("a", 0.9, 0), result("b", 0.1, 0.3), result("b", 0.9, 0.8)]
-    assert extreme_examples(rows, 1) == ([rows[3]], [rows[2]])
-
-
-@given(*[st.lists(st.sampled_from("aAb ß猫'<.\n")).map("".join)] * 2)
-def test_marking_keeps_every_character(caption, other):
-    assert "".join(text for text, _ in mark_absent(caption, other)) == caption
-
-
-def test_only_new_words_are_marked():
-    assert [text for text, new in mark_absent("Two dogs, in grass.", "two cats in Grass") if new] == ["dogs"]
+    assert (effect.images, tuple(effect.difference)) == (12, pytest.approx((0.1, 0.1, 0.1)))
 
 
 def test_absent_colours_and_shapes_are_found_through_plurals_and_synonyms():
-    caption = "Red cubes, two blue balls and a grey cylinder, scattered."
+    caption = "Red cubes, two blue balls and a grey cylinder, with no yellow or brown things."
     assert named_but_absent(caption, [("red", "cube"), ("green", "cylinder")]) == {"blue", "sphere"}
 
 
@@ -107,9 +86,7 @@ def test_a_captioner_that_ignores_position_has_no_hot_spot(run, photo, tmp_path,
     assert not heat.significant.any()
 
 
-def test_colours_do_not_count_as_placements(run, photo, tmp_path):
-    with pytest.raises(UserError, match="needs 50 placements, not 49"):
-        map_of(run, photo, tmp_path, lambda image: "same", repeats=49, colors=["black", "white"])
+def test_colours_do_not_count_as_placements():
     assert not heat_map_groups(result("a", 0.4, 1, repeat=n, color=color) for n in range(49) for color in "ab")
 
 
@@ -124,7 +101,7 @@ def test_a_few_odd_captions_do_not_earn_a_constant_captioner_a_resilience(zoo, r
     assert "55% of pairs of them get the same words" in summary.why_no_resilience
 
 
-def compared(measure, one, other):
+def compared(is_share, one, other):
     """`one` and `other` hold each image's values."""
     scores = (
         mean_score(
@@ -132,26 +109,85 @@ def compared(measure, one, other):
         )
         for by_image in (one, other)
     )
-    (comparison,) = compare_scores("a", "b", *({(measure, "masked"): score} for score in scores))
-    return comparison
+    return paired_difference(*scores, is_share)
 
 
 def test_pairing_finds_a_small_steady_gap_between_captioners_on_very_different_images():
-    comparison = compared("cider", [[n + 0.1 + n % 2 / 50] for n in range(20)], [[n] for n in range(20)])
-    assert tuple(comparison.difference) == pytest.approx((0.11, 0.105, 0.115), abs=0.001)
-    assert (comparison.better, comparison.p < 0.01) == ("a", True)
+    difference, p = compared(False, [[n + 0.1 + n % 2 / 50] for n in range(20)], [[n] for n in range(20)])
+    assert tuple(difference) == pytest.approx((0.11, 0.105, 0.115), abs=0.001)
+    assert p < 0.01
 
 
 def test_a_difference_by_mention_is_that_of_the_two_shares_however_many_objects_each_names():
-    comparison = compared("chair_mention", [[1, 1, 1, 0]] * 10 + [[1]] * 10, [[0]] * 15 + [[]] * 5)
-    assert comparison.difference.mean == pytest.approx(0.8)
-    assert (comparison.better, comparison.images) == ("b", 20)
+    difference, p = compared(True, [[1, 1, 1, 0]] * 10 + [[1]] * 10, [[0]] * 15 + [[]] * 5)
+    assert difference.mean == pytest.approx(0.8)
+    assert p < 0.01
 
 
 def test_coverage_shows_that_squares_favour_the_centre_and_uniform_masks_do_not():
-    squares, uniform = (coverage((640, 480), 128, 0.5, Grid(placement=name)) for name in ("squares", "uniform"))
+    squares, uniform = (
+        coverage((640, 480), 128, 0.5, Grid(placement=name, exact=False)) for name in ("squares", "uniform")
+    )
     full_size = np.mean([Placement((640, 480), 128, "d", 0, n).mask(640 * 240) for n in range(60)], axis=0)
     border = (full_size.sum() - full_size[32:-32, 32:-32].sum()) / (640 * 480 - 576 * 416)
     assert (squares.centre, squares.border) == pytest.approx((full_size[120:360, 160:480].mean(), border), abs=0.03)
     assert squares.centre > 5 * squares.border
     assert uniform.centre == pytest.approx(uniform.border, abs=0.04)
+
+
+def test_a_captioner_that_fails_on_some_images_earns_nothing_there_and_is_not_the_steadier(zoo, run):
+    def sound(image):
+        blue = np.asarray(image)[..., 2]
+        return f"a pen{blue.max()}" + " blurred" * bool((blue == 127).any())
+
+    def failing(image):
+        return "" if np.asarray(image)[..., 2].max() < 206 else sound(image)
+
+    whole, half = summaries = summarize(run(zoo, Grid([0.5], [8]), captioners=[sound, failing]))
+    assert half.floor == whole.floor == 0.5
+    assert half.resilience.mean == pytest.approx(whole.resilience.mean / 2)
+    assert {(row.similarity, row.reference_similarity) for row in half.results if row.empty} == {(0, 0)}
+    assert (compare(summaries)[0].measure, compare(summaries)[0].better) == ("resilience", "sound")
+
+
+def test_a_captioner_that_cannot_see_block_size_shows_no_effect_of_it(photo, run, tmp_path):
+    def reads_the_centre(image):
+        blue = np.asarray(image)[18:30, 24:40, 2]
+        return " ".join(["seen"] * int((blue != 127).sum() // 12) + ["hidden"] * int((blue == 127).sum() // 12))
+
+    (tmp_path / "many").mkdir()
+    for number in range(30):
+        photo(number).save(tmp_path / "many" / f"{number}.png")
+    effects = {}
+    for name, grid in (
+        ("default", Grid([0.5], [2, 8], repeats=4)),
+        ("squares", Grid([0.5], [2, 24], placement="squares")),
+    ):
+        (summary,) = summarize(run(tmp_path / "many", grid, captioners=[reads_the_centre]))
+        effects[name] = summary.effects
+    assert effects["default"][0].difference.low < 0 < effects["default"][0].difference.high
+    assert effects["squares"] == []
+
+
+def test_a_share_of_the_grid_recovers_the_whole_grids_resilience_and_effects():
+    grid = Grid(np.arange(1, 10) / 10, [4, 8], ["black", "gray", "white"], masks_per_image=6)
+    rows = [
+        result(
+            str(n),
+            similarity=n % 5 / 50 + 0.8 - mask.ratio**2 / 2 + mask.block_size / 100 - (mask.color == "black") / 5,
+            **mask._asdict(),
+        )
+        for n in range(18)
+        for mask in grid.masks((9, 9), False, n)
+    ]
+    truth = (
+        np.mean([n % 5 / 50 for n in range(18)])
+        + 0.8
+        - np.trapezoid(np.square(grid.ratios), grid.ratios) / 1.6
+        + 0.06
+        - 0.2 / 3
+    )
+    assert np.mean([*resilience_by_image(rows, 0).values()]) == pytest.approx(truth, abs=0.002)
+    assert [effect.difference.mean for effect in effects_of(rows, grid)] == pytest.approx(
+        [-0.2, -0.2, 0, 0.04], abs=1e-6
+    )

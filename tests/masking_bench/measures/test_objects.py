@@ -1,10 +1,12 @@
+from dataclasses import replace
+from functools import cache
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from masking_bench.measures.objects import word_lists
-from masking_bench.measures.objects.mentions import mentions_in, names_for
-from masking_bench.measures.objects.truth import ImageTruth
+from masking_bench.measures import word_lists
+from masking_bench.measures.objects import Names, image_truths, mentions_in
 from masking_bench.records import Original
 from vl_common.labels.formats.coco import read_coco
 
@@ -12,10 +14,11 @@ COMMON = """person, dog, cat, hot dog, bear, teddy bear, orange, apple, elephant
     toilet, chair, couch, tv, remote, knife, mouse, skis, sheep, bench, wine glass, cup, tie, bicycle, motorcycle,
     microwave, oven, cell phone, dining table, sports ball, scissors"""
 CATEGORIES = tuple(name.strip() for name in COMMON.split(","))
+names_for = cache(Names)
 
 
 def named(caption, categories=CATEGORIES):
-    return ", ".join(mention[0] for mention in mentions_in(caption, names_for(tuple(categories))))
+    return ", ".join(mention.categories[0] for mention in mentions_in(caption, names_for(tuple(categories))))
 
 
 @pytest.mark.parametrize(
@@ -52,6 +55,20 @@ def named(caption, categories=CATEGORIES):
         ("a couple of cats and a couple", "cat, person"),
         ("a man trains his dog and ties a tie", "person, dog, tie"),
         ("No people, and without a single doubt no other cars.", ""),
+        ("A bench, with no cars or people nearby.", "bench"),
+        ("A bench. There are no other objects or dogs in view.", "bench"),
+        ("a bus without any small dogs, teddy bears, or parked cars", "bus"),
+        ("neither a cat nor a dog is on the bed", "bed"),
+        ("There aren't any people, and it does not show a dog; it is a cat, not a bear", "cat"),
+        ("a bench with no sign of people or moving cars", "bench"),
+        ("People are not present, and cars are absent from the bench", "bench"),
+        ("a man with no shirt and a dog", "person, dog"),
+        ("a man without a helmet riding motorcycles", "person, motorcycle"),
+        ("a man without a helmet rides a bicycle or a motorcycle", "person, bicycle, motorcycle"),
+        ("no cars, just people or dogs", "person, dog"),
+        ("With no cars, people cross", "person"),
+        ("a no parking sign by a car, not far from a bus", "car, bus"),
+        ("a cat that does not like the dog", "cat, dog"),
         ("a carpet, a catalogue, blue skies and sunglasses", ""),
         ("one ski, a jet ski and a ski slope", "skis"),
         ("a glass of wine and a smartphone on a table, by a coffee table", "wine glass, cell phone, dining table"),
@@ -80,6 +97,7 @@ def test_a_caption_names_these_categories(caption, expected):
         ),
         (["bat", "baseball bat", "glasses"], "a bat by a glass", "bat"),
         (["0", "A", "", "acorn"], "a corn field, 0 clouds", ""),
+        (["狗", "热狗"], "一只狗和热狗", "狗, 热狗"),
         (["kite", "track"], "a kite over a race track", "kite, track"),
     ],
 )
@@ -101,7 +119,7 @@ def test_each_of_cocos_categories_is_found_as_itself(shared_data):
 @given(st.text(max_size=40), st.lists(st.text(max_size=8), max_size=4))
 def test_any_text_gives_only_the_sources_categories(caption, categories):
     mentions = mentions_in(f"{caption} {' '.join(categories)}", names_for(tuple(categories)))
-    assert {category for mention in mentions for category in mention} <= set(categories)
+    assert {category for mention in mentions for category in mention.categories} <= set(categories)
 
 
 def test_an_image_holds_its_labels_what_they_are_kinds_of_and_what_its_references_name():
@@ -115,5 +133,15 @@ def test_an_image_holds_its_labels_what_they_are_kinds_of_and_what_its_reference
         source_categories=(*CATEGORIES, "animal"),
         **annotations,
     )
-    truth = ImageTruth(original)
+    truth = image_truths({"a": original})["a"]
     assert truth.hallucinated("A woman on a bike, an animal, two cats, a kitten and a bicycle") == ["bicycle", "cat"]
+
+
+def test_a_category_that_the_source_did_not_check_on_an_image_is_neither_true_nor_false_there():
+    first = Original(
+        image_id="1", source="s", width=1, height=1, digest="d", categories=["apple"], source_categories=["apple"]
+    )
+    second = replace(first, image_id="2", categories=["plum"], source_categories=["apple", "plum"])
+    truths = image_truths({"1": first, "2": second})
+    assert [truth.hallucinated("An apple and a plum.") for truth in truths.values()] == [[], ["apple"]]
+    assert truths["1"].named("An apple and a plum.") == ["apple"]

@@ -1,24 +1,30 @@
-"""Which regions of an image matter: how far similarity falls in the placements that cover each one."""
+"""Maps over an image: how often masks cover each place, and how far similarity falls when they do."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median_low
 
 import numpy as np
 from PIL import Image
 
 from masking_bench.benchmark import Masker
 from masking_bench.grid import Grid
-from masking_bench.measures.analysis import group_by, masked_anywhere
+from masking_bench.masks import PLACEMENTS, pixels_for
+from masking_bench.measures.steadiness import masked_anywhere
 from masking_bench.records import Original, Result
-from vl_common.errors import UserError
+from masking_bench.runs import group_by
 
 MIN_PLACEMENTS = 50
 _CELLS_ON_THE_LONG_SIDE = 64
 _FEWEST_ON_EACH_SIDE = 5
 _PERMUTATIONS = 999
+COVERAGE_DRAWS = 400
+_COVERAGE_SIDE = 160
+"""The image and its blocks shrink together to this, so that the cost does not depend on their size."""
+_BORDERS_IN_THE_SHORT_SIDE = 15
 
 
 @dataclass(frozen=True)
@@ -36,16 +42,14 @@ class HeatMap:
 
 
 def heat_map_groups(results: Iterable[Result]) -> list[list[Result]]:
-    """One captioner's results by image, block size and ratio, where there are enough placements for a map."""
+    """Group one captioner's results by image, block size and ratio, where there are enough placements for a map."""
     groups = group_by(masked_anywhere(results), lambda row: (row.image_id, row.block_size, row.ratio)).values()
     return [rows for rows in groups if len({row.repeat for row in rows}) >= MIN_PLACEMENTS]
 
 
 def heat_map(results: Sequence[Result], original: Original, grid: Grid) -> HeatMap:
-    """The map for one of `heat_map_groups`. Colours share a placement, so they are averaged, not counted."""
+    """Map one of `heat_map_groups`. Colours share a placement, so they are averaged, not counted."""
     by_repeat = group_by(results, lambda result: result.repeat)
-    if len(by_repeat) < MIN_PLACEMENTS:
-        raise UserError(f"a heat map needs {MIN_PLACEMENTS} placements, not {len(by_repeat)}: raise --repeats")
     scale = min(1, _CELLS_ON_THE_LONG_SIDE / max(original.width, original.height))
     size = max(1, round(original.width * scale)), max(1, round(original.height * scale))
     masks = (Masker(original, results[0].block_size, repeat, grid).mask(results[0].ratio) for repeat in by_repeat)
@@ -67,3 +71,39 @@ def heat_map(results: Sequence[Result], original: Original, grid: Grid) -> HeatM
     as_strong = _PERMUTATIONS - np.searchsorted(by_chance, strength - 1e-9)
     p_values = (1 + as_strong) / (1 + _PERMUTATIONS)
     return HeatMap(drop.reshape(size[::-1]), (p_values <= 0.05).reshape(size[::-1]), float(p_values.min()), len(loss))
+
+
+@dataclass(frozen=True)
+class Coverage:
+    block_size: int
+    ratio: float
+    size: tuple[int, int]
+    chance: np.ndarray
+    """(rows, columns): the share of the draws that covered each place."""
+    centre: float
+    """Over the central quarter of the area."""
+    border: float
+    """Over the outer fifteenth of the shorter side: 32 pixels at 640×480."""
+
+
+def coverages(originals: Collection[Original], grid: Grid) -> list[Coverage]:
+    """Measure each block size at the grid's middle ratio, on the commonest size of image that the block fits."""
+    sizes = Counter(sorted((original.width, original.height) for original in originals))
+    found = []
+    for block_size in grid.block_sizes:
+        if size := next((size for size, _ in sizes.most_common() if block_size <= min(size)), None):
+            found.append(coverage(size, block_size, median_low(grid.ratios), grid))
+    return found
+
+
+def coverage(size: tuple[int, int], block_size: int, ratio: float, grid: Grid) -> Coverage:
+    scale = min(1, _COVERAGE_SIDE / max(size))
+    width, height, block = (max(1, round(length * scale)) for length in (*size, block_size))
+    chance = np.zeros((height, width))
+    for draw in range(COVERAGE_DRAWS):
+        placement = PLACEMENTS[grid.placement]((width, height), block, "coverage", grid.seed, draw)
+        chance += placement.mask(pixels_for(ratio, width * height), exact=grid.exact) / COVERAGE_DRAWS
+    centre = chance[height // 4 : height - height // 4, width // 4 : width - width // 4]
+    edge, is_border = max(1, round(min(width, height) / _BORDERS_IN_THE_SHORT_SIDE)), np.ones(chance.shape, bool)
+    is_border[edge:-edge, edge:-edge] = False
+    return Coverage(block_size, ratio, size, chance, float(centre.mean()), float(chance[is_border].mean()))

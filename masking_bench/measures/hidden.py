@@ -15,16 +15,17 @@ from PIL import Image, ImageDraw
 from masking_bench.benchmark import Masker
 from masking_bench.grid import Grid
 from masking_bench.masks import box_map
-from masking_bench.measures.analysis import SHARE, group_by
-from masking_bench.measures.objects.truth import ImageTruth
+from masking_bench.measures.objects import ImageTruth
+from masking_bench.measures.steadiness import SHARE
 from masking_bench.records import Original, Outline, Result
+from masking_bench.runs import group_by
 from vl_common.bootstrap import Interval, clustered_interval
 
 BANDS = 5
 
 
 def object_map(size: tuple[int, int], box: Sequence[float], outline: Outline) -> np.ndarray:
-    """The boolean (height, width) map of one object: its outline where it has one, and otherwise its box."""
+    """Draw the boolean (height, width) map of one object: its outline where it has one, and otherwise its box."""
     width, height = size
     if isinstance(outline, Mapping):
         counts = outline.get("counts")
@@ -42,7 +43,7 @@ def object_map(size: tuple[int, int], box: Sequence[float], outline: Outline) ->
 
 
 def category_pixels(original: Original) -> dict[str, np.ndarray]:
-    """The flat positions of each category's pixels. A caption names a kind, so all of an image's dogs are one."""
+    """Give the flat positions of each category's pixels. A caption names a kind, so all of an image's dogs are one."""
     size, maps = (original.width, original.height), dict[str, np.ndarray]()
     outlines = original.outlines or [None] * len(original.boxes)
     for category, box, outline in zip(original.categories, original.boxes, outlines, strict=False):
@@ -51,7 +52,7 @@ def category_pixels(original: Original) -> dict[str, np.ndarray]:
     return {category: np.flatnonzero(inside) for category, inside in maps.items() if inside.any()}
 
 
-class Sighting(NamedTuple):
+class MaskedObject(NamedTuple):
     """One labelled category under one mask."""
 
     image_id: str
@@ -60,11 +61,11 @@ class Sighting(NamedTuple):
     named_unmasked: bool
 
 
-def sightings(
+def masked_objects(
     results: Iterable[Result], originals: Mapping[str, Original], truths: Mapping[str, ImageTruth], grid: Grid
-) -> dict[str, list[Sighting]]:
-    """By captioner. Each mask is drawn again, once for all captioners and colours."""
-    found: dict[str, list[Sighting]] = defaultdict(list)
+) -> dict[str, list[MaskedObject]]:
+    """List every labelled category under every mask, by captioner. Each mask is drawn again, once for them all."""
+    found: dict[str, list[MaskedObject]] = defaultdict(list)
     for image_id, rows in group_by(
         (row for row in results if row.image_id in truths), lambda row: row.image_id
     ).items():
@@ -81,7 +82,7 @@ def sightings(
                 for row in of_mask:
                     named, before = truth.named(row.caption), unmasked[row.captioner]
                     found[row.captioner] += [
-                        Sighting(image_id, share, category in named, category in before)
+                        MaskedObject(image_id, share, category in named, category in before)
                         for category, share in hidden.items()
                     ]
     return found
@@ -98,13 +99,13 @@ class RecallBand:
     objects: int
     recall: Interval
     recall_unmasked: float
-    """Of the very same objects. Small ones gather in the outer bands, and are seldom named even without a mask."""
+    """The recall of the same objects without a mask. Small ones gather in the outer bands, and are seldom named."""
     still_named: Interval | None
-    """Among those that the unmasked caption named."""
+    """The recall among the objects that the unmasked caption named."""
     named_unmasked: int
 
 
-def recall_bands(seen: Iterable[Sighting]) -> list[RecallBand]:
+def recall_bands(seen: Iterable[MaskedObject]) -> list[RecallBand]:
     bands = defaultdict(list)
     for each in seen:
         bands[min(BANDS - 1, math.floor(round(each.hidden * BANDS, 9)))].append(each)
@@ -126,5 +127,5 @@ def recall_bands(seen: Iterable[Sighting]) -> list[RecallBand]:
     return found
 
 
-def _share_named(seen: Sequence[Sighting]) -> Interval:
+def _share_named(seen: Sequence[MaskedObject]) -> Interval:
     return clustered_interval([float(each.named) for each in seen], [each.image_id for each in seen], bounds=SHARE)

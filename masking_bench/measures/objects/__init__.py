@@ -1,1 +1,0 @@
-"""Which objects a caption names, and whether the image holds them."""

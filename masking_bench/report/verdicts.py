@@ -1,0 +1,208 @@
+"""Says in words what a run shows: which captioner is steadier, which is more truthful, and how sure that is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from masking_bench.measures.catalogue import MEASURES
+from masking_bench.measures.summary import MASKED, RESILIENCE, UNMASKED, Comparison, Summary, judge_is_usable
+from masking_bench.runs import CaptionRun
+from vl_common.bootstrap import MIN_IMAGES, Interval
+from vl_common.outputs.text import counted, interval_text, p_value_text
+
+QUALITY = ("image_match", "reference_similarity", "cider", "chair_mention", "recall")
+"""The measures of the unmasked captions that stand beside every resilience."""
+TOO_FEW_IMAGES = f"no interval with fewer than {MIN_IMAGES} images"
+PLACEMENTS = {
+    "uniform": "squares fall at random and wrap around the edges, so that no pixel is favoured",
+    "squares": "squares fall at random, wholly inside the image, which favours its centre",
+    "grid": "whole cells of a grid are hidden in a random order",
+}
+_TRUTH = {  # the best evidence first, each with the question that it answers where there is better
+    "chair_mention": ("", "Of the objects named under masks, the percentage that the image lacks; lower is truer."),
+    "reference_similarity": ("Which is closer to the references?", "Masked captions' similarity to the references."),
+    "image_match": ("Which fits the images better?", "How well masked captions match the unmasked image."),
+}
+
+
+def _is_share(measure: str) -> bool:
+    return measure in MEASURES and MEASURES[measure].is_share
+
+
+def label_of(measure: str) -> str:
+    if measure not in MEASURES:
+        return "Resilience" if measure == RESILIENCE else measure
+    return MEASURES[measure].label + ", %" * _is_share(measure)
+
+
+def score_text(score: Interval | None, measure: str = "", *, signed: bool = False) -> str:
+    """Write a score with its interval. A share is in percent."""
+    if _is_share(measure):
+        return interval_text(score, scale=100, signed=signed)
+    return interval_text(score, 3, signed=signed)
+
+
+def _mean_text(summary: Summary, measure: str, captions: str) -> str:
+    mean = summary.scores[measure, captions].interval.mean
+    return f"{MEASURES[measure].label} {mean:{'.1%' if _is_share(measure) else 'z.3f'}}"
+
+
+def quality_of(summary: Summary) -> str:
+    found = [_mean_text(summary, key, UNMASKED) for key in QUALITY if summary.score(key, UNMASKED)]
+    return ", ".join(found) or "not measured, as there is no judge and the source has no references or categories"
+
+
+def beside(summary: Summary, measure: str) -> str:
+    """Give what keeps a score from being won cheaply: a blind captioner is steady, and a silent one is never false."""
+    if measure == RESILIENCE and (key := next((key for key in QUALITY if summary.score(key, UNMASKED)), None)):
+        return f"Unmasked: {_mean_text(summary, key, UNMASKED)}"
+    return _mean_text(summary, "recall", MASKED) if measure == "chair_mention" and summary.score("recall") else ""
+
+
+def headline(summary: Summary, run: CaptionRun) -> str:
+    if summary.resilience is None:
+        score = f"no resilience: {summary.why_no_resilience}"
+    else:
+        score = f"resilience {score_text(summary.resilience)}, floor {summary.floor:.3f}, by {run.embedder['name']}"
+        score += "" if summary.resilience.has_ends else f" ({TOO_FEW_IMAGES})"
+    return f"{summary.captioner}: {score}. Quality of its unmasked captions: {quality_of(summary)}."
+
+
+def cautions(run: CaptionRun, summaries: Sequence[Summary]) -> list[str]:
+    """List what a reader must know before trusting the scores."""
+    found = []
+    if len(run.originals) < MIN_IMAGES:
+        found.append(f"There is {TOO_FEW_IMAGES}, so these figures are a rough guide at best.")
+    if not run.judge:
+        found.append(
+            "No judge checked that the captions are about their images, so a captioner that ignores the image could "
+            "look steady. The command masking-bench report DIR --judge MODEL checks the saved captions."
+        )
+    elif not judge_is_usable(run):
+        found.append(
+            f"{run.judge['name']} cannot match even the source's own references to their images, so it decides nothing."
+        )
+    for each in summaries:
+        captions = f"{each.captioner}: of {counted(len(each.results), 'caption')},"
+        if each.failed_requests:
+            reason = next(failure.reason for failure in run.failures if failure.captioner == each.captioner)
+            found.append(
+                f"{each.captioner}: {counted(each.failed_requests, 'request')} failed, and none of those is scored. "
+                f"Paired differences use the images that both captioned. The first failure: {reason}"
+            )
+        if each.empty_captions:
+            found.append(f"{captions} {each.empty_captions:,} are empty and earn nothing.")
+        if each.cut_short:
+            found.append(
+                f"{captions} {each.cut_short:,} were cut short by the token limit, and are scored as they are."
+            )
+    return found
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The answer to one question about two captioners or more."""
+
+    question: str
+    measure: str
+    basis: str
+    ranking: Sequence[Summary]
+    """Best first, and blind captioners last."""
+    answer: str
+    has_winner: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.question} {self.answer}. {self.reason}".strip()
+
+
+def findings(run: CaptionRun, summaries: Sequence[Summary], comparisons: Sequence[Comparison]) -> list[Finding]:
+    if len(summaries) < 2:
+        return []
+    usable = [key for key in _TRUTH if any(summary.score(key) for summary in summaries)]
+    if not judge_is_usable(run) and "image_match" in usable:
+        usable.remove("image_match")
+    questions = [("Which is steadier?", RESILIENCE, "Resilience; higher is steadier.")]
+    for key in usable:
+        question, basis = _TRUTH[key]
+        questions.append(("Which is more truthful?" if key == usable[0] else question, key, basis))
+    found = []
+    for question, measure, basis in questions:
+        ranking = _ranked(summaries, measure)
+        found.append(Finding(question, measure, basis, ranking, *_answer(measure, ranking, comparisons, run)))
+    if not usable:
+        reason = "No judge, references or named categories can check a caption."
+        found.append(Finding("Which is more truthful?", "", "", [], "No comparison", False, reason))
+    return found
+
+
+def _badness(summary: Summary, measure: str) -> float:
+    if (score := summary.score(measure)) is None:
+        return float("inf")
+    return score.mean if measure in MEASURES and MEASURES[measure].better == "lower" else -score.mean
+
+
+def _ranked(summaries: Sequence[Summary], measure: str) -> list[Summary]:
+    return sorted(summaries, key=lambda summary: (bool(summary.why_blind), _badness(summary, measure)))
+
+
+def _answer(
+    measure: str, ranking: Sequence[Summary], comparisons: Sequence[Comparison], run: CaptionRun
+) -> tuple[str, bool, str]:
+    """Give the answer, whether it names a winner, and the reason. A winner is clearly ahead of every rival."""
+    best, *others = ranking
+    left_out = " ".join(filter(None, (_why_left_out(summary, measure) for summary in ranking)))
+    if _why_left_out(best, measure):
+        return "No comparison", False, left_out
+    rivals = [other.captioner for other in others if not _why_left_out(other, measure)]
+    if not rivals:
+        is_ahead = all(other.why_blind and _badness(best, measure) < _badness(other, measure) for other in others)
+        return best.captioner if is_ahead else "No comparison", is_ahead, left_out
+    against = {
+        each.b if each.a == best.captioner else each.a: each
+        for each in comparisons
+        if (each.measure, each.captions) == (measure, MASKED) and best.captioner in (each.a, each.b)
+    }
+    for rival in rivals:
+        if rival not in against or not against[rival].difference.has_ends:
+            images = against[rival].fewest_images if rival in against else 0
+            why = _why_no_interval(measure, f"{best.captioner} and {rival}", images, run)
+            return "Too few images to tell", False, f"{why} {left_out}".strip()
+    rival = next((name for name in rivals if against[name].better != best.captioner), rivals[0])
+    closest = against[rival]
+    mean, low, high = closest.difference
+    gap = score_text(closest.difference if closest.b == rival else Interval(-mean, -high, -low), measure, signed=True)
+    p = p_value_text(closest.p_holm)
+    reason = (
+        f"The difference{f' between {best.captioner} and {rival}' if len(others) > 1 else ''} is {gap}"
+        f"{' points' if _is_share(measure) else ''}, paired over {closest.images:,} images; "
+        f"p {p if '<' in p else '= ' + p}. {left_out}"
+    )
+    has_winner = closest.better == best.captioner
+    return best.captioner if has_winner else "Too close to call", has_winner, reason.strip()
+
+
+def _why_left_out(summary: Summary, measure: str) -> str:
+    if measure == RESILIENCE and summary.why_no_resilience:
+        return f"{summary.captioner} has no resilience: {summary.why_no_resilience}."
+    if summary.why_blind:
+        return f"{summary.captioner} wins nothing: {summary.why_blind}."
+    if summary.score(measure):
+        return ""
+    if measure == "chair_mention":
+        return f"{summary.captioner} names none of the source's categories under masks."
+    return f"{summary.captioner} has no masked caption of an image with references."
+
+
+def _why_no_interval(measure: str, names: str, images: int, run: CaptionRun) -> str:
+    if len(run.originals) < MIN_IMAGES:
+        return f"There is {TOO_FEW_IMAGES}."
+    some = f"only {images} of the {len(run.originals):,} images"
+    if measure == "chair_mention":
+        cause = f"One of {names} names an object of the source's categories on {some}"
+    elif measure == "reference_similarity":
+        cause = f"There are references and masked captions for {some}"
+    else:
+        cause = f"{names} both have masked captions of {some}"
+    return f"{cause}, and an interval needs {MIN_IMAGES}."
