@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("run", help="a finished run of the cpu preset on the default dataset")
     run = TrainingRun.open(parser.parse_args().run)
     stages = {stage: run.stage(stage) for stage in ("detector", "cloze", grounder_stage("tie", run.best_grounder()))}
-    for stage in STAGES:  # the sentence reader and the calibration stay
+    for stage in STAGES:  # the calibration stays
         shutil.rmtree(BUNDLED / stage, ignore_errors=True)
     for stage, folder in stages.items():
         shutil.copytree(

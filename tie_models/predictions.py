@@ -9,9 +9,9 @@ from tie_models.data.examples import SplitWithDetections
 from tie_models.modeling.batches import shared_batches
 from tie_models.modeling.cloze import Filler, Filling
 from tie_models.modeling.grounder import Grounder
-from tie_models.modeling.solver import solve
 from tie_models.modeling.strategies import STRATEGIES
 from tie_models.modeling.tokens import describe, to_pixels
+from tie_models.predictor.matching import solve
 
 Designer = Callable[[Sequence[str]], list[str]]
 

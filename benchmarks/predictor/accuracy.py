@@ -1,4 +1,4 @@
-"""The table and the reliability plot in docs/predictor.md.
+"""The table in docs/predictor.md, with the shares that are right and that are "ok" but wrong, and its plot.
 
 clevr-implicit build --source CLEVR --configs paraphrased,unanswerable --out official
 clevr-implicit build --images 200 --seed 8 --configs hard --hard-rows 240 --out hard
@@ -7,23 +7,23 @@ python benchmarks/predictor/accuracy.py official hard PHOTOGRAPHS QUESTIONS.txt 
 
 import argparse
 import random
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from zlib import crc32
 
 import numpy as np
 from cases import FRAMINGS, Case, as_written, described, framed, phrased, rows_of, unanswerable
+from constructions import constructions
 from matplotlib.figure import Figure
 from PIL import Image
 
 from tie_models import TiePipeline
 from tie_models.modeling.batches import use_all_cores
-from tie_models.predictor.pipeline import UnfamiliarText
-from tie_models.predictor.result import AMBIGUOUS, NO_MATCH
+from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, OK
 from vl_common.bootstrap import clustered_interval
 from vl_common.files.textfiles import read_text
 from vl_common.images import load_image
+from vl_common.outputs.text import interval_text
 
 BINS, QUESTIONS, PHOTOGRAPHS = 10, 300, 60
 BLANKS = "white", "black", "gray", "silver", "dimgray", "navy", "red"
@@ -34,6 +34,7 @@ def all_cases(options: argparse.Namespace) -> dict[str, list[Case]]:
     questions = draw.sample(read_text(options.questions).splitlines(), QUESTIONS)
     pictures = [load_image(path) for path in sorted(options.photographs.rglob("*.jpg"))[:PHOTOGRAPHS]]
     pictures += [Image.new("RGB", (480, 320), colour) for colour in BLANKS]
+    composed = sorted(constructions(rows, random.Random(0)), key=lambda case: id(case.image))
     return {
         "the dataset's wording": as_written(rows),
         "natural phrasings": list(phrased(rows, options.phrasings, draw)),
@@ -45,6 +46,8 @@ def all_cases(options: argparse.Namespace) -> dict[str, list[Case]]:
         "questions": [Case(draw.choice(rows)["image"], text, None, None) for text in questions],
         "photographs and blanks": [Case(each, draw.choice(rows)["expression"], None, None) for each in pictures],
         "hard": as_written(rows_of(options.hard, "hard")),
+        "constructions, one referent": [case for case in composed if case.bbox],
+        "constructions, none or several": [case for case in composed if not case.bbox],
     }
 
 
@@ -80,13 +83,13 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     use_all_cores()
-    warnings.simplefilter("ignore", UnfamiliarText)
     pipeline, mixes = TiePipeline.from_pretrained(), {"all": ([], []), "with a referent": ([], [])}  # type: ignore[var-annotated]
     for name, cases in all_cases(options).items():
         results = pipeline([case.image for case in cases], [case.text for case in cases])
         right = [100.0 * case.is_right(result) for case, result in zip(cases, results, strict=True)]
         interval = clustered_interval(right, [str(crc32(case.image.tobytes())) for case in cases], bounds=(0, 100))
-        print(f"| {name} | {len(cases)} | {interval.mean:.1f} [{interval.low:.1f}, {interval.high:.1f}] |", flush=True)
+        misled = sum(result.status == OK and not hit for result, hit in zip(results, right, strict=True))
+        print(f"| {name} | {len(cases)} | {interval_text(interval)} | {100 * misled / len(cases):.1f} |", flush=True)
         for case, result in zip(cases, results, strict=True):
             for mix in mixes if case.bbox else ["all"]:
                 mixes[mix][0].append(result.confidence)

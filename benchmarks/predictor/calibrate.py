@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 from tie_models import TiePipeline
 from tie_models.modeling.batches import use_all_cores
-from tie_models.predictor.calibration import BUNDLED_CALIBRATION, CALIBRATION
+from tie_models.predictor.answering import BUNDLED_CALIBRATION, CALIBRATION
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH
 from vl_common.console import track
 from vl_common.files.folders import write_atomic

@@ -47,7 +47,10 @@ class Case:
 
 
 def rows_of(data: Path, config: str = "default") -> list[Row]:
-    return [{**row, "image": row["image"].convert("RGB")} for row in load_split(data, "all", config)]
+    """Rows about one image share it, so that the pipeline detects its objects once."""
+    rows = list(load_split(data, "all", config))
+    images = {row["image_id"]: row["image"].convert("RGB") for row in rows}
+    return [{**row, "image": images[row["image_id"]]} for row in rows]
 
 
 def as_written(rows: Sequence[Row]) -> list[Case]:

@@ -16,12 +16,18 @@ Device = Annotated[str | None, typer.Option(help="Such as cpu, cuda or cuda:1.")
 _UNTRAINED = "Photographs, with no training"
 Detector = Annotated[
     str | None,
-    typer.Option(metavar="ID", help="Finds the noun's objects; DETR by default.", rich_help_panel=_UNTRAINED),
+    typer.Option(
+        metavar="ID",
+        help="Finds the noun's objects; DETR by default. To score, `truth` gives the true boxes.",
+        rich_help_panel=_UNTRAINED,
+    ),
 ]
 Reader = Annotated[
     str | None,
     typer.Option(
-        metavar="ID", help="A chat model that reads each; SmolVLM-500M by default.", rich_help_panel=_UNTRAINED
+        metavar="ID",
+        help="A contrastive or chat model that reads each; SmolVLM-500M by default.",
+        rich_help_panel=_UNTRAINED,
     ),
 ]
 

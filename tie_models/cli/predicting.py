@@ -2,7 +2,6 @@
 
 import io
 import json
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -10,34 +9,36 @@ from typing import Annotated, Any
 
 import typer
 
-from tie_models.cli.options import Designer, Detector, Device, Model, Reader
+from tie_models.cli.options import Designer, Detector, Model, Reader
 from vl_common.console import note, warn
 from vl_common.errors import UserError, writing_to
-from vl_common.models.naming import warn_of_unused
+from vl_common.models.options import ModelOptions, warn_of_unused, with_model_options
 
 Record = dict[str, Any]
 
 
-def _load(model: str | None, designer: str | None, device: str | None, **untrained: Any) -> tuple[Any, Record]:
+def _load(
+    model: str | None, designer: str | None, detector: str | None, reader: str | None, options: ModelOptions
+) -> tuple[Any, Record]:
     """The pipeline, and the fields that name its models."""
-    if not (untrained["detector"] or untrained["reader"]):
+    if not (detector or reader):
         from tie_models.predictor.pipeline import TiePipeline
 
-        unused = {f"--{name.replace('_', '-')}": value for name, value in untrained.items()}
-        warn_of_unused(unused, "without --detector or --reader")
-        trained = TiePipeline.from_pretrained(model, designer=designer, device=device or "cpu")
+        options.warn_of_unused("without --detector or --reader", used=["device"])
+        trained = TiePipeline.from_pretrained(model, designer=designer, device=options.device or "cpu")
         return trained, {"model": model or "bundled", "designer": trained.designer.name}
-    from tie_models.predictor.photographs import PhotographPipeline
+    from tie_models.predictor.photographs import TRUTH, PhotographPipeline
 
     if model or designer:
         raise UserError("--detector and --reader take the place of --model and --designer: give one or the other")
-    keep_replies = not untrained.pop("no_cache")
-    pipeline = PhotographPipeline.from_pretrained(device=device, keep_replies=keep_replies, **untrained)
+    if detector == TRUTH:
+        raise UserError("--detector truth takes a dataset's own boxes, so it is for `tie evaluate`")
+    pipeline = PhotographPipeline.from_pretrained(detector, reader, **options.given())
     return pipeline, {role: part["name"] for role, part in pipeline.settings.items()}
 
 
 def _readable(record: Record) -> str:
-    """Without the warnings, which go to stderr."""
+    """A result as lines of text, without its warnings, which go to stderr."""
     lines = [f"{name + ':':<12}{value}" for name, value in record.items() if name not in ("warnings", "candidates")]
     for each in record.get("candidates", ()):
         values = ", ".join(f"{name} {value or 'unknown'}" for name, value in each["values"].items())
@@ -69,6 +70,7 @@ def _write_all(records: Iterable[Record], models: Record, out: Path | None) -> N
         raise UserError(f"{len(failures):,} request(s) have an `error` in place of a result; the others are answered")
 
 
+@with_model_options
 def predict(
     image: Annotated[Path, typer.Argument(help="An image, a folder of them, or a CSV or JSON Lines file of requests.")],
     text: Annotated[str | None, typer.Argument(help="A file of requests has its own.")] = None,
@@ -78,14 +80,12 @@ def predict(
         bool, typer.Option("--json", help="Print JSON. Several requests always give JSON Lines.")
     ] = False,
     draw: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Save the image with the box.")] = None,
-    device: Device = None,
     out: Annotated[Path | None, typer.Option(metavar="OUT.jsonl", help="Write the JSON here.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing --out.")] = False,
     detector: Detector = None,
     reader: Reader = None,
-    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Where the reader is served.")] = None,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Ask the reader again, and store no reply.")] = False,
-    trust_remote_code: Annotated[bool, typer.Option("--trust-remote-code", help="Run a model's own code.")] = False,
+    *,
+    options: ModelOptions,
 ) -> None:
     """Find the object that TEXT refers to."""
     from tie_models.outputs.drawing import draw_box
@@ -99,15 +99,12 @@ def predict(
     if out and out.exists() and not overwrite:
         raise UserError(f"{out} already exists: choose another --out, or add --overwrite")
     warn_of_unused({"--overwrite": overwrite and not out}, "without --out")
-    untrained: Record = {"detector": detector, "reader": reader, "endpoint": endpoint}
-    untrained |= {"no_cache": no_cache, "trust_remote_code": trust_remote_code}
     if holds_requests(image):
         if draw:
             raise UserError(f"--draw is for a single image, and {image} is not one")
         requests = read_requests(image, text)
-        pipeline, models = _load(model, designer, device, **untrained)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # each result holds its own
-            _write_all(predict_requests(pipeline, requests), models, out)
+        pipeline, models = _load(model, designer, detector, reader, options)
+        _write_all(predict_requests(pipeline, requests), models, out)
         return
 
     if text is None:
@@ -115,9 +112,8 @@ def predict(
     picture, text = load_image(image), checked_text(text)
     if draw and (draw.suffix.lower() != ".png" or draw.resolve() == image.resolve()):
         raise UserError(f"--draw needs a .png file other than the input image, not {draw}")
-    pipeline, models = _load(model, designer, device, **untrained)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        result = pipeline(picture, text)
+    pipeline, models = _load(model, designer, detector, reader, options)
+    result = pipeline(picture, text)
     for warning in result.warnings:
         warn(warning)
     if out or as_json:

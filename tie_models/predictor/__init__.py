@@ -1,1 +1,1 @@
-"""What stands between people and TIE: it reads their words, finds the scene in their picture, and says no."""
+"""Answers in people's own words and pictures: one sentence reader and one matcher, under two pipelines."""

@@ -1,40 +1,62 @@
-"""Puts TIE's answer, the sentence's meaning and the detections together into a result."""
+"""Puts TIE's answer, the sentence's meaning and the detections together into a result, with a calibrated confidence."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import torch
 
+from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
 from clevr_implicit_builder.scenes.schema import Schema
-from clevr_implicit_builder.scenes.vocabulary import SIDE_WORDS
-from tie_models.modeling.tokens import BOX
-from tie_models.predictor.calibration import CLEAR_LEAD, evidence
+from tie_models.modeling.tokens import BOX, SCORE
 from tie_models.predictor.language.meaning import Meaning, Reading
-from tie_models.predictor.matching import Match, match
-from tie_models.predictor.pictures.sight import Sight
-from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, NOT_UNDERSTOOD, OK, TieResult
+from tie_models.predictor.matching import CLEAR_LEAD, DetectedObjects, Match, match
+from tie_models.predictor.pictures.search import DetectedScene
+from tie_models.predictor.result import NO_MATCH, NOT_UNDERSTOOD, OK, TieResult
+from tie_models.runs import BUNDLED
 from vl_common.boxes import HIT_IOU, iou
+from vl_common.files.formats import Format
+
+CALIBRATION = Format("TIE calibration", 1)
+BUNDLED_CALIBRATION = BUNDLED / "calibration.json"
 
 NO_SCENE = "The picture does not seem to show a CLEVR scene: cubes, spheres and cylinders on a gray ground."
 OVERRULED = "The grounder chose an object that does not fit the text, so the box is the detector's."
 DISPUTED = "The grounder's box is not on the object that the detections single out."
 DOUBTFUL = "Some of the objects are hard to make out, so the answer may be wrong."
+LEVEL = "Two objects are nearly level, so they may have been taken in the wrong order."
+
+Calibration = Callable[[Mapping[str, float]], float]
+"""Turns the evidence for an answer into the chance that it is right."""
 
 
 @dataclass(frozen=True)
-class Question:
-    reading: Reading
-    sight: Sight
-    wording: str
-    """The dataset's wording for the meaning or, without a meaning, the text itself."""
-    among: Sequence[int] | None = None
-    """In a photograph, the objects that the text's noun names."""
+class _LogisticRegression:
+    weights: Mapping[str, float]
+    intercept: float
 
-    @property
-    def needs_tie(self) -> bool:
-        """The detections answer the rest. Where nothing was understood, TIE's box is still the best guess."""
-        return self.reading.meaning is None or self.reading.meaning.suits_tie
+    def __call__(self, evidence: Mapping[str, float]) -> float:
+        logit = self.intercept + sum(self.weights[name] * value for name, value in evidence.items())
+        return 1 / (1 + math.exp(-logit))
+
+
+@cache
+def bundled_calibration() -> Calibration:
+    stored = CALIBRATION.read(BUNDLED_CALIBRATION)
+    return _LogisticRegression(stored["weights"], stored["intercept"])
+
+
+def _evidence(found: Match, scene: DetectedScene) -> dict[str, float]:
+    chance = min(max(found.chance, 1e-4), 0.995)
+    return {
+        "match": math.log(chance / (1 - chance)),
+        "level": 1 - min(found.lead / CLEAR_LEAD, 1.0),
+        "referent score": float(scene.objects[found.referent, SCORE]),
+        "perspective": scene.fit,
+        "reframed": float(not scene.view.is_whole(scene.size)),
+    }
 
 
 class TieAnswer(NamedTuple):
@@ -45,47 +67,46 @@ class TieAnswer(NamedTuple):
     """The cloze model's probability of its words, times the grounder's confidence. It is not calibrated."""
 
 
-def _reasons(meaning: Meaning, found: Match) -> list[str]:
-    what = f"with {meaning.comparison()}" if meaning.compares else f'"{meaning.wording().lower()}"'
-    if found.status == NO_MATCH:
-        return [f"No pair {what} was found." if meaning.compares else f"No object fits {what}."]
-    if found.status == AMBIGUOUS:
-        if meaning.compares and meaning.side is None and found.count == 1:
-            return ["One pair fits, but the text does not say which of the two: left, right, front or rear."]
-        count = found.count if found.count > 1 else "Several"
-        return [f"{count} pairs {what} were found." if meaning.compares else f"{count} objects fit {what}."]
-    reasons = [DOUBTFUL] if found.chance < 0.5 else []
-    if meaning.side and found.lead < CLEAR_LEAD:
-        reasons.append(f"Two objects are nearly level, so it is unclear which is the {SIDE_WORDS[meaning.side]} one.")
-    return reasons
+def trained_wording(meaning: Meaning, schema: Schema) -> str | None:
+    """The meaning as the cloze model and the grounders learnt it, or None if they learnt no such expression."""
+    if not (row := meaning.as_row()):
+        return None
+    kind, side, names, noun = row
+    if side not in schema.sides or not any(g.noun == noun and set(names) <= set(g.attributes) for g in schema.groups):
+        return None
+    return texts(kind, side, names, [""] * (len(names) * masks_per_attribute(kind)), noun=noun).expression
+
+
+def doubts(found: Match) -> list[str]:
+    """Why a match is not "ok" or, if it is, why it may still be wrong."""
+    if found.status != OK:
+        return [found.reason]
+    return [DOUBTFUL] * (found.chance < 0.5) + [LEVEL] * (found.lead < CLEAR_LEAD)
 
 
 def answer(
-    question: Question, tie: TieAnswer | None, schema: Schema, calibration: Callable[[Mapping[str, float]], float]
+    reading: Reading, scene: DetectedScene, tie: TieAnswer | None, schema: Schema, calibration: Calibration
 ) -> TieResult:
-    """`tie` is None unless the question needs it."""
-    reading, sight = question.reading, question.sight
-    meaning, warnings = reading.meaning, [*reading.warnings, *([] if sight.is_scene else [NO_SCENE])]
-    prompt, explicit = (tie.prompt, tie.explicit) if tie else (question.wording, question.wording)
+    """The result for one text and picture. Where `tie` is None, the detections answer alone."""
+    meaning, warnings = reading.meaning, [*reading.warnings, *([] if scene.is_clevr_like else [NO_SCENE])]
     if meaning is None:
         assert tie is not None
-        return TieResult(prompt, explicit, sight.to_picture(tie.box), 0.0, NOT_UNDERSTOOD, warnings)
+        return TieResult(tie.prompt, tie.explicit, scene.to_picture(tie.box), 0.0, NOT_UNDERSTOOD, warnings)
 
-    found = match(meaning, sight.objects, schema, question.among)
-    boxes = [sight.to_picture(sight.objects[index, BOX]) for index in found.members]
-    bbox = sight.to_picture(tie.box) if tie else boxes[0]
-    if not sight.is_scene:
-        return TieResult(prompt, explicit, bbox, 0.0, NO_MATCH, warnings, question.wording)
+    understood, found = meaning.wording(), match(meaning, DetectedObjects.from_tokens(scene.objects, schema))
+    prompt, explicit = (tie.prompt, tie.explicit) if tie else (understood, understood)
+    detected = scene.to_picture(scene.objects[found.referent, BOX])
+    bbox = scene.to_picture(tie.box) if tie else detected
+    if not scene.is_clevr_like:
+        return TieResult(prompt, explicit, bbox, 0.0, NO_MATCH, warnings, understood)
 
-    warnings += _reasons(meaning, found)
-    confidence = calibration(evidence(found, sight, reading.certainty))
-    if found.status == OK and iou(bbox, boxes[0]) < HIT_IOU:
-        if schema.photographs:  # there the detector is no surer than the grounder
-            confidence = min(confidence, 0.5)
-            warnings.append(DISPUTED)
-        else:
-            bbox = boxes[0]
-            warnings.append(OVERRULED)
-    shows_pair = meaning.compares and found.status != NO_MATCH and (found.status == OK or found.count == 1)
-    pair = boxes if shows_pair else []
-    return TieResult(prompt, explicit, bbox, round(confidence, 4), found.status, warnings, question.wording, pair)
+    warnings += doubts(found)
+    confidence = reading.certainty * calibration(_evidence(found, scene))
+    if found.status != OK:
+        confidence = min(confidence, found.chance)
+    elif iou(bbox, detected) < HIT_IOU and schema.photographs:  # there the detector is no surer than the grounder
+        confidence, warnings = min(confidence, 0.5), [*warnings, DISPUTED]
+    elif iou(bbox, detected) < HIT_IOU:
+        bbox, warnings = detected, [*warnings, OVERRULED]
+    pair = [scene.to_picture(scene.objects[index, BOX]) for index in found.pair]
+    return TieResult(prompt, explicit, bbox, round(confidence, 4), found.status, warnings, understood, pair)

@@ -1,97 +1,254 @@
-"""Counts what fits a meaning among the detected objects, allowing for the detector's doubts."""
+"""Finds what fits a meaning among detected objects, allowing for the doubts of the models that detected them.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+Each step turns every object's chance of fitting so far into its chance of fitting one more part of the meaning. Where
+the text says how many fit ("the cube", "the two cubes", "the only two with…"), the step settles on the likeliest ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from scipy.special import expit
 
-from clevr_implicit_builder.scenes.schema import Schema
-from tie_models.modeling.tokens import BOX, SCORE
-from tie_models.predictor.language.meaning import Meaning
+from clevr_implicit_builder.scenes.schema import CLEVR, Schema
+from tie_models.modeling.tokens import BOX, SCORE, by_attribute
+from tie_models.predictor.language.meaning import DISTANCES, NOUN, Comparison, Meaning, Relation
+from tie_models.predictor.language.reader import read_sentence
+from tie_models.predictor.language.words import Vocabulary
+from tie_models.predictor.pictures.perspective import Array, ground_points
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, OK
 
-Array = NDArray[np.float64]
-
 TEMPERATURE = 1.3
-"""The detector is surer of its attributes than it should be."""
+"""The trained detector is surer of its attributes than it should be."""
 BENEFIT_OF_DOUBT = 20.0
-"""People mostly ask for what is there, so "none" or "several" must be this many times likelier than "one"."""
+"""People mostly ask for what is there, so "none" or "several" must be this many times likelier than what they say."""
+CLEAR_LEAD = 0.01
+"""As a share of the picture. Objects closer than this on the named side may be taken in either order."""
+SURE = 0.999
 _NEARLY_ONE = 1 - 1e-6
 
 
 @dataclass(frozen=True)
+class DetectedObjects:
+    """What is known of the objects in one picture. Each array has a row for each object."""
+
+    boxes: Array
+    """Centre x, centre y, width and height, as shares of the picture."""
+    presence: Array
+    """The chance that a detection is an object."""
+    values: Mapping[str, Mapping[str, Array]]
+    """By attribute and value, the chance that an object has it. They add up to 0 where the value is unknown."""
+    on_clevr_ground: bool = False
+
+    @classmethod
+    def from_tokens(cls, tokens: torch.Tensor, schema: Schema) -> DetectedObjects:
+        """From the output of a run's own detector."""
+        values: dict[str, Mapping[str, Array]] = {}
+        for name, probabilities in by_attribute(tokens, schema).items():
+            softened = probabilities.numpy().astype(float) ** (1 / TEMPERATURE)
+            values[name] = dict(zip(schema.values[name], (softened / softened.sum(1, keepdims=True)).T, strict=True))
+        table = tokens.numpy().astype(float)
+        objects = cls(table[:, BOX], np.clip((table[:, SCORE] - 0.2) / 0.35, 0, SURE), values, not schema.photographs)
+        values[NOUN] = {group.noun: objects.having(group.where) for group in schema.groups}
+        return objects
+
+    def having(self, values: Mapping[str, tuple[str, ...]]) -> Array:
+        """The chance that an object has one of the given values for each attribute."""
+        chances = np.ones(len(self.boxes))
+        for name, allowed in values.items():
+            chances = chances * sum(self.values[name].get(value, 0.0) for value in allowed)
+        return chances
+
+    def table(self, name: str) -> Array:
+        """One attribute's chances, as (objects, values)."""
+        return np.reshape(list(self.values[name].values()), (-1, len(self.boxes))).T
+
+    def meeting(self, comparison: Comparison) -> Array:
+        """The chance that two objects meet a comparison, as (objects, objects)."""
+        parts = []
+        for name in (*comparison.same, *comparison.different):
+            table = self.table(name)
+            agreement, known = table @ table.T, table.sum(1)
+            parts.append(agreement if name in comparison.same else np.outer(known, known) - agreement)
+        return 1 - np.prod(1 - np.array(parts), 0) if comparison.either else np.prod(parts, 0)
+
+    def towards(self, side: str) -> Array:
+        """How far each object is towards `side`. Depth goes by a point low in its box, near where it stands."""
+        x, y, width, height = self.boxes.T
+        depth, size = y + height / 4, np.sqrt(width * height)
+        return {"left": -x, "right": x, "front": depth, "behind": -depth, "large": size, "small": -size}[side]
+
+    def distances(self, index: int) -> Array:
+        """From one object to each: on the ground where the camera is known, and otherwise in the picture."""
+        points = ground_points(self.boxes) if self.on_clevr_ground else self.boxes[:, :2]
+        return np.linalg.norm(points - points[index], axis=1)
+
+
+@dataclass
 class Match:
-    status: str
-    members: tuple[int, ...]
-    """The likeliest referent's index and, in a comparison, its partner's."""
-    chance: float
-    """That they fit, and nothing else does."""
-    count: int
-    """How many objects or pairs probably fit."""
+    status: str = OK
+    reason: str = ""
+    """Why the status is not "ok"."""
+    referent: int = 0
+    """The likeliest one's index, whatever the status."""
+    pair: tuple[int, ...] = ()
+    """The two compared objects, the referent first. It is empty unless just one pair fits."""
+    chance: float = 1.0
+    """That the referent fits, and nothing else does."""
     lead: float = 1.0
     """How far the referent is beyond its nearest rival on the named side, as a share of the picture."""
 
 
-def _values(tokens: Array, schema: Schema) -> dict[str, Array]:
-    """Each attribute's probabilities, softened."""
-    softened, start = {}, 0
-    for name, values in schema.values.items():
-        part = tokens[:, start : start + len(values)] ** (1 / TEMPERATURE)
-        softened[name], start = part / part.sum(1, keepdims=True), start + len(values)
-    return softened
+def match(meaning: Meaning, objects: DetectedObjects) -> Match:
+    """Find the one object that a meaning singles out. There must be at least one object."""
+    search = _Search(objects)
+    chances, found = search.fitting(meaning, objects.presence), search.found
+    if meaning.quantifier != "the":
+        search.require_some(chances, meaning)
+        search.rule_out(AMBIGUOUS, f'The text asks for "{meaning}", and does not say which one.')
+    found.referent = int(chances.argmax())
+    found.pair = tuple(sorted(found.pair, key=lambda index: index != found.referent))
+    return found if found.referent in found.pair else replace(found, pair=())
 
 
-def _towards(tokens: Array, side: str) -> Array:
-    """How far each object is towards `side`. Depth goes by a point low in the box, near where it meets the ground."""
-    x, y, _, height = tokens[:, BOX].T
-    return {"left": -x, "right": x, "front": y + height / 4, "behind": -y - height / 4}[side]
+def solve(expression: str, tokens: torch.Tensor, schema: Schema = CLEVR) -> torch.Tensor:
+    """The box that the detections alone give for an expression. It shows what the detector allows, and is not TIE."""
+    meaning = read_sentence(expression, Vocabulary.of(schema)).meaning
+    return tokens[match(meaning, DetectedObjects.from_tokens(tokens, schema)).referent if meaning else 0, BOX].double()
 
 
-def _alone(fits: Array) -> tuple[str, int, float]:
-    """From the independent chances that each option fits: the status, the best option, and the chance of it alone."""
-    misses = 1 - np.minimum(fits, _NEARLY_ONE)
-    none = misses.prod()
-    alone = none * fits / misses
-    odds = {OK: BENEFIT_OF_DOUBT * alone.sum(), NO_MATCH: none, AMBIGUOUS: 1 - none - alone.sum()}
-    return max(odds, key=odds.__getitem__), int(fits.argmax()), float(alone.max())
+def _exactly(chances: Array, count: int) -> tuple[str, list[int], float]:
+    """From independent chances: whether `count` options fit, the likeliest ones, and the chance that just those do."""
+    chances = np.minimum(chances, _NEARLY_ONE)
+    none, odds = (1 - chances).prod(), chances / (1 - chances)
+    totals, products = [none], np.ones(len(odds))  # `totals` holds the chance that 0, 1, …, `count` options fit
+    for _ in range(count):
+        sums = (products * odds).cumsum()  # over the sets of that size which end at each option or before it
+        totals, products = [*totals, none * sums[-1]], np.append(0, sums[:-1])
+    weights = {OK: BENEFIT_OF_DOUBT * totals[-1], NO_MATCH: sum(totals[:-1]), AMBIGUOUS: 1 - sum(totals)}
+    best = np.argsort(-chances, kind="stable")[:count]
+    return max(weights, key=weights.__getitem__), best.tolist(), float(none * odds[best].prod())
 
 
-def _described(fits: Array, tokens: Array, side: str | None) -> Match:
-    status, best, chance = _alone(fits)
-    likely = np.flatnonzero(fits >= 0.5)
-    if side is None or len(likely) < 2:
-        return Match(status if side is None or status == NO_MATCH else OK, (best,), chance, len(likely))
-    towards = _towards(tokens, side)
-    best, rival = likely[np.argsort(-towards[likely])[:2]].tolist()
-    chance = float(fits[best] * (1 - fits[towards > towards[best]]).prod())
-    return Match(OK, (best,), chance, 1, float(towards[best] - towards[rival]))
+def _how_many(chances: Array, status: str, what: str) -> str:
+    """Such as "No pair", "Only 1 object" or "3 objects"."""
+    count = int(np.count_nonzero(chances >= 0.5))
+    if status == AMBIGUOUS:
+        return f"{count if count > 1 else 'Several'} {what}s fit"
+    return f"No {what} fits" if count == 0 else f"Only {count} {what}{'s fit' if count > 1 else ' fits'}"
 
 
-def match(meaning: Meaning, objects: torch.Tensor, schema: Schema, among: Sequence[int] | None = None) -> Match:
-    """`among` limits it to the objects with these indices."""
-    tokens = objects.numpy().astype(float)
-    values = _values(tokens, schema)
-    fits = np.clip((tokens[:, SCORE] - 0.2) / 0.35, 0, 0.999)  # the chance that each detection is an object
-    if among is not None:
-        fits = fits * np.isin(np.arange(len(fits)), among)
-    for name, value in meaning.values:
-        fits = fits * values[name][:, schema.values[name].index(value)]
-    if not meaning.compares:
-        return _described(fits, tokens, meaning.side)
-    if len(tokens) < 2:
-        return Match(NO_MATCH, (0,), 0.0, 0)
-    pairs = np.outer(fits, fits)
-    for name in (*meaning.same, *meaning.different):
-        agreement = values[name] @ values[name].T
-        pairs *= agreement if name in meaning.same else 1 - agreement
-    each_pair = np.triu(pairs, 1).ravel()
-    status, best, chance = _alone(each_pair)
-    first, second = divmod(best, len(tokens))
-    count = int(np.count_nonzero(each_pair >= 0.5))
-    if meaning.side is None:
-        return Match(AMBIGUOUS if status == OK else status, (first, second), 0.0, count if status != OK else 1)
-    towards = _towards(tokens, meaning.side)
-    lead = float(towards[first] - towards[second])
-    return Match(status, (first, second) if lead >= 0 else (second, first), chance, count, abs(lead))
+class _Search:
+    """One search for a referent. It goes on after a failure, so that there is a best guess, and keeps the first."""
+
+    def __init__(self, objects: DetectedObjects) -> None:
+        self.objects, self.found = objects, Match()
+        self.others = 1 - np.eye(len(objects.boxes))
+
+    def fail(self, status: str, reason: str) -> None:
+        if self.found.status == OK and status != OK:
+            self.found.status, self.found.reason = status, reason
+
+    def rule_out(self, status: str, reason: str) -> None:
+        """A failure that no doubt about the objects could undo."""
+        self.fail(status, reason)
+        self.found.chance = 0.0
+
+    def _only(self, indices: list[int]) -> Array:
+        return np.isin(np.arange(len(self.others)), indices).astype(float)
+
+    def fitting(self, meaning: Meaning, chances: Array) -> Array:
+        """Each object's chance of being meant, given its chance of being in question at all."""
+        if meaning.among:
+            chances = self.fitting(meaning.among, chances)
+        if meaning.members:
+            chances = np.max([self.fitting(member, chances) for member in meaning.members], 0)
+        chances = chances * self.objects.having(dict(meaning.values))
+        for relation in (each for each in meaning.relations if each.kind not in DISTANCES):
+            chances = chances * self._related(relation)
+        chances = np.clip(chances - sum(self.fitting(excluded, chances) for excluded in meaning.without), 0, 1)
+        if meaning.odd_in is not None:
+            chances = chances * self._odd(meaning.odd_in, chances)
+        if meaning.comparison:
+            return self._pair(meaning, meaning.comparison, chances)
+        for relation in (each for each in meaning.relations if each.kind in DISTANCES):
+            landmark = int(self.fitting(relation.landmark, self.objects.presence).argmax())
+            distances = self.objects.distances(landmark) * (1 if relation.kind == "farthest" else -1)
+            chances = self._outermost(meaning, chances * self.others[landmark], distances)
+        if meaning.sides:
+            chances = self._towards_each_side(meaning, chances)
+        if meaning.among and meaning.among.comparison and meaning == Meaning(among=meaning.among):
+            self.rule_out(AMBIGUOUS, "One pair fits, but the text does not say which of the two.")
+        count = 1 if meaning.quantifier == "the" else meaning.count
+        return self._counted(meaning, chances, count) if count else chances
+
+    def _counted(self, meaning: Meaning, chances: Array, count: int) -> Array:
+        status, best, chance = _exactly(chances, count)
+        self.fail(status, f'{_how_many(chances, status, "object")} "{meaning}".')
+        self.found.chance *= chance
+        return self._only(best)
+
+    def require_some(self, chances: Array, meaning: Meaning) -> None:
+        if _exactly(chances, 1)[0] == NO_MATCH:
+            self.rule_out(NO_MATCH, f'No object fits "{meaning}".')
+
+    def _pair(self, meaning: Meaning, comparison: Comparison, chances: Array) -> Array:
+        each_pair = np.triu(np.outer(chances, chances) * self.objects.meeting(comparison), 1).ravel()
+        status, (best,), chance = _exactly(each_pair, 1)
+        self.fail(status, f'{_how_many(each_pair, status, "pair")} "{meaning}".')
+        pair = list(divmod(best, len(chances))) if each_pair[best] else np.flatnonzero(chances).tolist()
+        self.found.chance *= chance
+        self.found.pair = tuple(pair) if status == OK else ()
+        return self._only(pair)
+
+    def _related(self, relation: Relation) -> Array:
+        landmarks = self.fitting(relation.landmark, self.objects.presence)
+        self.require_some(landmarks, relation.landmark)
+        if isinstance(relation.kind, Comparison):
+            holds = self.objects.meeting(relation.kind) * self.others  # (objects, landmarks)
+        else:
+            towards = self.objects.towards(relation.kind)
+            holds = expit((towards[:, None] - towards) / (CLEAR_LEAD / 3)) * self.others
+        if relation.landmark.quantifier == "any":
+            with_none = (1 - landmarks * holds).prod(1)
+            return with_none if relation.negated else 1 - with_none
+        return (1 - landmarks * (1 - (self.others - holds if relation.negated else holds))).prod(1)
+
+    def _odd(self, names: tuple[str, ...], chances: Array) -> Array:
+        """The chance that an object differs from all the others: in each of `names`, or in one that those share."""
+        rivals = chances * self.others
+        if names:
+            return (1 - rivals * (1 - self.objects.meeting(Comparison(different=names)))).prod(1)
+        tables = np.hstack([self.objects.table(name) for name in self.objects.values if name != NOUN])
+        others_have = (1 - rivals[..., None] * (1 - tables)).prod(1)  # (objects, values)
+        return 1 - (1 - others_have * (1 - tables)).prod(1)
+
+    def _towards_each_side(self, meaning: Meaning, chances: Array) -> Array:
+        if "middle" in meaning.sides:
+            chances = self._counted(replace(meaning, quantifier="all", sides=(), count=3), chances, 3)
+            meaning = replace(meaning, rank=2)
+        sides = ("left" if side == "middle" else side for side in meaning.sides)
+        first, *others = (self._outermost(meaning, chances, self.objects.towards(side)) for side in sides)
+        if any(not np.array_equal(first, other) for other in others):
+            self.rule_out(AMBIGUOUS, f'No one object is "{meaning}": the sides lead to different ones.')
+        return first
+
+    def _outermost(self, meaning: Meaning, chances: Array, towards: Array) -> Array:
+        """The object that is furthest by `towards`, or that has the meaning's rank, or as many as its count."""
+        likely = sorted(np.flatnonzero(chances >= 0.5).tolist(), key=lambda index: -towards[index])
+        start = (meaning.rank or 1) - 1
+        end = start + (meaning.count or 1)
+        if start and len(likely) < end:
+            self.rule_out(NO_MATCH, f'{_how_many(chances, NO_MATCH, "object")} "{meaning.unpicked()}".')
+        if len(likely) < max(end, 2):
+            return chances
+        ahead = towards >= towards[likely[end - 1]]
+        self.found.chance *= float(np.maximum(chances, 1 - chances)[ahead].prod())
+        lead = float(-np.diff(towards[likely[max(start - 1, 0) : end + 1]]).max(initial=-1))
+        self.found.lead = min(self.found.lead, lead)
+        if lead < CLEAR_LEAD / 2 and not (meaning.among and meaning.among.comparison):
+            self.rule_out(AMBIGUOUS, f'Two objects are nearly level, so it is unclear which is "{meaning}".')
+        return self._only(likely[start:end])

@@ -1,7 +1,6 @@
 """TIE from end to end: an image and an implicit expression in, a box out."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,12 +16,12 @@ from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.regions import RegionDetector
 from tie_models.modeling.tokens import to_pixels
-from tie_models.modeling.words import split_words
-from tie_models.predictor.answering import TieAnswer, answer
-from tie_models.predictor.calibration import bundled_calibration
+from tie_models.predictor.answering import Calibration, TieAnswer, answer, bundled_calibration, trained_wording
+from tie_models.predictor.language.meaning import Reading
+from tie_models.predictor.language.reader import read_sentence
 from tie_models.predictor.language.text import checked_text, normalise, tidied
-from tie_models.predictor.pictures.sight import as_given, look
-from tie_models.predictor.questions import clevr_question, photograph_question
+from tie_models.predictor.language.words import Vocabulary
+from tie_models.predictor.pictures.search import DetectedScene, detect_as_given, find_scene
 from tie_models.predictor.result import TieResult
 from tie_models.runs import FAMILIES, TrainingRun, grounder_stage
 from vl_common.errors import UserError
@@ -32,10 +31,6 @@ from vl_common.threads import in_threads
 
 BATCH_SIZE = 64
 UNCHECKED = "This run has no detector, so nothing checked that exactly one pair fits."
-
-
-class UnfamiliarText(UserWarning):
-    """The answer may be wrong, because the text is unlike any that the models were trained on."""
 
 
 def _for_inference(model: Any, run: TrainingRun, device: torch.device) -> None:
@@ -66,6 +61,14 @@ def load_grounder(run: TrainingRun, stage: str, device: torch.device) -> Grounde
 
 @dataclass
 class TiePipeline:
+    """Finds the object that a sentence means, with the models of a training run.
+
+    Example:
+        pipeline = TiePipeline.from_pretrained()
+        result = pipeline("scene.png", "Two things match in colour. Which is nearer?")
+        print(result.status, result.bbox)
+    """
+
     detector: Detector | None
     """None for full-size models, which read pixels."""
     designer: T5Designer | RuleDesigner
@@ -73,7 +76,7 @@ class TiePipeline:
     grounder: Grounder
     strategy: str = "multi-step"
     schema: Schema = CLEVR
-    calibration: Callable[[Mapping[str, float]], float] = field(default_factory=bundled_calibration)
+    calibration: Calibration = field(default_factory=bundled_calibration)
 
     @classmethod
     def from_pretrained(
@@ -93,7 +96,7 @@ class TiePipeline:
             strategy: "base", "multi-step" or "path-select".
         """
         if grounder not in (None, *FAMILIES):
-            raise UserError(f"the grounder must be {' or '.join(FAMILIES)}, not {grounder!r}")
+            raise UserError(f"`grounder` must be {' or '.join(FAMILIES)}, not {grounder!r}")
         quiet_transformers()
         device, run = torch.device(checked_device(device)), TrainingRun.open(model)
         detector = None if run.reads_pixels else load_detector(run, device)
@@ -122,44 +125,39 @@ class TiePipeline:
         texts, results = [checked_text(one) for one in texts], []
         for start in range(0, count, BATCH_SIZE):
             results += self._batch(images[start : start + BATCH_SIZE], texts[start : start + BATCH_SIZE])
-        self._warn_of_unknown_words(
-            [text for text, result in zip(texts, results, strict=True) if not result.understood]
-        )
         return results if many_images or many_texts else results[0]
 
     @cached_property
-    def _eyes(self) -> Detector:
+    def _checking_detector(self) -> Detector:
         """Full-size models have no detector, so the bundled one finds their scene and sets their status."""
         return self.detector or load_detector(TrainingRun.open(None), torch.device("cpu"))
 
-    def _warn_of_unknown_words(self, texts: Sequence[str]) -> None:
-        """For texts that reached the grounder in their own words."""
-        if self.schema.photographs:
-            return
-        tokenizer, words = self.grounder.tokenizer, {word for text in texts for word in split_words(normalise(text))}
-        if unknown := sorted(word for word in words if tokenizer.unk_token in tokenizer.tokenize(word)):
-            message = f"the model does not know, and leaves out, these words: {', '.join(unknown)}"
-            warnings.warn(message, UnfamiliarText, stacklevel=3)
+    def _detect(self, images: Sequence[ImageSource]) -> list[DetectedScene]:
+        """Detects the objects in each image. One that is given several times is looked at once."""
+        sources = {id(source): source for source in images}
+        detect = partial(detect_as_given if self.schema.photographs else find_scene, detector=self._checking_detector)
+        pictures = map(load_image, sources.values())
+        # The detector is too small to keep two cores busy with one picture.
+        threads = min(2, torch.get_num_threads())
+        found = in_threads(detect, pictures, threads) if len(sources) > 1 else map(detect, pictures)
+        scenes = dict(zip(sources, found, strict=True))
+        return [scenes[id(source)] for source in images]
+
+    def _text_for_tie(self, text: str, reading: Reading) -> str | None:
+        """None where the detections answer alone. For a text that was not understood, TIE's box is the best guess."""
+        if reading.meaning:
+            return trained_wording(reading.meaning, self.schema)
+        return tidied(text) if self.schema.photographs else normalise(text)
 
     def _batch(self, images: Sequence[ImageSource], texts: Sequence[str]) -> list[TieResult]:
         if self.schema.photographs and self.detector is None:
             return self._unchecked(images, texts)
-        see = as_given if self.schema.photographs else look
-        sources = {id(source): source for source in images}
-        pictures, detect = map(load_image, sources.values()), partial(see, detector=self._eyes)
-        # The detector is too small to keep two cores busy with one picture.
-        found = (
-            in_threads(detect, pictures, min(2, torch.get_num_threads())) if len(sources) > 1 else map(detect, pictures)
-        )
-        sights = dict(zip(sources, found, strict=True))
-        ask = partial(photograph_question, schema=self.schema) if self.schema.photographs else clevr_question
-        questions = [ask(text, sights[id(source)]) for source, text in zip(images, texts, strict=True)]
-        for_tie = [question for question in questions if question.needs_tie]
-        scenes = [each.sight.objects if self.detector else pixel_scene(each.sight.canvas) for each in for_tie]
-        answers = iter(self._tie([question.wording for question in for_tie], scenes))
+        scenes, readings = self._detect(images), [read_sentence(text, Vocabulary.of(self.schema)) for text in texts]
+        for_tie = {k: text for k, text in enumerate(map(self._text_for_tie, texts, readings)) if text}
+        seen = [scenes[k].objects if self.detector else pixel_scene(scenes[k].canvas) for k in for_tie]
+        answers = dict(zip(for_tie, self._tie(list(for_tie.values()), seen), strict=True))
         return [
-            answer(question, next(answers) if question.needs_tie else None, self.schema, self.calibration)
-            for question in questions
+            answer(readings[k], scenes[k], answers.get(k), self.schema, self.calibration) for k in range(len(texts))
         ]
 
     def _unchecked(self, images: Sequence[ImageSource], texts: Sequence[str]) -> list[TieResult]:
@@ -172,7 +170,7 @@ class TiePipeline:
         ]
 
     def _tie(self, texts: Sequence[str], scenes: Sequence[torch.Tensor]) -> list[TieAnswer]:
-        """The paper's three steps."""
+        """The paper's three steps: add masks, fill them, and ground the explicit text."""
         if not texts:
             return []
         prompts = self.designer(texts)

@@ -22,7 +22,7 @@ MAX_REQUESTS = 200_000
 
 
 @dataclass(frozen=True)
-class Request:
+class PredictionRequest:
     fields: dict[str, Any]
     """What its record repeats: `image` and `text` as they were written and, from a file, `line` and any `id`."""
     path: Path | None = None
@@ -33,35 +33,35 @@ def holds_requests(source: Path) -> bool:
     return source.is_dir() or source.suffix.lower() in REQUEST_SUFFIXES
 
 
-def _in_folder(folder: Path, text: str | None) -> Iterator[Request]:
+def _in_folder(folder: Path, text: str | None) -> Iterator[PredictionRequest]:
     if text is None:
-        raise UserError(f"{folder} is a folder, so give the TEXT to find in each of its images")
+        raise UserError(f"{folder} is a folder, so give the text to find in each of its images")
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)
         is_hidden = any(part.startswith(".") for part in name.parts)
         if path.suffix.lower() in IMAGE_SUFFIXES and not is_hidden and not path.is_dir():
-            yield Request({"image": name.as_posix(), "text": text}, path)
+            yield PredictionRequest({"image": name.as_posix(), "text": text}, path)
 
 
 def _first_cell(row: dict[str, Any], columns: Sequence[str]) -> Any:
     return next((row[name] for name in columns if name in row), None)
 
 
-def _request(file: Path, line: int, row: dict[str, Any], default_text: str | None) -> Request:
+def _request(file: Path, line: int, row: dict[str, Any], default_text: str | None) -> PredictionRequest:
     name, text = _first_cell(row, IMAGE_COLUMNS), _first_cell(row, TEXT_COLUMNS) or default_text
     fields = {"line": line, **({"id": row["id"]} if "id" in row else {}), "image": name, "text": text}
     if not name or not isinstance(name, str) or "\0" in name:
-        return Request(fields, fault=f"it names no image file, in a column such as {IMAGE_COLUMNS[0]!r}")
+        return PredictionRequest(fields, fault=f"it names no image file, in a column such as {IMAGE_COLUMNS[0]!r}")
     if text is None:
-        return Request(fields, fault=f"it has no text, in a column such as {TEXT_COLUMNS[0]!r}")
-    return Request(fields, file.parent / Path(name.strip().replace("\\", "/")).expanduser())
+        return PredictionRequest(fields, fault=f"it has no text, in a column such as {TEXT_COLUMNS[0]!r}")
+    return PredictionRequest(fields, file.parent / Path(name.strip().replace("\\", "/")).expanduser())
 
 
-def _in_file(file: Path, text: str | None) -> Iterator[Request]:
-    broken: list[Request] = []
+def _in_file(file: Path, text: str | None) -> Iterator[PredictionRequest]:
+    broken: list[PredictionRequest] = []
 
     def keep_going(line: int, fault: str) -> None:
-        broken.append(Request({"line": line, "image": None, "text": None}, fault=fault))
+        broken.append(PredictionRequest({"line": line, "image": None, "text": None}, fault=fault))
 
     for line, row in read_rows(file, IMAGE_COLUMNS, keep_going):
         yield from broken
@@ -70,9 +70,15 @@ def _in_file(file: Path, text: str | None) -> Iterator[Request]:
     yield from broken
 
 
-def read_requests(source: str | Path, text: str | None = None) -> list[Request]:
-    """A file's images are found from its own folder, and `text` serves its rows that have none."""
-    source, requests = Path(source), list[Request]()
+def read_requests(source: str | Path, text: str | None = None) -> list[PredictionRequest]:
+    """Read a folder of images, or a table with the columns 'image' and 'text', for `predict_requests`.
+
+    A table's images are found from its own folder, and `text` serves its rows that have none.
+
+    Example:
+        requests = read_requests("scenes", "the red cube")
+    """
+    source, requests = Path(source), list[PredictionRequest]()
     text = None if text is None else checked_text(text)
     for request in _in_folder(source, text) if source.is_dir() else _in_file(source, text):
         if len(requests) == MAX_REQUESTS:
@@ -83,14 +89,18 @@ def read_requests(source: str | Path, text: str | None = None) -> list[Request]:
     if all(request.fault for request in requests):
         raise UserError(f"{source} holds no usable request. Line {requests[0].fields['line']}: {requests[0].fault}")
     if text is not None and all(request.fields["text"] != text for request in requests):
-        warn(f"TEXT has no effect, since every row of {source} has its own")
+        warn(f"the given text has no effect, since every row of {source} has its own")
     return requests
 
 
 def predict_requests(
-    pipeline: Callable[[Image.Image, str], TieResult], requests: Sequence[Request]
+    pipeline: Callable[[Image.Image, str], TieResult], requests: Sequence[PredictionRequest]
 ) -> Iterator[dict[str, Any]]:
-    """A record for each request, in order: its result's fields or, for a bad request, an `error`."""
+    """Yield a record for each request, in order: its result's fields or, for a bad request, an `error`.
+
+    Example:
+        records = list(predict_requests(TiePipeline.from_pretrained(), read_requests("requests.csv")))
+    """
     picture = lru_cache(maxsize=1)(load_image)
     for request in track(requests, "Predicting", len(requests)):
         try:

@@ -18,6 +18,6 @@ class TieResult:
     warnings: list[str] = field(default_factory=list)
     """Why the status is not "ok", and any other reason for doubt, in plain sentences."""
     understood: str = ""
-    """What the text was taken to mean, in the dataset's wording. It is empty when the text was not understood."""
+    """What the text was taken to mean, in the dataset's words. It is empty when the text was not understood."""
     pair: list[list[float]] = field(default_factory=list)
     """The boxes of the two compared objects, the referent's first. It is empty when no pair was found."""

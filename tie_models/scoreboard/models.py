@@ -98,26 +98,25 @@ def _open_zero_shot_detector(request: ModelRequest) -> OpenedModel:
 
 def _open_detector_and_reader(request: ModelRequest) -> OpenedModel:
     """Open TIE with no training: a detector finds the noun's objects, and a reader gives each one's attributes."""
-    from tie_models.predictor.photographs import PhotographPipeline
+    from tie_models.predictor.photographs import TRUTH, PhotographPipeline
 
-    asked, options = request.answering, request.options
+    asked, is_given_boxes = request.answering, request.answering.detector == TRUTH
     if request.model is not None:
         raise UserError("`detector` and `reader` take the place of `model`: give one or the other")
-    protocol = request.protocol("a detector with a reader", "box")
+    protocol = request.protocol("a detector with a reader", "choice" if is_given_boxes else "box")
     pipeline = PhotographPipeline.from_pretrained(
-        asked.detector,
-        asked.reader,
-        **{name: value for name, value in options.given().items() if name != "no_cache"},
-        keep_replies=not options.no_cache,
+        asked.detector, asked.reader, schema=request.rows.schema, **request.options.given()
     )
-    settings = {role: {**part, "name": public_name(part["name"])} for role, part in pipeline.settings.items()}
 
     def find(batch: Sequence[Query]) -> list[Any]:
-        return [pipeline(query.image(), query.text) for query in batch]
+        return [pipeline(query.image(), query.text, query.candidates if is_given_boxes else None) for query in batch]
 
-    name = f"{settings['detector']['name']} and {settings['reader']['name']}"
+    finder, reader = (part["name"] for part in pipeline.settings.values())
+    name = f"{'true boxes' if is_given_boxes else finder} and {reader}"
     ask_all = partial(ask_pipeline, find, protocol=protocol)
-    return OpenedModel(name, "detector and a reader", ask_all, protocol, describe=lambda _: {"settings": settings})
+    return OpenedModel(
+        name, "detector and a reader", ask_all, protocol, describe=lambda _: {"settings": pipeline.settings}
+    )
 
 
 def _is_run(request: ModelRequest) -> bool:

@@ -22,6 +22,17 @@ def test_a_result_shows_what_was_understood_and_the_pair(pipeline, rows):
     assert iou(result.pair[1], row["objects"][row["partner"]]["bbox"]) >= 0.5
 
 
+def test_not_one_side_is_the_other_object_and_a_guess_lowers_the_confidence(pipeline, rows):
+    row = rows[0]
+    denied = pipeline(row["image"], row["expression"].replace("The", "Not the") + ", but the other")
+    assert is_hit(denied, row["objects"][row["partner"]]["bbox"])
+    exact, mended = (
+        pipeline(row["image"], row["expression"].replace("objects", each)) for each in ("objects", "objcets")
+    )
+    assert mended.bbox == exact.bbox and mended.confidence < 0.9 * exact.confidence
+    assert mended.warnings == ['"objcets" was read as "objects".']
+
+
 def test_a_plain_description_finds_its_object(pipeline, rows):
     for row in rows:
         names = [f"the {thing['color']} {thing['shape']}" for thing in row["objects"]]
@@ -65,5 +76,5 @@ def test_a_picture_that_is_no_scene_is_not_ok(pipeline, name):
 
 
 def test_a_device_that_is_not_there_is_named():
-    with pytest.raises(UserError, match="--device cuda:99"):
+    with pytest.raises(UserError, match="cuda:99"):
         TiePipeline.from_pretrained(device="cuda:99")

@@ -1,52 +1,121 @@
+"""The sentence reader, by the wording that it gives back. test_matching.py follows sentences through to objects."""
+
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clevr_implicit_builder.expressions.wording import listed
-from tie_models.predictor.language.meaning import Meaning
+from clevr_implicit_builder.expressions.wording import PARAPHRASES, TEMPLATES, listed, texts
+from clevr_implicit_builder.scenes.schema import CLEVR, Group, Schema
 from tie_models.predictor.language.reader import read_sentence
+from tie_models.predictor.language.words import Vocabulary
 
-ALL = ("color", "shape", "material", "size")
+PAIR = "one of the only two objects with"
+ALL = "color, shape, material and size"
 
 
 @pytest.mark.parametrize(
-    ("text", "meaning"),
+    ("text", "wording"),
     [
-        ("the left one of the two things with the same color", Meaning(same=("color",), side="left")),
-        ("Two things match in colour and form. Which is nearer?", Meaning(same=("color", "shape"), side="front")),
-        ("the rightmost of the two objects that differ in color", Meaning(different=("color",), side="right")),
-        ("of the two objects with nothing in common, the one at the back", Meaning(different=ALL, side="behind")),
+        ("Two things match in colour and form. Which is nearer?", f"The front {PAIR} the same color and shape"),
+        ("of the two objects with nothing in common, the one at the back", f"The rear {PAIR} different {ALL}"),
+        ("the left twin", f"The left {PAIR} the same {ALL}"),
+        ("the right of the two with no size or color in common", f"The right {PAIR} different size and color"),
         (
-            "where is the big shiny ball?",
-            Meaning(values=(("shape", "sphere"), ("material", "metal"), ("size", "large"))),
+            "the left of two with the same size but not the same hue",
+            f"The left {PAIR} the same size but different color",
         ),
-        ("the red cubee", Meaning(values=(("color", "red"), ("shape", "cube")))),
-        ("How many cubes are there?", None),
-        ("the cube behind the sphere", None),
-        ("the left one of the two objects with the same weight", None),
-        ("the pink cube", None),
+        ("the left of the two that share color or shape", f"The left {PAIR} the same color or shape"),
+        ("Two things match in colour. Not the left one.", f"The right {PAIR} the same color"),
+        ("Two things match in colour. Which is not nearer?", f"The rear {PAIR} the same color"),
+        ("Two things match in size; the left one, not its partner", f"The left {PAIR} the same size"),
+        ("The partner of the left one of the two objects with the same color", f"The right {PAIR} the same color"),
+        (
+            "The left one of the only two objects with the same red color",
+            f"The left {PAIR.replace('objects', 'red objects')} the same color",
+        ),
+        ("where is the big shiny ball?", "The large metal sphere"),
+        ("the shinier cube", "The metal cube"),
+        ("the red cubee", "The red cube"),
+        ("the cube on the sphere's left", "The cube left of the sphere"),
+        ("Find the red ball. Now the cube to its left.", "The cube left of the red sphere"),
+        ("the one on the left of the two cubes", "The left one of the two cubes"),
+        ("the ball on the left of the two cubes", "The sphere left of the two cubes"),
+        ("the last cube from the left", "The rightmost cube"),
     ],
 )
-def test_a_sentence_is_read_into_its_meaning(text, meaning):
+def test_a_sentence_is_read_into_its_meaning(text, wording):
+    assert read_sentence(text).meaning.wording() == wording
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("the pink cube", '"pink"'),
+        ("the cute ball", '"cute"'),
+        ("the left one of the two objects with the same weight", '"weight"'),
+        ("the cube under the sphere", '"under"'),
+        ("the object on the cube", '"on the cube"'),
+        ("the red object between the two cubes", '"between the two cubes"'),
+        ("the left or right cube", "left or right"),
+        ("the second cube", '"second"'),
+        ("the red blue cube", '"red blue"'),
+        ("the red cube, the blue ball", '"the blue ball"'),
+        ("the other one", '"the other one"'),
+        ("the left cube, not", '"not"'),
+        ("the left of the two objects that are not completely different", "not completely different"),
+        ("the left of the three objects with the same color", '"the three objects"'),
+        ("How many cubes are there?", '"how", "many"'),
+        ("Is the cube red?", "a yes or a no"),
+        ("What color is the left one of the two objects with the same size?", '"what color"'),
+    ],
+)
+def test_a_refusal_names_the_words_that_were_not_understood(text, named):
     reading = read_sentence(text)
-    assert reading.meaning == meaning
-    assert meaning or reading.warnings
+    assert (reading.meaning, reading.certainty) == (None, 0)
+    assert named in reading.warnings[0]
+
+
+@pytest.mark.parametrize("word", ["almost", "unless", "former", "hidden", "zzqx"])
+def test_an_unknown_word_stops_the_reading_wherever_it_stands(word):
+    words = ["the", "left", "one", "of", "the", "two", "objects", "with", "the", "same", "color"]
+    for place in range(len(words) + 1):
+        assert read_sentence(" ".join([*words[:place], word, *words[place:]])).meaning is None
+
+
+@pytest.mark.parametrize("kind", TEMPLATES)
+def test_a_datasets_wordings_are_read_in_its_own_words(kind):
+    rooks = Group("white rooks", ("front pattern", "type"), {"color": ("white",)})
+    board = Schema({"color": ("black", "white"), "front pattern": ("left", "plain"), "type": ("a", "b")}, (rooks,))
+    for schema, group in ((CLEVR, CLEVR.groups[0]), (board, rooks)):
+        for template in (TEMPLATES[kind], *PARAPHRASES[kind][group is rooks :]):
+            names = group.attributes[::-1]
+            blanks = [""] * len(names) * (1 + (kind == "different"))
+            text = texts(kind, "right", names, blanks, template, group.noun).expression
+            noun = group.noun if group.noun in text else "objects"
+            assert read_sentence(text, Vocabulary.of(schema)).meaning.as_row() == (kind, "right", names, noun)
 
 
 def test_the_shared_phrasings_mean_what_the_datasets_wording_does(shared_data):
-    right = []
     for line in (shared_data / "cases" / "phrasings.jsonl").read_text().splitlines():
         case = json.loads(line)
         names = case["attributes"] or ["color", "size"]
         for side, word in case["sides"].items():
-            meaning = read_sentence(case["template"].format(side=word, attributes=listed(names))).meaning
-            right.append(bool(meaning) and (set(getattr(meaning, case["kind"])), meaning.side) == (set(names), side))
-    assert sum(right) >= 0.95 * len(right)
+            row = read_sentence(case["template"].format(side=word, attributes=listed(names))).meaning.as_row()
+            assert (*row[:2], set(row[2])) == (case["kind"], side, set(names))
 
 
-@given(st.text(max_size=100))
+def test_peoples_questions_are_hardly_ever_taken_for_references(shared_data):
+    """About one in a hundred is a reference, such as "Which object is behind the red box?"."""
+    questions = (shared_data / "clevr-humans-questions.txt").read_text().splitlines()
+    meanings = [read_sentence(text).meaning for text in questions]
+    assert sum(bool(meaning and meaning.quantifier == "the") for meaning in meanings) < 0.02 * len(questions)
+
+
+@given(
+    st.text(max_size=100) | st.lists(st.sampled_from(sorted(Vocabulary.of(CLEVR).phrases)), max_size=8).map(" ".join)
+)
 def test_any_text_gets_a_meaning_or_a_reason(text):
     reading = read_sentence(f"a {text}")
-    assert reading.meaning or reading.warnings
+    assert reading.meaning.wording() if reading.meaning else reading.warnings

@@ -2,21 +2,16 @@ import json
 import shutil
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 
 from clevr_implicit_builder.sources.selection import select_scenes
 from tie_models import TiePipeline
 from tie_models.cli import main
 from tie_models.data.leakage import rows_trained_on
-from tie_models.predictor.pipeline import UnfamiliarText
 from tie_models.runs import BUNDLED, TrainingRun
 from vl_common.boxes import iou
 from vl_common.errors import UserError
-
-
-@pytest.fixture(scope="module")
-def pipeline():
-    return TiePipeline.from_pretrained()
+from vl_common.outputs.drawing import ANSWER_COLOR
 
 
 @pytest.fixture(scope="module")
@@ -66,9 +61,10 @@ def test_an_empty_image_gets_a_box_inside_it(pipeline, rows, size):
     assert 0 <= y <= y + height <= size[1] + 0.01
 
 
-def test_unknown_words_get_a_warning(pipeline, rows):
-    with pytest.warns(UnfamiliarText, match=r"words: persons, posture$"):
-        pipeline(rows[0]["image"], "The left one of two persons with the same posture")
+def test_a_text_that_is_not_understood_gets_a_guess_with_no_confidence(pipeline, rows):
+    result = pipeline(rows[0]["image"], "The left one of two persons with the same posture")
+    assert (result.status, result.confidence, result.understood, len(result.bbox)) == ("not understood", 0, "", 4)
+    assert result.warnings == ['Not understood: "persons", "posture".']
 
 
 def test_batches_of_different_lengths_are_refused(pipeline, rows):
@@ -93,4 +89,6 @@ def test_predict_prints_json_and_draws(pipeline, rows, tmp_path, command):
     assert (status, errors) == (0, "")
     assert json.loads(output) == {**vars(expected), "model": "bundled", "designer": "rules"}
     x, y, width, _ = expected.bbox
-    assert Image.open(tmp_path / "out.png").getpixel((int(x + width / 2), int(y) + 1)) == (0x3D, 0xFF, 0x6E)
+    assert Image.open(tmp_path / "out.png").getpixel((int(x + width / 2), int(y) + 1)) == ImageColor.getrgb(
+        ANSWER_COLOR
+    )

@@ -1,1 +1,1 @@
-"""Reads a sentence in anyone's words into its meaning."""
+"""Reads a sentence into its meaning: `words` tags them, `phrases` settles the doubtful ones, and `reader` parses."""

@@ -1,137 +1,445 @@
-"""A small recurrent network, over pretrained word vectors, that reads a sentence into a `Meaning`."""
+"""Reads a sentence into a `Meaning`, or names the words that it could not account for.
 
-from collections.abc import Mapping, Sequence
-from functools import cache
-from pathlib import Path
-from typing import Any
+The reader goes through the tokens once. A noun phrase opens a mention, and what follows it adds to that mention. The
+landmark of a relation is read in the same way, by a reader of its own. A token that fits nowhere stops the reading.
+"""
 
-import torch
-from safetensors.torch import load_file, save_file
-from torch import nn
+from __future__ import annotations
 
-from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, KINDS, SIDES, VALUES
-from tie_models.predictor.language.meaning import Meaning, Reading, from_dataset_wording
-from tie_models.predictor.language.spelling import UNKNOWN, Vocabulary, plain_words
-from tie_models.predictor.language.text import normalise, tidied
-from tie_models.runs import BUNDLED
-from vl_common.files.folders import write_atomic
-from vl_common.files.formats import Format
+from dataclasses import dataclass, replace
 
-READER = Format("TIE sentence reader", 1)
-BUNDLED_READER = BUNDLED / "reader"
+from clevr_implicit_builder.scenes.schema import CLEVR
+from tie_models.predictor.language.comparisons import read_comparison
+from tie_models.predictor.language.meaning import OPPOSITES, Meaning, Reading, Relation
+from tie_models.predictor.language.mentions import (
+    SECOND_OBJECT,
+    UNCLEAR_DENIAL,
+    Mention,
+    Statements,
+    checked,
+    negation,
+    said_by,
+)
+from tie_models.predictor.language.phrases import CUE, HEAD, NOUN_PHRASE, read_phrases
+from tie_models.predictor.language.words import (
+    NotUnderstood,
+    Token,
+    Vocabulary,
+    pattern,
+    plain_words,
+    spelled,
+    words_of,
+)
 
-FORMS = (*KINDS, "mixed", "description", "beyond", "nothing")
-"""`mixed` compares both ways at once. `beyond` refers to an object in a way that the predictor cannot follow."""
-QUESTIONS: dict[str, tuple[str | None, ...]] = {
-    "form": FORMS,
-    "side": (None, *SIDES),
-    **{f"compared {name}": (None, *KINDS) for name in ATTRIBUTES},
-    **{name: (None, *values) for name, values in VALUES.items()},
+GUESS = 0.85
+"""Each guess, such as a mended spelling, multiplies the reader's certainty by this."""
+
+_COMPARING = f"({CUE}|attribute|every|only)"
+_A_COMPARISON = f"(of|the|a)* {_COMPARING}+ (?!{HEAD}|{_COMPARING})"
+_MORE_ATTRIBUTES = "(and|or|comma)+ (of|to|the)* attribute"
+_ONE_OBJECT = "the (value|side)* (noun|thing|one)"
+_NO_LANDMARK = "which needs one object to go by"
+_QUESTIONS = {
+    f"(^|(?<=stop)) (is|has|it the) .?|(?<=comma) (is|has) not? {NOUN_PHRASE}": "which asks for a yes or a no",
+    f"which same? attribute (?!{CUE}|thing|pair)|which is the attribute (of|stop|$)": "which asks for an attribute",
 }
-"""What the network decides about a sentence, and the possible answers."""
-LEAST_CERTAINTY = 0.35
-
-_HELP = 'Try a description, such as "the red cube", or "the left of the two objects with the same color".'
-REFUSALS = {
-    "beyond": "The text asks for something that the predictor cannot read, such as a relation to another object, "
-    f"or a thing or attribute that CLEVR lacks. {_HELP}",
-    "nothing": f"The text does not seem to refer to an object. {_HELP}",
-    "unsure": f"The meaning of the text is unclear. {_HELP}",
+_DISTANCES = {
+    "closest to": "nearest",
+    "nearest to": "nearest",
+    "farthest from": "farthest",
+    "furthest from": "farthest",
 }
 
 
-class SentenceNetwork(nn.Module):
-    vectors: torch.Tensor
+def read_sentence(text: str, vocabulary: Vocabulary | None = None) -> Reading:
+    """Read what a text refers to. The default vocabulary is CLEVR's.
 
-    def __init__(self, words: int, taught: int, vector_size: int, width: int) -> None:
-        super().__init__()
-        self.register_buffer("vectors", torch.zeros(words, vector_size, dtype=torch.int8))
-        self.projection = nn.Linear(vector_size, width)
-        # Pretrained vectors barely tell "left" from "right", so each taught word learns a correction.
-        self.corrections = nn.Embedding(taught + 1, width, padding_idx=taught)
-        nn.init.zeros_(self.corrections.weight)
-        self.lstm = nn.LSTM(width, width, num_layers=2, batch_first=True, bidirectional=True)
-        answers = sum(map(len, QUESTIONS.values()))
-        self.head = nn.Sequential(nn.Linear(3 * width, 3 * width), nn.GELU(), nn.Linear(3 * width, answers))
-
-    def forward(self, ids: torch.Tensor) -> dict[str, torch.Tensor]:
-        """Logits for each of QUESTIONS. `ids` is (sentences, words), with no padding."""
-        vectors = self.vectors[ids] / 32
-        corrections = self.corrections(ids.clamp(max=self.corrections.padding_idx))
-        if self.training:  # a taught word often looks like a neighbour that was not taught
-            untaught = torch.rand(*ids.shape, 1) < 0.25
-            vectors = vectors + torch.randn_like(vectors) * torch.where(untaught, 0.55, 0.15)
-            corrections = corrections * ~untaught
-        words = self.projection(vectors) + corrections
-        pooled = torch.cat([self.lstm(words)[0], words], -1).amax(1)
-        return dict(zip(QUESTIONS, self.head(pooled).split(list(map(len, QUESTIONS.values())), -1), strict=True))
+    >>> read_sentence("Two things match in colour. Not the left one.").meaning.wording()
+    'The right one of the only two objects with the same color'
+    >>> read_sentence("the pink cube").warnings
+    ('Not understood: "pink".',)
+    """
+    vocabulary, written = vocabulary or Vocabulary.of(CLEVR), plain_words(text)
+    mended = {word: vocabulary.mended(word) for word in written}
+    guesses = [f'"{word}" was read as "{known}".' for word, known in mended.items() if word != known]
+    tokens = read_phrases([mended[word] for word in written], vocabulary)
+    if unknown := dict.fromkeys(f'"{token.words}"' for token in tokens if token.tag == "unknown"):
+        return Reading(None, 0.0, (f"Not understood: {', '.join(unknown)}.",))
+    try:
+        reference = _Reader(_Cursor(tokens, vocabulary, guesses)).read()
+        if reference.is_bare:
+            raise NotUnderstood([], "which says nothing that tells objects apart")
+    except NotUnderstood as refusal:
+        return Reading(None, 0.0, (f'Not understood: "{refusal.words or text}", {refusal}.',))
+    return Reading(reference.meaning, GUESS ** len(guesses), tuple(guesses))
 
 
-def _reading(chances: Mapping[str, dict[Any, float]], warnings: Sequence[str]) -> Reading:
-    """The likeliest meaning, from each question's probabilities."""
-    forms = chances["form"]
-    form = max(forms, key=forms.__getitem__)
-    if form in REFUSALS:
-        return Reading(None, 0.0, (REFUSALS[form],))
-    certainty, answers = forms[form], {}
-    for question, options in chances.items():
-        if question.startswith("compared") and form != "mixed":  # the form has settled which way they compare
-            options = {None: 1.0} if form == "description" else {None: options[None], form: 1 - options[None]}
-        if question != "form":
-            answers[question] = max(options, key=options.__getitem__)
-            certainty *= options[answers[question]]
-    same, different = (tuple(name for name in ATTRIBUTES if answers[f"compared {name}"] == kind) for kind in KINDS)
-    values = tuple((name, answers[name]) for name in ATTRIBUTES if answers[name])
-    meaning = Meaning(same, different, answers["side"], values)
-    if certainty < LEAST_CERTAINTY or meaning.compares == (form == "description"):
-        return Reading(None, 0.0, (REFUSALS["unsure"],))
-    return Reading(meaning, certainty, tuple(warnings))
+@dataclass
+class _Cursor:
+    """The place in a sentence that its readers have reached, and the guesses that they have made."""
+
+    tokens: list[Token]
+    vocabulary: Vocabulary
+    guesses: list[str]
+    place: int = 0
+
+    def __post_init__(self) -> None:
+        self._tags = spelled(self.tokens)
+
+    def sees(self, tags: str) -> list[Token]:
+        found = pattern(tags).match(self._tags, self.place)
+        return self.tokens[self.place : found.end()] if found else []
+
+    def take(self, tags: str) -> list[Token]:
+        tokens = self.sees(tags)
+        self.place += len(tokens)
+        return tokens
+
+    def follows(self, *tags: str) -> bool:
+        return self.place > 0 and self.tokens[self.place - 1].tag in tags
 
 
-class SentenceReader:
-    def __init__(self, network: SentenceNetwork, vocabulary: Vocabulary) -> None:
-        self.network, self.vocabulary = network, vocabulary
+class _Reader:
+    """Reads one reference: a whole sentence or, if `is_inner`, a landmark or an exclusion inside one."""
 
-    @classmethod
-    def from_pretrained(cls, folder: Path = BUNDLED_READER) -> "SentenceReader":
-        config = READER.read(folder / "config.json")
-        vocabulary = Vocabulary(config["words"].split(), config["taught"])
-        network = SentenceNetwork(len(vocabulary.words), vocabulary.taught, config["vector_size"], config["width"])
-        network.load_state_dict(load_file(folder / "model.safetensors"))
-        return cls(network.eval(), vocabulary)
+    def __init__(self, cursor: _Cursor, is_inner: bool = False) -> None:
+        self.cursor, self.start = cursor, cursor.place
+        # An open vocabulary has no complete list of attributes, so "identical" means nothing definite in it.
+        self.said = Statements(() if cursor.vocabulary.is_open else cursor.vocabulary.attributes, is_inner)
+        self.clause: list[Mention] = []
+        """The mentions since the last comma, full stop or request."""
+        self.subject: Mention | None = None
+        """The mention that the next words describe."""
+        self.denial: list[Token] = []
+        """A "not" that waits for what it denies."""
+        self.has_just_denied = False
 
-    def save_pretrained(self, folder: Path, provenance: Mapping[str, Any]) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        save_file(self.network.state_dict(), folder / "model.safetensors")
-        width, vector_size = self.network.projection.weight.shape
-        sizes = {"width": width, "vector_size": vector_size, "taught": self.vocabulary.taught}
-        config = {**provenance, **sizes, "words": " ".join(self.vocabulary.words)}
-        write_atomic(folder / "config.json", READER.dumps(config))
+    def read(self) -> Mention:
+        cursor = self.cursor
+        while cursor.place < len(cursor.tokens) and not (self.said.is_inner and self._has_ended()):
+            self._refuse_a_question()
+            self._read_next()
+        self._refuse_a_waiting_denial()
+        return self.said.joined(cursor.tokens[self.start : cursor.place])
 
-    @torch.inference_mode()
-    def __call__(self, text: str) -> Reading:
-        """One text at a time, so that the result cannot depend on a batch."""
-        ids, warnings = [], []
-        for word in plain_words(text) or [UNKNOWN]:
-            mended = self.vocabulary.mended(word)
-            ids += [self.vocabulary.numbers[part] for part in mended]
-            if mended == [UNKNOWN]:
-                warnings.append(f'The word "{word}" is unknown.')
-            elif mended != [word]:
-                warnings.append(f'"{word}" was read as "{" ".join(mended)}".')
-        chances = {
-            question: dict(zip(QUESTIONS[question], logits[0].softmax(0).tolist(), strict=True))
-            for question, logits in self.network(torch.tensor([ids])).items()
-        }
-        return _reading(chances, list(dict.fromkeys(warnings)))
+    def _has_ended(self) -> bool:
+        """Whether the next words belong to the outer reference."""
+        cursor = self.cursor
+        if not self.said.mentions or (self.said.compared and cursor.sees(_MORE_ATTRIBUTES)):
+            return False
+        first = self.said.mentions[0]
+        if cursor.sees(f"of {NOUN_PHRASE}") and not cursor.sees(_A_COMPARISON):
+            return not (first.is_pronoun or first.meaning.sides)  # "behind the left one of the cubes"
+        if cursor.sees(NOUN_PHRASE):
+            return not cursor.follows("of", "is", "not")
+        if cursor.sees("is|has"):
+            return not cursor.follows("that", "attribute")
+        if cursor.sees("that is"):
+            return first.is_plural
+        return bool(cursor.sees("comma|stop|ask|and|but|or|except|aside|'s|end"))
+
+    def _refuse_a_question(self) -> None:
+        """Only a question that a box can answer, such as "which cube is red?", refers to an object."""
+        for tags, reason in _QUESTIONS.items():
+            if question := self.cursor.sees(tags):
+                raise NotUnderstood(question, reason)
+        question = self.cursor.sees(f"^ which is the (side|value)* (thing|noun) (?!.* {CUE})")
+        if (question and question[0].words == "what") or (self.said.is_inner and self.cursor.sees("which")):
+            raise NotUnderstood(question, "which asks what an object is, and not where")
+
+    def _read_next(self) -> None:
+        cursor = self.cursor
+        if self._read_joint() or self._read_denial() or self._read_late_landmark():
+            return
+        if cursor.sees(NOUN_PHRASE):
+            self._read_mention()
+        elif tokens := cursor.take(_COMPARING):
+            self.said.compared += [*self._spent_denial(), *tokens]
+            if self._sees_a_compared_landmark():
+                self._read_compared_landmark()
+        elif tokens := cursor.take("relation|beside"):
+            self._read_relation(tokens[0])
+        elif tokens := cursor.take("rank? (side|place|end)+ rank?|rank|non? value+"):
+            if self.denial and (more := cursor.sees("and value")):
+                raise NotUnderstood([*self.denial, *tokens, *more], "which can be read in two ways")
+            said = Mention.of(tokens).meaning
+            self._subject().add(negation(checked(said, tokens)) if self._spent_denial() else said)
+        elif not self._read_preposition():
+            raise NotUnderstood(cursor.sees(".{1,3}"))
+
+    # Mentions
+
+    def _open(self, mention: Mention) -> Mention:
+        self.said.mentions.append(mention)
+        self.clause.append(mention)
+        self.subject = mention
+        return mention
+
+    def _subject(self) -> Mention:
+        return self.subject or self._open(Mention(compared_from=len(self.said.compared)))
+
+    def _read_noun_phrase(self) -> Mention:
+        """One noun phrase, or several that "and" joins into a group."""
+        cursor, start = self.cursor, len(self.said.compared)
+        members = [Mention.of(cursor.take(NOUN_PHRASE))]
+        while members[-1].meaning.values and cursor.take(f"and (?=(the|a|all)* (value+ {HEAD}|noun|nouns))"):
+            members.append(Mention.of(cursor.take(NOUN_PHRASE)))
+        tokens = [token for member in members for token in member.tokens]
+        self.said.compared += [token for token in tokens if pattern(f"{CUE}|attribute|every").match(spelled([token]))]
+        if len(members) == 1:
+            return Mention(tokens, members[0].meaning, start)
+        return Mention(
+            tokens, Meaning("all", members=tuple(checked(each.meaning, each.tokens) for each in members)), start
+        )
+
+    def _read_mention(self) -> None:
+        cursor, said = self.cursor, self.said
+        if self.denial and not cursor.sees(f"(the|a)? (every|attribute)* {CUE}"):
+            return self._read_exclusion(self._spent_denial())
+        said.compared += self._spent_denial()  # "they are not twins"
+        follows_is, mention = cursor.follows("is"), self._read_noun_phrase()
+        fronted = said.mentions[0] if len(said.mentions) == 1 and not said.mentions[0].tokens else None
+        if follows_is and self.subject and not mention.is_plural and not self.subject.is_plural:
+            self.subject.add(mention.meaning)  # "which is the red one"
+            self.subject.tokens += [token for token in mention.tokens if token.tag == "other"]
+        elif mention.has("other") and not all(each.is_bare or each.is_plural for each in self.clause):
+            raise NotUnderstood(mention.tokens, SECOND_OBJECT)
+        elif fronted and not fronted.meaning.sides:  # "behind the cube, two things match"
+            said.mentions, self.clause = [], []
+            self._open(mention).add(fronted.meaning)
+        else:
+            self._open(mention)
+        if mention.has("same") and not mention.is_plural and cursor.sees(f"of {_ONE_OBJECT}"):
+            self._read_compared_landmark()  # "the twin of the red cube"
+
+    def _read_inner(self, opening: list[Token], alone: bool = False) -> Mention:
+        """The reference that follows `opening`. With `alone`, that is its noun phrase and nothing more."""
+        cursor = self.cursor
+        phrase = Mention(cursor.sees(NOUN_PHRASE))
+        if not phrase.tokens:
+            raise NotUnderstood([*opening, *cursor.sees(".")], "which names no object")
+        if alone or phrase.has("other", "it"):
+            mention = self._read_noun_phrase()
+            return Mention(mention.tokens, checked(mention.meaning, mention.tokens))
+        inner = _Reader(cursor, is_inner=True)
+        mention = inner.read()
+        self.said.compared += inner.said.compared
+        was_added_to = mention.meaning.relations or (mention.meaning.sides and not phrase.has("side"))
+        if was_added_to and self.subject and opening[0].tag not in ("not", "except"):
+            cursor.guesses.append(f'What follows "{words_of(phrase.tokens)}" was taken to describe it.')
+        return mention
+
+    # Words that link
+
+    def _read_joint(self) -> bool:
+        """Punctuation, conjunctions and verbs, which decide what the next words are about."""
+        if tokens := self.cursor.take("comma|stop|and|but|or"):
+            self._refuse_a_waiting_denial()
+            self._read_conjunction(tokens[0])
+        elif tokens := self.cursor.take("ask"):
+            self.clause, self.subject = [], None
+        elif (tokens := self.cursor.take("is|has")) and (tokens[0].tag == "is" or tokens[0].words == "has"):
+            self._pass_over_a_plural()
+        return bool(tokens)
+
+    def _pass_over_a_plural(self) -> None:
+        """A singular verb is not about a plural, as in "which of the cubes is red"."""
+        compared, subject = self.said.compared, self.subject
+        singular = next((each for each in reversed(self.clause) if not each.is_plural), None)
+        if singular and singular is not subject:
+            self.subject, singular.compared_from = singular, len(compared)
+        elif subject and subject.has("things", "nouns") and not self.cursor.sees(f"not? the? {CUE}"):
+            self.subject = None
+
+    def _read_conjunction(self, joint: Token) -> None:
+        cursor = self.cursor
+        if joint.tag == "or" and not cursor.sees(f"(of|to|the|a|has|with)* {_COMPARING}"):
+            if not self.has_just_denied:
+                raise NotUnderstood(cursor.tokens[max(0, cursor.place - 2) : cursor.place + 2], "which offers a choice")
+            self.denial = [joint._replace(tag="not")]  # "neither red nor a cube"
+        elif joint.tag == "but" and self.subject and self.subject.has("a", "all") and cursor.sees(NOUN_PHRASE):
+            self._read_exclusion([joint])  # "any cube but the red one"
+        elif self.said.compared:
+            self.said.compared.append(joint)
+        if joint.tag == "stop" or (joint.tag == "comma" and not cursor.sees(f"that|with|value|and|{_A_COMPARISON}")):
+            self.clause, self.subject = [], None
+        elif cursor.sees(NOUN_PHRASE):
+            self.clause = []
+
+    def _read_preposition(self) -> bool:
+        """Passes over a word that only links others. It may bring in a group, but never another object."""
+        cursor = self.cursor
+        if cursor.sees("as other") or (
+            self.said.compared and cursor.sees(f"as {NOUN_PHRASE}|(of|to|with) (a|only)* other")
+        ):
+            self._read_compared_landmark()
+            return True
+        follows_a_request, links = cursor.follows("ask"), cursor.take("of|to|with|between|as|that|the|a|all")
+        if not links or follows_a_request or links[0].tag in ("that", "the", "a", "all"):
+            return bool(links)
+        if links[0].tag == "of" and not cursor.sees("[^stop]"):
+            raise NotUnderstood(links, "which nothing follows")
+        following, singular = Mention.of(cursor.sees(NOUN_PHRASE)), [each for each in self.clause if not each.is_plural]
+        if following.is_plural or cursor.sees(f"{NOUN_PHRASE} and {NOUN_PHRASE}"):
+            picks_between = links[0].tag == "between" and any(
+                each.meaning.sides or each.has("which") for each in singular
+            )
+            is_accounted_for = links[0].tag == "of" or not singular or following.has("same") or picks_between
+        else:
+            is_accounted_for = not following.tokens or (following.is_bare and not singular)
+        if not is_accounted_for:
+            raise NotUnderstood([*links, *following.tokens], "which is no relation that the reader knows")
+        return True
+
+    # Negation and exclusion
+
+    def _read_denial(self) -> bool:
+        cursor = self.cursor
+        if tokens := cursor.take("not"):
+            self.denial = [] if self.denial else tokens
+        elif tokens := cursor.take(f"except (?={_A_COMPARISON}|to attribute)"):  # "identical except in color"
+            self.said.compared += tokens
+        elif tokens := cursor.take("except|partner"):
+            self._refuse_a_waiting_denial()
+            if tokens[0].tag == "partner":
+                self._open(Mention([Token("other"), *tokens]))
+            self._read_exclusion(tokens)
+        elif self.clause and (tokens := cursor.take("aside")):
+            self.said.excluded.append(self.clause.pop())
+            self.said.mentions.remove(self.said.excluded[-1])
+            self.subject = None
+        return bool(tokens)
+
+    def _read_exclusion(self, opening: list[Token]) -> None:
+        cursor, subject = self.cursor, self.subject
+        if tokens := cursor.take(f"value+ (?!value|{HEAD})"):  # "other than red"
+            return self._subject().add(negation(Mention.of(tokens).meaning))
+        # In "the one that is not a cube on the left", the place is not the cube's.
+        excluded = self._read_inner(opening, alone=not cursor.sees("all? the|one|them|side"))
+        cursor.take("aside")
+        self.has_just_denied = True
+        if excluded.is_bare and excluded.has("other") and excluded.meaning.quantifier == "the":
+            return  # "the left one, not the other"
+        if subject and opening[0].tag == "not" and not excluded.has("the") and not excluded.is_bare:
+            subject.add(negation(excluded.meaning))  # "two things that are not cubes"
+        else:
+            self.said.excluded.append(excluded)
+
+    def _spent_denial(self) -> list[Token]:
+        denial, self.denial, self.has_just_denied = self.denial, [], bool(self.denial)
+        return denial
+
+    def _refuse_a_waiting_denial(self) -> None:
+        if self.denial:
+            raise NotUnderstood(self.denial, UNCLEAR_DENIAL)
+
+    # Relations
+
+    def _read_landmark(self, subject: Mention, opening: list[Token]) -> Mention:
+        """ "It" and "them" stand for all that the sentence said before it came to `subject`."""
+        cursor, said, phrase = self.cursor, self.said, self.cursor.sees(NOUN_PHRASE)
+        if len(phrase) != 1 or not (phrase[0].tag == "it" or phrase[0].words == "them"):
+            return self._read_inner(opening)
+        cursor.take(".")
+        place, start = said.mentions.index(subject), subject.compared_from
+        earlier = Statements(said.attributes, True, said.mentions[:place], said.compared[:start], said.excluded)
+        self.said = Statements(said.attributes, said.is_inner, said.mentions[place:], said.compared[start:])
+        self.clause, subject.compared_from = [subject], 0
+        landmark = earlier.joined(cursor.tokens[self.start : cursor.place])
+        if landmark.is_bare or earlier.compared or landmark.is_plural != (phrase[0].tag == "them"):
+            raise NotUnderstood([*opening, *phrase], "since it is not clear what that stands for")
+        return landmark if landmark.is_plural else Mention(landmark.tokens, replace(landmark.meaning, quantifier="the"))
+
+    def _read_relation(self, link: Token) -> None:
+        cursor, follows_a_subject = self.cursor, self.subject is not None
+        subject, is_denied, kind = self._subject(), bool(self._spent_denial()), link.value or "nearest"
+        if link.words.startswith(("on ", "at ")) and cursor.take("them (?!value|noun|nouns|things|number|with)"):
+            landmark = Mention([Token("other")])  # "the one on the left of them"
+        else:
+            landmark = self._read_landmark(subject, [link])
+        self.has_just_denied = is_denied and not cursor.sees(f"or {NOUN_PHRASE}")
+        if side := _side_among(link, subject, landmark, follows_a_subject):
+            if landmark.meaning.comparison:
+                cursor.guesses.append(f'"{link.words.capitalize()}" was taken to pick one of the two.')
+            self.said.mentions.append(Mention([Token("them")], landmark.meaning))
+            return subject.add(negation(Meaning(sides=(side,))) if is_denied else Meaning(sides=(side,)))
+        if landmark.is_bare or (kind not in OPPOSITES and (is_denied or landmark.meaning.quantifier != "the")):
+            raise NotUnderstood([link, *landmark.tokens], _NO_LANDMARK)
+        if link.tag == "beside":
+            cursor.guesses.append(f'"{link.words.capitalize()}" was read as "nearest to".')
+        subject.add(Meaning(relations=(Relation(kind, landmark.meaning, is_denied),)))
+
+    def _read_late_landmark(self) -> bool:
+        """Relations whose words come in another order than "the cube in front of the ball"."""
+        cursor, subject = self.cursor, self.subject
+        if subject is None or self.denial:
+            return False
+        if tokens := cursor.take("with the? other one? that? is? (side|place|relation it)"):
+            side = tokens[-2 if tokens[-1].tag == "it" else -1]  # "the one whose partner is nearer"
+            subject.add(negation(checked(said_by(side._replace(tag="side")), tokens)))
+        elif tokens := cursor.take(f"(with|has) (?={NOUN_PHRASE} that? is? relation it)"):
+            landmark = self._read_inner(tokens, alone=True)  # "the cube with a ball behind it"
+            link = cursor.take("that? is? relation it")[-2]
+            if link.value not in OPPOSITES or landmark.is_bare:
+                raise NotUnderstood([*landmark.tokens, link], _NO_LANDMARK)
+            subject.add(Meaning(relations=(Relation(OPPOSITES[link.value], landmark.meaning),)))
+        elif len(subject.meaning.sides) == 1 and (links := cursor.sees(f"(to|of) (?={_ONE_OBJECT})")):
+            kinds = filter(None, (_DISTANCES.get(f"{token.words} {links[0].words}") for token in subject.tokens))
+            if kind := next(kinds, None):  # "the closest cube to the ball"
+                tokens = cursor.take(".")
+                subject.change(sides=())
+                self._read_relation(links[0]._replace(value=kind))
+        return bool(tokens)
+
+    def _sees_a_compared_landmark(self) -> bool:
+        """Whether the comparison goes on to name another object, as in "shares its color with the cube"."""
+        phrase = Mention(self.cursor.sees(f"(of|to|with)? (?=the|a|all|other|it) {NOUN_PHRASE}"))
+        if not phrase.tokens or phrase.has("same", "different") or self.subject is None or self.subject.is_plural:
+            return False
+        return not phrase.is_plural or phrase.has("other") or phrase.tokens[0].words in ("from", "to", "with")
+
+    def _read_compared_landmark(self) -> None:
+        cursor = self.cursor
+        singular = (each for each in reversed(self.said.mentions) if not each.is_plural)
+        subject = self.subject = self.subject or next(singular, None) or self._open(Mention())
+        link = cursor.take("as|of|to|with")
+        landmark = self._read_landmark(subject, link or self.said.compared[-1:])
+        cursor.take("'s")
+        compared, start = self.said.compared, subject.compared_from
+        while more := cursor.take(f"(of|to|with|the|a)* ({CUE}|attribute|every)|(?<=attribute) {_MORE_ATTRIBUTES}"):
+            compared += more  # "matches the cube in color"
+        tags, is_other = {token.tag for token in compared[start:]}, landmark.has("other")
+        if is_other and tags & {"odd", "unique"}:  # "stands out from the other cubes"
+            return subject.add(Meaning(values=landmark.meaning.values))
+        comparison = read_comparison(compared[start:], self.said.attributes)
+        is_just_one = any(token.words in ("one other", "a single other") for token in landmark.tokens)
+        denies_any = landmark.meaning.quantifier == "any" and "not" in tags and not is_just_one and "every" not in tags
+        if is_other and not comparison.same and not comparison.either and (landmark.is_plural or denies_any):
+            subject.add(Meaning(values=landmark.meaning.values))  # "differs from the other cubes"
+            is_among_its_kind = landmark.meaning.values or (landmark.is_pronoun and landmark.has("them"))
+            compared[start:] = [Token("odd" if is_among_its_kind else "unique")]
+            compared += [Token("attribute", name, name) for name in comparison.different]
+        elif landmark.is_bare and not is_other:
+            raise NotUnderstood([*link, *landmark.tokens], _NO_LANDMARK)
+        elif not landmark.is_bare or subject.meaning.values:  # otherwise, as in "matches another", it describes a pair
+            landmark.change(quantifier="all" if denies_any else "any" if is_other else landmark.meaning.quantifier)
+            subject.add(Meaning(relations=(Relation(comparison, landmark.meaning),)))
+            del compared[start:]
 
 
-@cache
-def bundled_reader() -> SentenceReader:
-    return SentenceReader.from_pretrained()
+def _side_among(link: Token, subject: Mention, landmark: Mention, follows_a_subject: bool) -> str | None:
+    """The side, where a relation's words pick the subject from among the landmark's objects.
 
-
-def read_sentence(text: str) -> Reading:
-    """What a text about a CLEVR scene means."""
-    meaning = from_dataset_wording(normalise(text))
-    return Reading(meaning) if meaning else bundled_reader()(tidied(text))
+    "The one on the left of the two cubes" is one of them, and "the ball on the left of the two cubes" is not.
+    """
+    is_pair, preposition = landmark.meaning.comparison is not None, link.words.partition(" ")[0]
+    if link.value == "farthest" and is_pair and subject.is_pronoun:  # "the one farther away from the matching pair"
+        return "behind"
+    if landmark.has("other"):  # "left of the others"
+        is_member = landmark.is_bare or landmark.is_plural
+    elif preposition in ("on", "at"):
+        is_any_thing = not subject.meaning.values and (is_pair or landmark.is_bare or preposition == "at")
+        is_member = landmark.is_plural and (subject.is_pronoun or is_any_thing)
+    else:
+        is_member = is_pair and subject.is_pronoun and (preposition == "in" or not follows_a_subject)
+    return link.value if is_member and link.value in OPPOSITES else None

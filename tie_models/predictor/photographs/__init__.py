@@ -1,5 +1,5 @@
-"""TIE on any photograph, with no training (§5): a detector finds the candidates, and a chat model reads each one."""
+"""TIE on any photograph, with no training: a detector finds the candidates, and a reader gives their attributes."""
 
-from tie_models.predictor.photographs.pipeline import Candidate, PhotographPipeline, PhotographResult
+from tie_models.predictor.photographs.pipeline import TRUTH, Candidate, PhotographPipeline, PhotographResult
 
-__all__ = ["Candidate", "PhotographPipeline", "PhotographResult"]
+__all__ = ["TRUTH", "Candidate", "PhotographPipeline", "PhotographResult"]

@@ -1,7 +1,10 @@
-"""Proposes a noun's instances, with a detector of fixed labels or a zero-shot one."""
+"""Proposes the objects that nouns name, with a detector of fixed labels or a zero-shot one."""
 
-from collections.abc import Sequence
+import difflib
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -15,14 +18,53 @@ from transformers import (
     AutoModelForObjectDetection,
 )
 
+from clevr_implicit_builder.expressions.descriptions import plural
+from clevr_implicit_builder.scenes.schema import EVERYTHING
 from tie_models.modeling.detr import without_timm
 from tie_models.modeling.zero_shot import ZeroShotDetector
-from tie_models.predictor.photographs.nouns import labels_named, learnt_labels, nearest_nouns
 from vl_common.boxes import iou
 from vl_common.errors import UserError
 from vl_common.models.local.weights import load_checkpoint, load_part
+from vl_common.models.local.whole_image import keep_whole_image
 
 DUPLICATE_IOU = 0.7
+
+# COCO's supercategories (Lin et al., 2014), for a detector that knows only its categories.
+_GROUPS = {
+    "vehicle": "bicycle, car, motorcycle, airplane, bus, train, truck, boat",
+    "outdoor": "traffic light, fire hydrant, stop sign, parking meter, bench",
+    "animal": "bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe",
+    "accessory": "backpack, umbrella, handbag, tie, suitcase",
+    "sports": "frisbee, skis, snowboard, sports ball, kite, baseball bat, baseball glove, skateboard, surfboard, "
+    "tennis racket",
+    "kitchen": "bottle, wine glass, cup, fork, knife, spoon, bowl",
+    "food": "banana, apple, sandwich, orange, broccoli, carrot, hot dog, pizza, donut, cake",
+    "furniture": "chair, couch, potted plant, bed, dining table, toilet",
+    "electronic": "tv, laptop, mouse, remote, keyboard, cell phone",
+    "appliance": "microwave, oven, toaster, sink, refrigerator",
+    "indoor": "book, clock, vase, scissors, teddy bear, hair drier, toothbrush",
+}
+_SYNONYMS = {
+    "human": "person",
+    "guy": "person",
+    "bike": "bicycle",
+    "motorbike": "motorcycle",
+    "plane": "airplane",
+    "aeroplane": "airplane",
+    "lorry": "truck",
+    "ball": "sports ball",
+    "glass": "wine glass",
+    "mug": "cup",
+    "doughnut": "donut",
+    "sofa": "couch",
+    "plant": "potted plant",
+    "table": "dining table",
+    "television": "tv",
+    "phone": "cell phone",
+    "fridge": "refrigerator",
+}
+# COCO numbers these and labels none of them, so a detector that lists them all can never find one.
+_NEVER_LABELLED = {"street sign", "hat", "shoe", "eye glasses", "plate", "mirror", "window", "desk", "door", "blender"}
 
 
 class UnknownNoun(ValueError):
@@ -35,10 +77,27 @@ class Proposal(NamedTuple):
     score: float
 
 
+def labels_by_noun(listed: Collection[str]) -> dict[str, list[str]]:
+    """The labels that each plural noun covers: its own, a synonym's, or its group's."""
+    never_found = _NEVER_LABELLED if _NEVER_LABELLED.issubset(listed) else ()
+    labels = [label for label in listed if label != "N/A" and label not in never_found]
+    names = {
+        name: [label for label in labels if label.lower() in members.split(", ")]
+        for name, members in {**_SYNONYMS, **_GROUPS}.items()
+    }
+    names |= {re.sub(r"[\s_-]+", " ", label.lower()): [label] for label in labels}
+    nouns = {plural(name): covered for name, covered in names.items() if covered}
+    for name, covered in names.items():
+        groups = (f"{name} items", f"{name} devices", f"pieces of {name}") if name in _GROUPS else ()
+        for noun in (f"{name}s", f"pairs of {name}", *groups) if covered else ():
+            nouns.setdefault(noun, covered)
+    return nouns
+
+
 def _proposals(
     labels: Sequence[str], corners: torch.Tensor, scores: torch.Tensor, size: Sequence[int]
 ) -> list[Proposal]:
-    """Best first, inside the image, and each object once."""
+    """The detections, best first, with each box inside the image and each object only once."""
     corners = corners.cpu().double().clamp(torch.zeros(4), torch.tensor([*size, *size]))
     kept: list[Proposal] = []
     for index in scores.argsort(descending=True)[:300].tolist():
@@ -51,50 +110,50 @@ def _proposals(
 
 @dataclass
 class LabelDetector:
-    """One that was trained on a fixed list of labels, such as DETR."""
+    """A detector that was trained on a fixed list of labels, such as DETR."""
 
     model: Any
     processor: Any
     threshold: float = 0.7
 
-    @property
-    def labels(self) -> list[str]:
-        return learnt_labels(self.model.config.id2label.values())
+    @cached_property
+    def nouns(self) -> dict[str, list[str]]:
+        return labels_by_noun(list(self.model.config.id2label.values()))
 
-    def covers_several_labels(self, noun: str) -> bool:
-        return len(labels_named(noun, self.labels)) > 1
+    def labels_of(self, noun: str) -> list[str]:
+        if noun == EVERYTHING:
+            return list(dict.fromkeys(label for labels in self.nouns.values() for label in labels))
+        if noun not in self.nouns:
+            similar = ", ".join(difflib.get_close_matches(noun, self.nouns, 3, 0))
+            raise UnknownNoun(
+                f'The detector does not know "{noun}". It knows {similar} and others; a zero-shot one takes any.'
+            )
+        return self.nouns[noun]
 
     @torch.inference_mode()
-    def __call__(self, image: Image.Image, noun: str) -> list[Proposal]:
-        names, known = self.model.config.id2label, self.labels
-        wanted = labels_named(noun, known)
-        if not wanted:
-            others = ", ".join(nearest_nouns(noun, known))
-            raise UnknownNoun(
-                f'The detector does not know "{noun}". It knows {len(known)} nouns, such as {others}; '
-                "a zero-shot detector takes any."
-            )
+    def __call__(self, image: Image.Image, labels: Collection[str]) -> list[Proposal]:
         outputs = self.model(**self.processor(images=image, return_tensors="pt").to(self.model.device))
         (found,) = self.processor.post_process_object_detection(outputs, 0.0, [(image.height, image.width)])
-        labels = [names.get(number, "") for number in found["labels"].tolist()]
-        chosen = [index for index, label in enumerate(labels) if label in wanted]
-        return _proposals([labels[k] for k in chosen], found["boxes"][chosen], found["scores"][chosen], image.size)
+        names = [self.model.config.id2label.get(number, "") for number in found["labels"].tolist()]
+        chosen = [index for index, name in enumerate(names) if name in labels]
+        return _proposals([names[k] for k in chosen], found["boxes"][chosen], found["scores"][chosen], image.size)
 
 
 @dataclass
 class AnyNounDetector:
-    """A zero-shot one, such as Grounding DINO or OWLv2. Their scores run lower."""
+    """A zero-shot detector, such as Grounding DINO or OWLv2. Their scores run lower."""
 
     detector: ZeroShotDetector
     threshold: float = 0.25
+    nouns: Collection[str] = ()
 
-    def covers_several_labels(self, noun: str) -> bool:
-        return False
+    def labels_of(self, noun: str) -> list[str]:
+        return [singularize(noun)]
 
-    def __call__(self, image: Image.Image, noun: str) -> list[Proposal]:
-        label = singularize(noun)
-        corners, scores = self.detector.detections(image, label)
-        return _proposals([label] * len(scores), corners, scores, image.size)
+    def __call__(self, image: Image.Image, labels: Collection[str]) -> list[Proposal]:
+        corners, scores = zip(*(self.detector.detections(image, label) for label in labels), strict=True)
+        names = [label for label, found in zip(labels, scores, strict=True) for _ in found]
+        return _proposals(names, torch.cat(corners), torch.cat(scores), image.size)
 
 
 def load_detector(name: str, device: str, trust_remote_code: bool = False) -> LabelDetector | AnyNounDetector:
@@ -102,7 +161,9 @@ def load_detector(name: str, device: str, trust_remote_code: bool = False) -> La
     if type(config) in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
         return AnyNounDetector(ZeroShotDetector.from_pretrained(name, device, trust_remote_code))
     if type(config) not in MODEL_FOR_OBJECT_DETECTION_MAPPING and not trust_remote_code:
-        raise UserError(f"--detector: {name} is a {config.model_type} model, not an object detector")
+        raise UserError(f"`detector`: {name} is a {config.model_type} model, not an object detector")
     options = {"trust_remote_code": trust_remote_code, "dtype": "float32", **without_timm(config)}
     model = load_checkpoint(AutoModelForObjectDetection, name, **options)
-    return LabelDetector(model.to(device), load_part(AutoImageProcessor, name, trust_remote_code=trust_remote_code))
+    processor = load_part(AutoImageProcessor, name, trust_remote_code=trust_remote_code)
+    keep_whole_image(processor)
+    return LabelDetector(model.to(device), processor)

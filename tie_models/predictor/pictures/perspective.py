@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH
 
 Array = NDArray[np.float64]
 
 HORIZON = -123.0
+FORESHORTENING = 596.0
+"""The focal length in pixels, over the cosine of the camera's downward tilt."""
 # Medians over our renders, for a cube, a sphere and a cylinder.
 HEIGHTS = np.array([[0.1688, 0.3587], [0.1232, 0.2655], [0.1631, 0.3459]])
 """A small and a large object's height, over its distance below the horizon."""
@@ -23,6 +26,9 @@ ASPECTS = np.array([-0.06, 0.0, -0.2])
 """The logarithm of width over height."""
 MIDDLE, SPREAD = np.array([WIDTH / 2, 142.0]), np.array([85.0, 44.0])
 """Where the objects' centres lie."""
+
+SIZE_DOUBT = 0.05
+"""The spread of the error in the logarithm of a height, for telling small from large."""
 
 _ZOOMS, _MIDDLES = np.exp(np.linspace(-1.1, 1.1, 67))[:, None, None], np.linspace(80, 240, 33)[None, :, None]
 
@@ -37,6 +43,16 @@ def errors(boxes: Array, shapes: NDArray[np.int64], sizes: NDArray[np.int64]) ->
     """How much too tall and how much too wide for its height each object looks, as logarithms."""
     tall = _height_errors(shapes, boxes[:, 1], boxes[:, 3])[np.arange(len(boxes)), sizes]
     return tall, np.log(boxes[:, 2] / boxes[:, 3]) - ASPECTS[shapes]
+
+
+def ground_points(shares: Array) -> Array:
+    """Where objects stand on the ground, as (objects, 2), from boxes in shares of the picture.
+
+    The unit makes an error in these about as large as one in a share of the picture.
+    """
+    x, y, _, height = shares.T
+    across, below_horizon = (x - 0.5) * WIDTH, np.maximum((y + height / 4) * HEIGHT - HORIZON, 1)
+    return np.stack([across, np.full_like(across, FORESHORTENING)], 1) / (4 * below_horizon[:, None])
 
 
 class Correction(NamedTuple):
@@ -67,3 +83,16 @@ def correction(boxes: Array, shapes: NDArray[np.int64], frame: Array) -> Correct
     # Sideways, the frame stays inside the view or, if it is the wider, covers it.
     shift[0] = np.clip(shift[0], *sorted([-zoom[0] * frame[0, 0], WIDTH - zoom[0] * frame[1, 0]]))
     return Correction(zoom, shift)
+
+
+def size_chances(pixel_boxes: Array, image_size: tuple[int, int], shapes: Array) -> Array:
+    """The chance that each object is small and that it is large, as (objects, 2).
+
+    `pixel_boxes` are `[x, y, width, height]` in an image of CLEVR's whole view, and `shapes` holds each shape's chance.
+    """
+    _, top, width, height = (pixel_boxes * np.tile(np.divide((WIDTH, HEIGHT), image_size), 2)).T
+    # What hides a part of an object seldom shortens both of its sides.
+    whole_height = np.maximum(height, width / np.exp(shapes @ ASPECTS))
+    over_small, over_large = _height_errors(shapes.argmax(1), top + whole_height / 2, whole_height).T
+    large = expit((over_small + over_large) / 2 / SIZE_DOUBT)
+    return np.stack([1 - large, large], 1)

@@ -42,7 +42,7 @@ class View:
         return View(self.frame, correction.zoom * self.zoom, correction.zoom * self.shift + correction.shift)
 
     def corners(self) -> Array:
-        """The frame's, on the canvas, as (2, 2)."""
+        """The frame's corners on the canvas, as (2, 2)."""
         return self.zoom * np.reshape(self.frame, (2, 2)) + self.shift
 
     def covered(self) -> Frame:

@@ -1,8 +1,13 @@
 import pytest
 
-from tie_models.predictor.photographs.nouns import labels_named, learnt_labels
-from tie_models.predictor.photographs.reader import value_in
-from tie_models.predictor.photographs.sentences import NotAComparison, Sentence, read_sentence
+from tie_models.predictor.language.reader import read_sentence
+from tie_models.predictor.language.words import Vocabulary
+from tie_models.predictor.photographs.detectors import labels_by_noun
+from tie_models.predictor.photographs.pipeline import EVERYDAY_VALUES
+from tie_models.predictor.photographs.readers import value_in
+
+LABELS = ["person", "car", "bus", "dog", "cup", "horse", "teddy bear", "chair", "orange", "tie"]
+WORDS = Vocabulary(EVERYDAY_VALUES, list(labels_by_noun(LABELS)), is_open=True)
 
 
 @pytest.mark.parametrize(
@@ -31,31 +36,42 @@ from tie_models.predictor.photographs.sentences import NotAComparison, Sentence,
         ),
         ("The left one of two people with the same color of hair", "people", "same", "hair color", "left"),
         ("Of the two buses in the picture with matching color, the right one", "buses", "same", "color", "right"),
+        ("Two people have the same tie. Not the left one.", "people", "same", "tie", "right"),
+        ("The left one of the two garden gnomes whose hats match", "garden gnomes", "same", "hats", "left"),
     ],
 )
 def test_a_sentence_gives_its_noun_attributes_and_side(text, noun, kind, attributes, side):
-    assert read_sentence(text) == Sentence(noun, kind, tuple(attributes.split(",")), side)
-
-
-def test_words_that_play_no_part_are_listed():
-    sentence = read_sentence("The left one of two people with the same hat near the door")
-    assert (sentence.attributes, sentence.left_out) == (("hat",), ("near", "door"))
+    assert read_sentence(text, WORDS).meaning.as_row() == (kind, side, tuple(attributes.split(",")), noun)
 
 
 @pytest.mark.parametrize(
-    ("text", "lack"),
+    ("text", "wording"),
     [
-        ("How many people are there?", "no two things"),
-        ("The left one of the two people with hats", "compares nothing"),
-        ("The two people with the same hat", "one side"),
-        ("The left or right one of two people with the same hat", "one side"),
-        ("The left one of two cars with the same color and different size", "others to differ"),
-        ("The left one of two cars that are the same", "from 1 to 4 attributes"),
+        ("the left one of the two horses", "The left one of the two horses"),
+        ("the left horse", "The leftmost horse"),
+        ("the bigger of the two men", "The larger one of the two male people"),
+        ("the orange car behind the bus", "The orange car behind the bus"),
+        ("the orange left of the gnome", "The orange left of the gnome"),
     ],
 )
-def test_anything_else_is_refused_with_what_it_lacks(text, lack):
-    with pytest.raises(NotAComparison, match=lack):
-        read_sentence(text)
+def test_a_photographs_sentence_need_not_compare(text, wording):
+    assert read_sentence(text, WORDS).meaning.wording() == wording
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("How many people are there?", '"how", "many"'),
+        ("the tall horse", '"tall"'),
+        ("the standing man on the left", '"standing"'),
+        ("The left one of the two people with hats", '"hats"'),
+        ("The left or right one of two people with the same hat", "left or right"),
+        ("The left one of two cars that are the same", "does not say in which attributes"),
+    ],
+)
+def test_anything_else_is_refused_with_its_words(text, named):
+    reading = read_sentence(text, WORDS)
+    assert (reading.meaning, named in reading.warnings[0]) == (None, True)
 
 
 @pytest.mark.parametrize(
@@ -74,13 +90,13 @@ def test_anything_else_is_refused_with_what_it_lacks(text, lack):
     ],
 )
 def test_a_noun_names_its_label_or_its_group(noun, labels):
-    assert labels_named(noun, ["person", "bicycle", "bus", "knife", "skis", "hot dog"]) == labels
+    assert labels_by_noun(["person", "bicycle", "bus", "knife", "skis", "hot dog"]).get(noun, []) == labels
 
 
 def test_categories_that_coco_never_labelled_are_not_known():
     unlabelled = ["street sign", "hat", "shoe", "eye glasses", "plate", "mirror", "window", "desk", "door", "blender"]
-    assert learnt_labels(["N/A", "person", *unlabelled]) == ["person"]
-    assert learnt_labels(["hat", "shoe"]) == ["hat", "shoe"]
+    assert "hats" not in labels_by_noun(["N/A", "person", *unlabelled])
+    assert labels_by_noun(["hat", "shoe"])["hats"] == ["hat"]
 
 
 @pytest.mark.parametrize(

@@ -26,15 +26,15 @@ _REDUCTION = 4
 
 
 @dataclass(frozen=True)
-class Sight:
-    """What the detector made of one view."""
+class DetectedScene:
+    """The objects that the detector finds in one view of a picture."""
 
     view: View
     size: tuple[int, int]
-    """The picture's."""
+    """The picture's width and height."""
     canvas: Image.Image
     objects: torch.Tensor
-    is_scene: bool = True
+    is_clevr_like: bool = True
     """Whether it looks like CLEVR at all."""
     is_settled: bool = True
     """Whether the view is so clearly right that no other needs trying."""
@@ -61,7 +61,7 @@ def _ground_share(canvas: Image.Image, covered: Frame, boxes: perspective.Array)
     return int(np.count_nonzero(ground)) / max(int(np.count_nonzero(between)), 1)
 
 
-def _see(image: Image.Image, view: View, detector: Detector, trusting: bool = False) -> Sight:
+def _detect(image: Image.Image, view: View, detector: Detector, trusting: bool = False) -> DetectedScene:
     """With `trusting`, a settled view gets no correction, which saves working one out."""
     canvas = view.canvas(image)
     objects = detector.detect(canvas)
@@ -77,11 +77,11 @@ def _see(image: Image.Image, view: View, detector: Detector, trusting: bool = Fa
 
     clear = scores >= min(CLEAR_SCORE, scores.max())
     has_objects = scores.max() >= LEAST_BEST_SCORE and scores.mean() >= LEAST_MEAN_SCORE
-    is_scene = bool(has_objects and ground >= LEAST_GROUND and fit >= LEAST_FIT)
+    is_clevr_like = bool(has_objects and ground >= LEAST_GROUND and fit >= LEAST_FIT)
     # Hiding makes an object look smaller, but only a wrong view makes one look too large.
-    is_settled = is_scene and ground > 0.96 and fit > 0.5 and bool(tall[clear].max() < 0.25)
+    is_settled = is_clevr_like and ground > 0.96 and fit > 0.5 and bool(tall[clear].max() < 0.25)
     better = None if trusting and is_settled else perspective.correction(boxes[clear], shapes[clear], view.corners())
-    return Sight(view, image.size, canvas, objects, is_scene, is_settled, quality, fit, better)
+    return DetectedScene(view, image.size, canvas, objects, is_clevr_like, is_settled, quality, fit, better)
 
 
 def _first_guesses(frame: Frame) -> Iterator[View]:
@@ -91,39 +91,41 @@ def _first_guesses(frame: Frame) -> Iterator[View]:
         yield View.centred(frame, share * filling)
 
 
-def _search(image: Image.Image, frame: Frame, detector: Detector, whole: Sight) -> Iterator[tuple[float, Sight]]:
-    """Sights of one frame, each with its merit."""
+def _search(
+    image: Image.Image, frame: Frame, detector: Detector, whole: DetectedScene
+) -> Iterator[tuple[float, DetectedScene]]:
+    """Yields what each view of one frame shows, with its merit."""
     full = View.stretched(frame)
-    first = whole if full.is_whole(image.size) else _see(image, full, detector)
+    first = whole if full.is_whole(image.size) else _detect(image, full, detector)
     yield first.quality + FULL_VIEW_BONUS, first
     if first.is_settled and first.fit > 0.75:
         return
-    for sight in (first, *(_see(image, view, detector) for view in _first_guesses(frame))):
-        yield sight.quality, sight
+    for scene in (first, *(_detect(image, view, detector) for view in _first_guesses(frame))):
+        yield scene.quality, scene
         for _ in range(CORRECTIONS):
-            if sight.correction is None or sight.objects[0, SCORE] < detector.config.threshold:
+            if scene.correction is None or scene.objects[0, SCORE] < detector.config.threshold:
                 break
-            if np.abs(np.log(sight.correction.zoom)).max() < 0.02 and np.abs(sight.correction.shift).max() < 10:
+            if np.abs(np.log(scene.correction.zoom)).max() < 0.02 and np.abs(scene.correction.shift).max() < 10:
                 break
-            sight = _see(image, sight.view.corrected(sight.correction), detector)
-            yield sight.quality, sight
+            scene = _detect(image, scene.view.corrected(scene.correction), detector)
+            yield scene.quality, scene
 
 
-def look(image: Image.Image, detector: Detector) -> Sight:
+def find_scene(image: Image.Image, detector: Detector) -> DetectedScene:
     """The best view of a CLEVR scene. If the picture is one as it stands, or holds none, that is all of it."""
-    whole = _see(image, View.stretched((0, 0, *image.size)), detector, trusting=True)
+    whole = _detect(image, View.stretched((0, 0, *image.size)), detector, trusting=True)
     if whole.is_settled and fills_picture(whole.canvas):
         return whole
-    best, most = whole, whole.quality + FULL_VIEW_BONUS if whole.is_scene else -np.inf
+    best, most = whole, whole.quality + FULL_VIEW_BONUS if whole.is_clevr_like else -np.inf
     for frame in candidate_frames(image):
-        for merit, sight in _search(image, frame, detector, whole):
-            if sight.is_scene and merit > most:
-                best, most = sight, merit
+        for merit, scene in _search(image, frame, detector, whole):
+            if scene.is_clevr_like and merit > most:
+                best, most = scene, merit
         if best.is_settled and best is not whole and len(best.objects) > 2:
             break
     return best
 
 
-def as_given(image: Image.Image, detector: Detector) -> Sight:
-    """For a detector that learnt on photographs, which have no ground or camera to go by."""
-    return Sight(View.stretched((0, 0, *image.size)), image.size, image, detector.detect(image))
+def detect_as_given(image: Image.Image, detector: Detector) -> DetectedScene:
+    """Detects in the whole picture, for a run on photographs, which have no ground or camera to go by."""
+    return DetectedScene(View.stretched((0, 0, *image.size)), image.size, image, detector.detect(image))
