@@ -30,7 +30,7 @@ def _over_scenes(
 
 
 def design(designer: Designer, texts: Sequence[str], known: Mapping[str, str] | None = None) -> list[str]:
-    """`known` holds prompts that this designer has already given, by text."""
+    """Return each text with masks added. `known` holds the prompts that this designer has already given, by text."""
     prompts = dict(known or {})
     distinct = sorted(set(texts) - set(prompts), key=lambda text: (len(text), text))
     prompts.update(zip(distinct, shared_batches(designer, distinct, "Designing prompts", 64), strict=True))
@@ -56,9 +56,9 @@ def predict(
     schema: Schema = CLEVR,
     known_prompts: Mapping[str, str] | None = None,
 ) -> list[Row]:
-    """Every model's answer for each row, from the image and the expression.
+    """Return what each stage says about each row, from the image and the expression, as the fields of `TieOutput`.
 
-    The one exception is the `explicit` arm, a ceiling that by definition reads the true explicit text.
+    The one exception is the `explicit` grounder, a ceiling that by definition reads the true explicit text.
 
     Args:
         grounders: By family and arm, a function that loads the model.

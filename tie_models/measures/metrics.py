@@ -1,4 +1,4 @@
-"""When an answer counts as right."""
+"""Says when a stage's output counts as right. Training and scoring share these rules."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def box_hits(predicted: Sequence[float], true: Sequence[float]) -> bool:
 
 
 def scene_matches(found: Sequence[Mapping[str, Any]], true: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether a detector found each object once, with every known attribute right, and nothing else."""
+    """Say whether a detector found each object once, with every known attribute right, and nothing else."""
     unmatched = list(found)
     for thing in true:
         known = {name: value for name, value in thing.items() if value is not None and name not in PLACE_FIELDS}

@@ -11,7 +11,7 @@ REWARD_COLUMNS = ("bbox", "box_format", "width", "height")
 
 
 def _said(completion: Any) -> Any:
-    """A plain completion, or the text of a conversational one's last turn by the model."""
+    """Return a plain completion, or the text of a conversational one's last turn by the model."""
     messages = [completion] if isinstance(completion, Mapping) else completion
     if not isinstance(messages, list | tuple):
         return completion
@@ -23,9 +23,12 @@ def _said(completion: Any) -> Any:
 
 
 def box_reward(prompts: Sequence[Any] | None = None, completions: Sequence[Any] = (), **columns: Any) -> list[float]:
-    """Each completion's IoU with its row's true box, or 0 where it holds no readable box. It has trl's signature.
+    """Return each completion's IoU with its row's true box, or 0 where it holds none. It has trl's signature.
 
     On an unanswerable row, whose `bbox` is None, declining earns 1.
+
+    >>> box_reward(completions=["[0, 0, 10, 5]"], bbox=[[0, 0, 10, 10]], box_format=["xyxy"], width=[64], height=[64])
+    [0.5]
 
     Args:
         columns: A value for each completion in `bbox` (the true `[x, y, width, height]` in pixels), `box_format`

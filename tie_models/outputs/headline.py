@@ -17,7 +17,7 @@ ARM_TITLES = {
 
 
 def model_title(results: Mapping[str, Any], family: str) -> str:
-    """As in "MDETR 0.2M"."""
+    """Name a family of grounders with its size, as in "MDETR 0.2M"."""
     parameters = results.get("parameters", {}).get(grounder_stage("tie", family))
     return f"{family.upper()} {shown_size(parameters)}" if parameters else family.upper()
 
@@ -41,8 +41,8 @@ def headline_blocks(results: Mapping[str, Any]) -> list[Block]:
     each = f"By seed ({', '.join(map(str, seeds))})"
     return [
         Heading("TIE against its controls"),
-        "TIE's arm builds on the cloze model, so its samples count that model's too. The matched arms read the "
-        f"implicit text on as many samples. Test accuracy at IoU 0.5. {spread}",
+        "The grounder after TIE builds on the cloze model, so its samples count that model's too. The matched controls "
+        f"read the implicit text on as many samples. Test accuracy at IoU 0.5. {spread}",
         Table(["Model and text", "Training samples", "Mean", each], rows),
         Table(["TIE's gain over", "Mean", each], gains),
     ]

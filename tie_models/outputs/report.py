@@ -254,6 +254,14 @@ def _declining_blocks(scores: Mapping[str, Any]) -> list[Block]:
     return [Table(["", "Rows", "Declined"], rows), follows]
 
 
+def _miss_blocks(results: Results) -> list[Block]:
+    title = "Misses"
+    if results.best_grounder:
+        title += f" of {grounder_name(results.best_grounder, results.text if results.text in ARM_NAMES else 'tie')}"
+    rows = [[cause, f"{count:,}", CAUSES.get(cause, "")] for cause, count in results.causes.items()]
+    return [Heading(title), Table(["Cause", "Rows", "Meaning"], rows)]
+
+
 def _counts(results: Results) -> str:
     others = {
         "Declined": results.declined,
@@ -267,8 +275,9 @@ def _counts(results: Results) -> str:
 
 
 def _report_blocks(results: Results) -> Iterator[Block]:
-    split = [results.config] * (results.is_clevr_implicit or results.config != "default") + [results.split]
-    yield Heading(f"{results.name} on {results.data} ({', '.join(split)}): {counted(results.rows, 'expression')}", 1)
+    has_config = results.is_clevr_implicit or results.config != "default"
+    where = f"{results.config}, {results.split}" if has_config else results.split
+    yield Heading(f"{results.name} on {results.data} ({where}): {counted(results.rows, 'expression')}", 1)
     yield f"{what_ran(results)} {PROTOCOL_SENTENCES[results.protocol]}"
     yield from map(Caution, cautions(results))
     if RIGHTLY_DECLINED in results.scores:
@@ -277,20 +286,10 @@ def _report_blocks(results: Results) -> Iterator[Block]:
         yield from _stage_blocks(results)
     elif "accuracy" in results.scores:
         yield _accuracy_table(results)
-        yield from [
-            "A name such as same-2 gives the kind of comparison and its number of attributes."
-        ] * results.is_clevr_implicit
+    if results.is_clevr_implicit and "accuracy" in results.scores:
+        yield "A name such as same-2 gives the kind of comparison and its number of attributes."
     if results.causes:
-        whose = (
-            f" of {grounder_name(results.best_grounder, results.text)}"
-            if results.best_grounder and results.text in ARM_NAMES
-            else ""
-        )
-        yield Heading(f"Misses{whose}")
-        yield Table(
-            ["Cause", "Rows", "Meaning"],
-            [[cause, f"{count:,}", CAUSES.get(cause, "")] for cause, count in results.causes.items()],
-        )
+        yield from _miss_blocks(results)
     if results.kind != TRAINING_RUN:
         yield _counts(results)
     yield f"Scores are in percent. {INTERVALS}"

@@ -166,45 +166,53 @@ def _is_numeric(file: _File, column: str) -> bool:
     )
 
 
-def _answer_column(file: _File, rows: ReferringSet, known: Mapping[str, ReferringRow], protocol: Protocol) -> str:
+def _columns(file: _File, own_names: Collection[str], protocol: Protocol) -> tuple[list[str], list[str]]:
+    """Return the columns that may hold a whole answer, and the other columns of single numbers that the user added."""
     grouped = _coordinate_columns(file.names, protocol)
-    taken = _NEVER_ANSWERS.union(*(column.split(",") for column in grouped))
-    numeric = [name for name in file.names if name not in taken and _is_numeric(file, name)]
-    taken.update(name for name in numeric if protocol != "choice" or name in rows.column_names)
-    columns = [*(name for name in file.names if name not in taken), *grouped]
-    columns = [part for column in columns for part in _parts(file, column, protocol)]
-    numbers = {column: _readable(file, column, protocol) for column in columns}
+    in_groups = {name for group in grouped for name in group.split(",")}
+    single = [name for name in file.names if name not in in_groups and name not in _NEVER_ANSWERS]
+    numeric = [name for name in single if _is_numeric(file, name)]
+    added_numbers = [name for name in numeric if name not in own_names]
+    columns = [part for name in single if name not in numeric for part in _parts(file, name, protocol)] + grouped
+    return (columns + added_numbers, []) if protocol == "choice" else (columns, added_numbers)
+
+
+def _holds_refusals(file: _File, column: str) -> bool:
+    return any(declines(cell) for row in file.sample if (cell := file.value(row, column)))
+
+
+def _answer_column(file: _File, rows: ReferringSet, known: Mapping[str, ReferringRow], protocol: Protocol) -> str:
+    """Find the answers' column by the rule in this module's docstring."""
+    columns, added_numbers = _columns(file, rows.column_names, protocol)
     added = [column for column in columns if column not in rows.column_names]
-    possible = [
-        column
-        for column in columns
-        if numbers[column]
-        or _NAMED_AS_ANSWER.search(column)
-        or (column in added and any(declines(cell) for row in file.sample if (cell := file.value(row, column))))
-    ]
-    copies = [column for column in possible if _repeats_the_truth(numbers[column], known)]
-    others = [column for column in possible if column not in copies]
-    if named_copies := [column for column in copies if _NAMED_AS_ANSWER.search(column)]:
-        unclear = [*others, *named_copies]  # perfect answers, unless another column claims to be the answers too
+    numbers = {column: _readable(file, column, protocol) for column in columns}
+    named = [column for column in columns if _NAMED_AS_ANSWER.search(column)]
+    refusing = [column for column in added if _holds_refusals(file, column)]
+    copies = [column for column in columns if _repeats_the_truth(numbers[column], known)]
+    others = [each for each in columns if each not in copies and (numbers[each] or each in named or each in refusing)]
+
+    if perfect := [column for column in copies if column in named]:
+        claims: list[str] = others + perfect
     elif others:
         fullest = max(others, key=lambda column: len(numbers[column]))
-        agree = all(numbers[each] and numbers[each].items() <= numbers[fullest].items() for each in others)
-        unclear = [fullest] if agree else others
-    else:  # perfect answers, unless a column of unreadable ones, or of unnamed coordinates, stands beside the truth
-        loose = [name for name in numeric if name not in rows.column_names]
-        unread = [column for column in added if column not in copies] + [",".join(loose)] * (len(loose) >= 4)
-        unclear = (
-            [*unread, *copies[:1]] if copies else [name for name in ("bbox", "box", "status") if name in file.names][:1]
-        )
-    if len(unclear) != 1:
-        where = f"the answers could be in {' or '.join(map(repr, unclear))}" if unclear else ""
-        where = where or f"no {protocol} can be read from any column ({', '.join(file.names) or 'it has only ids'})"
-        raise UserError(f"{file.path}: {where}. Name their column with `prediction_column`")
-    if copies and unclear[0] not in copies:
-        note(f"Scoring the column '{unclear[0]}', since '{copies[0]}' repeats the dataset's own boxes.")
-    elif copies and "objects" in file.names and unclear[0] == "bbox":
-        warn(f"{file.path} looks like the dataset itself: its only boxes, in 'bbox', are the true ones")
-    return unclear[0]
+        all_agree = all(numbers[each] and numbers[each].items() <= numbers[fullest].items() for each in others)
+        claims = [fullest] if all_agree else others
+    elif copies:  # the answers are perfect, unless they are in an unreadable column or in four unnamed ones
+        unnamed = [",".join(added_numbers)] if len(added_numbers) >= 4 else []
+        claims = [column for column in added if column not in copies] + unnamed + copies[:1]
+    else:  # the model may have given no box at all
+        claims = [name for name in sorted(file.names) if name in ("bbox", "box", "status")][:1]
+
+    advice = "Name their column with `prediction_column`"
+    if not claims:
+        raise UserError(f"{file.path}: no {protocol} can be read from any of the columns {file.names}. {advice}")
+    if len(claims) > 1:
+        raise UserError(f"{file.path}: the answers could be in {' or '.join(map(repr, claims))}. {advice}")
+    if copies and claims[0] not in copies:
+        note(f"Scoring the column '{claims[0]}', since '{copies[0]}' repeats the dataset's own boxes.")
+    elif copies and claims[0] in rows.column_names:
+        warn(f"the only boxes in {file.path}, in '{claims[0]}', are exactly the true ones. Is it the dataset itself?")
+    return claims[0]
 
 
 def _named_column(file: _File, asked: str) -> str:

@@ -106,8 +106,6 @@ class ModelRequest:
         if name is None and protocol != "choice":
             examples = "xy, xy-1, xy-100 or yx-1000" if protocol == "point" else "xywh, xyxy, xyxy-1 or yxyx-1000"
             raise UserError(f"{what} needs `box_format`, such as {examples}")
-        if name and protocol == "box" and name.lower().partition("-")[0] in PointFormat.layouts:
-            raise UserError(f"`box_format` {name} is a point's format, so pass `answer=point` too")
         return (PointFormat if protocol == "point" else BoxFormat).named(name) if name else None
 
 

@@ -7,6 +7,7 @@ from typing import Self
 from tie_models.measures.records import PROTOCOLS, Results
 from vl_common.errors import UserError
 from vl_common.models.options import flag
+from vl_common.replies import PointFormat
 
 _ROWS, _TABLES, _ANSWERS, _TIE = "Rows", "Other referring sets", "Answers", "TIE"
 
@@ -54,3 +55,7 @@ class AnswerOptions:
     def __post_init__(self) -> None:
         if self.answer not in (None, *PROTOCOLS):
             raise UserError(f"`answer` must be one of {', '.join(PROTOCOLS)}, not {self.answer!r}")
+        if (self.box_format or "").lower().partition("-")[0] in PointFormat.layouts:
+            if self.answer not in (None, "point"):
+                raise UserError(f"`box_format` {self.box_format} is for points, and not for `answer={self.answer}`")
+            object.__setattr__(self, "answer", "point")

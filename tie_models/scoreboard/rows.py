@@ -36,7 +36,7 @@ def open_rows(data: str | Path, options: RowOptions | None = None) -> ReferringS
     """
     options = options or RowOptions()
     name = Path(data).resolve().name if Path(data).exists() else str(data)
-    described = {"data": name, "config": options.config or "default", "limit": options.limit}
+    described: dict[str, Any] = {"data": name, "config": options.config or "default", "limit": options.limit}
     names_columns = any((options.image_column, options.text_column, options.box_column))
     manifest = _manifest(data)
     if manifest and not names_columns:

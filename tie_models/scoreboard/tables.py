@@ -194,8 +194,8 @@ def _box_columns(table: StoredTable, asked: str | None) -> list[str]:
     raise _missing(table, "true boxes", "box_column")
 
 
-def _sentences(cell: Any, place: str) -> list[str]:
-    """Return a cell's sentences. RefCOCO's own files keep each in an object, under `sent` or `raw`."""
+def _sentences(cell: Any, place: str) -> dict[str, str]:
+    """Return a cell's sentences, by what each adds to the row's id. RefCOCO's own files keep each in an object."""
     value, found = parsed(cell, place), []
     for each in value if isinstance(value, list) else [value]:
         if isinstance(each, Mapping):
@@ -203,7 +203,7 @@ def _sentences(cell: Any, place: str) -> list[str]:
         found.append(" ".join(each.split()) if isinstance(each, str) else "")
     if not found or not all(found):
         raise UserError(f"{place}: {str(cell)[:60]!r} is neither a sentence nor a list of sentences")
-    return found
+    return {f"-{number}" if isinstance(value, list) else "": sentence for number, sentence in enumerate(found)}
 
 
 def id_text(cell: Any) -> str:
@@ -303,15 +303,16 @@ def _fitting_formats(stored: Sequence[_StoredBox], mark: str | None) -> str:
     return f" They would fit their images as {' or '.join(fitting)}." if fitting else ""
 
 
+def _named_layout(cell: Any) -> str | None:
+    """Return the layout that names such as `xmin` settle. With `x` and `y`, the box could also start at its centre."""
+    names = [plain_name(re.sub(r"^b?box_", "", name)) for name in cell] if isinstance(cell, Mapping) else []
+    _, layouts = four_named(dict.fromkeys(names)) or ((), ())
+    return layouts[0] if len(layouts) == 1 else None
+
+
 def _true_boxes(stored: Sequence[_StoredBox], asked: str | None, mark: str | None) -> tuple[list[Box], BoxFormat]:
     """Read the true boxes in the format that the user declared, or that the names of their coordinates spell out."""
-    first = stored[0][0] if stored else None
-    named = (
-        four_named({plain_name(re.sub(r"^b?box_", "", name)): 0 for name in first})
-        if isinstance(first, Mapping)
-        else None
-    )
-    declared = asked or (named[1][0] if named and len(named[1]) == 1 else None)
+    declared = asked or (_named_layout(stored[0][0]) if stored else None)
     if declared is None:
         raise UserError(
             f"pass `truth_format`, since the true boxes' format is never guessed.{_fitting_formats(stored, mark)}"
@@ -326,10 +327,20 @@ def _true_boxes(stored: Sequence[_StoredBox], asked: str | None, mark: str | Non
         raise UserError(f"{error}. Check `truth_format`.{_fitting_formats(stored, mark)}") from None
 
 
-def _label(box: Box | None, candidates: list[Box], place: str) -> Label:
+def _label(box: Box | None, listed: Any, read: Callable[[Any], Box], place: str) -> Label:
+    """Return a row's label. `listed` is its cell of `candidates`, which counts only if it is a list of boxes."""
+    holds_boxes = isinstance(listed, list) and all(isinstance(each, list | Mapping) for each in listed)
+    candidates = list(map(read, listed)) if holds_boxes else []
     if box and candidates and box not in candidates:
         raise UserError(f"{place}: the true box is not among the 'candidates'")
     return Label(bbox=box, boxes=candidates or None)
+
+
+def _image_column(table: StoredTable, asked: str | None) -> str | None:
+    """Return the column of images. Stored pixels go before paths."""
+    with_pixels = [name for name, cell in table.rows[0][1].items() if callable(cell)]
+    with_pixels.sort(key=lambda name: name not in _IMAGE_COLUMNS)
+    return _column(table, "image_column", asked, [*with_pixels, *_IMAGE_COLUMNS])
 
 
 def referring_rows(table: StoredTable, options: RowOptions) -> tuple[list[ReferringRow], dict[str, str]]:
@@ -339,27 +350,22 @@ def referring_rows(table: StoredTable, options: RowOptions) -> tuple[list[Referr
     a model to choose from.
     """
     text_name, box_names = _text_column(table, options.text_column), _box_columns(table, options.box_column)
-    pictures = [name for name, cell in table.rows[0][1].items() if callable(cell)]
-    usual_pictures = [name for name in _IMAGE_COLUMNS if name in pictures] + pictures
-    image_name = _column(table, "image_column", options.image_column, [*usual_pictures, *_IMAGE_COLUMNS])
+    image_name = _image_column(table, options.image_column)
     mark = decimal_mark(cell for _, cells in table.rows for name, cell in cells.items() if not name.endswith("id"))
     images = list(_images(table, image_name, box_names, mark))
-    stored = [
-        (_box_cell(cells, box_names, place), place, size)
-        for (place, cells), (_, size, _) in zip(table.rows, images, strict=True)
-    ]
-    boxes, box_format = _true_boxes([each for each in stored if each[0] is not None], options.truth_format, mark)
-    in_turn, rows = iter(boxes), []
-    for name, (_, cells), (image_id, _, load), (cell, place, size) in zip(
-        _ids(table), table.rows, images, stored, strict=True
-    ):
-        listed = parsed(cells.get("candidates"), place)
-        listed = listed if isinstance(listed, list) and all(isinstance(each, list | Mapping) for each in listed) else []
-        candidates = [read_box(each, place, box_format, size, mark) for each in listed]
-        label = _label(None if cell is None else next(in_turn), candidates, place)
-        is_list = isinstance(parsed(cells.get(text_name), place), list)
-        for number, sentence in enumerate(_sentences(cells.get(text_name), f"{place}, column {text_name}")):
-            rows.append(ReferringRow(f"{name}-{number}" if is_list else name, image_id, sentence, size, label, load))
+    stored = {
+        number: (cell, place, images[number][1])
+        for number, (place, cells) in enumerate(table.rows)
+        if (cell := _box_cell(cells, box_names, place)) is not None
+    }
+    boxes, box_format = _true_boxes(list(stored.values()), options.truth_format, mark)
+    truth, rows = dict(zip(stored, boxes, strict=True)), []
+    for number, (name, (place, cells)) in enumerate(zip(_ids(table), table.rows, strict=True)):
+        image_id, size, load = images[number]
+        read = partial(read_box, place=place, box_format=box_format, size=size, mark=mark)
+        label = _label(truth.get(number), parsed(cells.get("candidates"), place), read, place)
+        for suffix, sentence in _sentences(cells.get(text_name), f"{place}, column {text_name}").items():
+            rows.append(ReferringRow(name + suffix, image_id, sentence, size, label, load))
     if empty := sum(min(box[2:]) == 0 for box in boxes):
         warn(f"{empty:,} true boxes have no area, so no model can hit them. A row with no referent has an empty cell")
     columns = {"text_column": text_name, "box_column": ",".join(box_names), "truth_format": str(box_format)}

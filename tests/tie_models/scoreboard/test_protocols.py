@@ -35,7 +35,7 @@ def test_a_point_in_the_true_box_is_a_hit(tiny_dataset, rows, lines_file, point_
     path = lines_file({"id": row["id"], "reply": POINT_REPLIES[point_format](*centre(row["bbox"]))} for row in rows)
     results = evaluate(tiny_dataset, path, answer="point", box_format=point_format)
     assert (accuracy(results), results["protocol"], "iou" in results["scores"]) == (100, "point", False)
-    in_another = evaluate(tiny_dataset, path, answer="point", box_format="xy-1")
+    in_another = evaluate(tiny_dataset, path, box_format="xy-1")
     assert (accuracy(in_another), in_another["likelier_box_format"]["accuracy"]) == (0, 100)
 
 
