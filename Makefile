@@ -73,5 +73,5 @@ bench-predictor: $(INSTALLED)
 
 bench-masking: $(INSTALLED)
 	$(BIN)/python benchmarks/masking_masks.py
-	$(BIN)/python benchmarks/masking_captions.py --images 8
+	$(BIN)/python benchmarks/masking_captions.py --photographs 2
 	$(BIN)/python benchmarks/masking_memory.py

@@ -1,6 +1,7 @@
 """Caption speed in each precision, against a plain one-image `generate` loop and llama.cpp, in one run.
 
-It also shows what bfloat16 does to the captions and to their scores. docs/models.md says how to build llama.cpp.
+llama.cpp, which build_llama_cpp.sh builds, counts at its fastest precision on this CPU. The output ends with what
+each precision does to the captions and to their scores.
 Exits with status 1 if a float32 caption differs from the plain loop's.
 """
 
@@ -11,14 +12,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.request import urlopen
 
+import httpx2
 import numpy as np
-import openai
 import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -26,18 +27,21 @@ from transformers.utils import logging
 
 from masking_bench.benchmark import LiveBenchmark
 from masking_bench.grid import Grid, find_preset
-from masking_bench.models.captioning import DEFAULT_BATCH_SIZE
-from masking_bench.models.hub_captioner import HubCaptioner
 from masking_bench.models.scoring import SentenceEmbedder
 from masking_bench.sources.dispatch import list_source
 from masking_bench.sources.listing import Selection
+from vl_common.bootstrap import clustered_interval
 from vl_common.models.asking import Question, ask
-from vl_common.models.endpoint import ServedModel, data_url
-from vl_common.models.local.cpu_kernels import has_bfloat16_instructions
+from vl_common.models.captioners import Captioner, open_captioner
+from vl_common.models.endpoint import data_url
+from vl_common.models.local.model import CAPTION_BATCH_SIZE
+from vl_common.models.local.weights import has_bfloat16
+from vl_common.models.options import ModelOptions
 from vl_common.models.protocol import Reply
 
 Captioning = Callable[[Sequence[Image.Image]], list[str]]
 
+GRID = Grid([0.25, 0.5, 0.75], [64], ["gray"], regions=["anywhere"], exact=True, placement="uniform")
 PARTS = {"Idefics3VisionTransformer": "vision tower", "LlamaModel": "decoder"}
 WARM_UP = Image.new("RGB", (640, 480), "gray")
 """None of the timed images, which llama.cpp would then have in its prompt cache."""
@@ -62,28 +66,39 @@ def profile() -> Iterator[dict[str, float]]:
         yield seconds
 
 
-def plain_loop(captioner: HubCaptioner) -> Captioning:
+def asked(captioner: Captioner) -> Captioning:
+    def caption(images: Sequence[Image.Image]) -> list[str]:
+        replies = ask(captioner.model, [Question(image, captioner.prompt) for image in images], quiet=True)
+        if not all(isinstance(reply, Reply) for reply in replies):
+            raise SystemExit(f"{captioner.name} failed: {replies}")
+        return [reply.text for reply in replies if isinstance(reply, Reply)]
+
+    return caption
+
+
+def plain_loop(captioner: Captioner) -> Captioning:
     """The model card's usage, with the captioner's prompt, decoding, precision and image options."""
-    recipe, processor = captioner.recipe, AutoProcessor.from_pretrained(captioner.name)
-    model = AutoModelForImageTextToText.from_pretrained(captioner.name, dtype=captioner.settings["dtype"])
-    turn = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": recipe.prompt}]}]
+    settings, processor = captioner.settings, AutoProcessor.from_pretrained(captioner.name)
+    model = AutoModelForImageTextToText.from_pretrained(captioner.name, dtype=settings["dtype"])
+    turn = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": captioner.prompt}]}]
     text = processor.apply_chat_template(turn, add_generation_prompt=True)
 
     def caption(image: Image.Image) -> str:
-        inputs = processor(text=text, images=[image], return_tensors="pt", **recipe.image_options)
-        tokens = model.generate(**inputs, **recipe.decoding)
+        inputs = processor(text=text, images=[image], return_tensors="pt", **settings["image_options"])
+        tokens = model.generate(**inputs, **settings["decoding"])
         return str(processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)).strip()
 
     return lambda images: [caption(image) for image in images]
 
 
 @contextmanager
-def llama_server(program: str, weights: str, projector: str) -> Iterator[str]:
+def llama_server(folder: Path, precision: str) -> Iterator[str]:
     """Its address, once it is ready. It has as many threads as torch."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [program, "-m", weights, "--mmproj", projector, "--alias", "smolvlm", "-t", str(torch.get_num_threads())]
+    command = [f"{folder}/build/bin/llama-server", "--alias", "llama.cpp", "-t", str(torch.get_num_threads())]
+    command += ["-m", f"{folder}/{precision}.gguf", "--mmproj", f"{folder}/{precision}.mmproj.gguf"]
     command += ["-np", str(LLAMA_SLOTS), "-c", "8192", "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
@@ -99,25 +114,15 @@ def llama_server(program: str, weights: str, projector: str) -> Iterator[str]:
             server.terminate()
 
 
-def llama_cpp(url: str, captioner: HubCaptioner) -> Captioning:
-    """With the captioner's prompt and length. A build that also encodes a tile would be no fair peer."""
-    prompt, limit = captioner.recipe.prompt, captioner.recipe.decoding["max_new_tokens"]
-    parts = [{"type": "image_url", "image_url": {"url": data_url(WARM_UP)}}, {"type": "text", "text": prompt}]
-    messages: Any = [{"role": "user", "content": parts}]
-    completions = openai.OpenAI(base_url=url, api_key="none").chat.completions
-    usage = completions.create(model="smolvlm", messages=messages, max_tokens=1).usage
-    if not usage or usage.prompt_tokens > MOST_TOKENS_OF_ONE_VIEW:
-        raise SystemExit(f"llama.cpp reads more than one view ({usage}); see docs/models.md")
-    print(f"llama.cpp reads {usage.prompt_tokens} prompt tokens")
-    model = ServedModel("smolvlm", url, max_new_tokens=limit, concurrency=LLAMA_SLOTS)
-
-    def caption(images: Sequence[Image.Image]) -> list[str]:
-        replies = ask(model, [Question(image, prompt) for image in images], quiet=True)
-        if not all(isinstance(reply, Reply) for reply in replies):
-            raise SystemExit(f"llama.cpp failed: {replies}")
-        return [reply.text for reply in replies if isinstance(reply, Reply)]
-
-    return caption
+def llama_cpp(url: str, ours: Captioner) -> Captioning:
+    """With our prompt and length. A build that also encodes a tile would be no fair peer."""
+    parts = [{"type": "image_url", "image_url": {"url": data_url(WARM_UP)}}, {"type": "text", "text": ours.prompt}]
+    request = {"messages": [{"role": "user", "content": parts}], "max_tokens": 1}
+    tokens = httpx2.post(f"{url}/chat/completions", json=request, timeout=300).json()["usage"]["prompt_tokens"]
+    if tokens > MOST_TOKENS_OF_ONE_VIEW:
+        raise SystemExit(f"llama.cpp reads {tokens} tokens, so more than one view; use build_llama_cpp.sh")
+    limit = ours.settings["decoding"]["max_new_tokens"]
+    return asked(open_captioner("llama.cpp", ModelOptions(endpoint=url, max_new_tokens=limit, concurrency=LLAMA_SLOTS)))
 
 
 def timed(peers: dict[str, Captioning], images: Sequence[Image.Image]) -> tuple[dict[str, float], dict[str, list[str]]]:
@@ -126,65 +131,65 @@ def timed(peers: dict[str, Captioning], images: Sequence[Image.Image]) -> tuple[
     captions: dict[str, list[str]] = {name: [] for name in peers}
     for caption in peers.values():
         caption([WARM_UP])  # loads weights and warms kernels
-    for first, (name, caption) in product(range(0, len(images), DEFAULT_BATCH_SIZE), peers.items()):
+    for first, (name, caption) in product(range(0, len(images), CAPTION_BATCH_SIZE), peers.items()):
         with profile() as parts:
             start = time.perf_counter()
-            captions[name] += caption(images[first : first + DEFAULT_BATCH_SIZE])
+            captions[name] += caption(images[first : first + CAPTION_BATCH_SIZE])
             total = time.perf_counter() - start
         shares = {**parts, "other": total - sum(parts.values())} if any(parts.values()) else {}
         for part, each in {"total": total, **shares}.items():
             seconds[name][part] += each
     for name, shares in seconds.items():
-        print(f"{name:12}" + "".join(f"  {part} {each / len(images):.2f}" for part, each in shares.items()))
+        print(f"{name:15}" + "".join(f"  {part} {each / len(images):.2f}" for part, each in shares.items()))
     return {name: shares["total"] for name, shares in seconds.items()}, captions
 
 
 def compare_captions(captions: dict[str, list[str]], originals: Sequence[int]) -> None:
-    """`originals` gives, for each image, the place of its unmasked original."""
+    """Print how far each is from float32. `originals` gives, for each image, the place of its unmasked original."""
     embedder = SentenceEmbedder(find_preset("default").embedder, device="cpu")
-    vectors = {name: embedder.encode(texts) for name, texts in captions.items()}
-    vectors = {name: each / np.linalg.norm(each, axis=1, keepdims=True) for name, each in vectors.items()}
-    is_masked = np.arange(len(originals)) != originals
+    is_masked, similarities = np.arange(len(originals)) != originals, {}
     for name, texts in captions.items():
-        same = sum(text == plain for text, plain in zip(texts, captions["plain loop"], strict=True))
-        cosine = (vectors[name] * vectors["plain loop"]).sum(1).mean()
-        similarity = (vectors[name] * vectors[name][list(originals)]).sum(1)[is_masked].mean()
+        vectors = embedder.encode(texts)
+        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        similarities[name] = (vectors * vectors[list(originals)]).sum(1)[is_masked]
+    for name, texts in captions.items():
+        same = sum(text == exact for text, exact in zip(texts, captions["float32"], strict=True))
+        shift = clustered_interval(similarities[name] - similarities["float32"], np.array(originals)[is_masked])
         print(
-            f"{name:12}  the plain loop's caption {same}/{len(texts)}, mean cosine to it {cosine:.3f};"
-            f" masked captions' mean similarity {similarity:.3f}"
+            f"{name:15}  float32's caption {same}/{len(texts)}; masked captions' similarity"
+            f" {similarities[name].mean():.3f}, {shift.mean:+.3f} ({shift.low:+.3f} to {shift.high:+.3f})"
         )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", type=Path, help="a folder of photographs; by default scikit-image's five")
-    parser.add_argument("--images", type=int, default=DEFAULT_BATCH_SIZE, help="originals and their masked copies")
-    parser.add_argument("--llama", nargs=3, metavar=("LLAMA_SERVER", "MODEL.gguf", "MMPROJ.gguf"))
+    parser.add_argument("--photographs", type=int, default=4, help="each is captioned whole, and under three masks")
+    parser.add_argument("--llama", type=Path, metavar="FOLDER", help="what build_llama_cpp.sh made")
+    parser.add_argument("--no-plain-loop", action="store_true", help="leave out the slowest peer")
     given = parser.parse_args()
-    if given.images < 2:
-        parser.error("--images must be at least 2")
     logging.disable_progress_bar()
     with TemporaryDirectory() as scratch:
-        benchmark = LiveBenchmark(list_source(given.source, Selection(), 0, Path(scratch)), Grid(regions=["anywhere"]))
-        names, images = zip(
-            *((item.row.image_id, item.load()) for item in islice(benchmark, given.images)), strict=True
-        )
-    captioner = HubCaptioner("smolvlm", device="cpu")
-    instructions = "with" if has_bfloat16_instructions() else "without"
-    print(f"{captioner.name}, {len(images)} images, {torch.get_num_threads()} threads {instructions} bfloat16", end=" ")
-    print("instructions; seconds a caption")
-    peers = {"plain loop": plain_loop(captioner)}
-    peers |= {name: HubCaptioner("smolvlm", device="cpu", precision=name).caption for name in ("float32", "bfloat16")}
+        listing = list_source(given.source, Selection(sample=given.photographs), 0, Path(scratch))
+        names, images = zip(*((item.row.image_id, item.load()) for item in LiveBenchmark(listing, GRID)), strict=True)
+    # Without its instructions, bfloat16 is slower than float32 on both sides.
+    ours, theirs = (["bfloat16"], ["bf16"]) if has_bfloat16("cpu") else ([], [])
+    ours, theirs = ["float32", "int8", *ours], ["q8_0", "f16", *theirs]
+    captioners = {name: open_captioner("smolvlm", ModelOptions(device="cpu", precision=name)) for name in ours}
+    peers = {name: asked(captioner) for name, captioner in captioners.items()}
+    if not given.no_plain_loop:
+        peers["plain loop"] = plain_loop(captioners["float32"])
+    print(f"{len(images)} images, {torch.get_num_threads()} threads; seconds a caption")
     with ExitStack() as stack:
-        if given.llama:
-            peers["llama.cpp"] = llama_cpp(stack.enter_context(llama_server(*given.llama)), captioner)
+        for precision in theirs if given.llama else ():
+            url = stack.enter_context(llama_server(given.llama, precision))
+            peers[f"llama.cpp {precision}"] = llama_cpp(url, captioners["float32"])
         seconds, captions = timed(peers, images)
-    for peer, target in (("plain loop", 3), ("llama.cpp", 1.3)):
-        if peer in seconds:
-            ratios = ", ".join(f"{name} {seconds[peer] / seconds[name]:.2f}" for name in ("float32", "bfloat16"))
-            print(f"speed-up over {peer}: {ratios} (target {target}, in bfloat16 and with its instructions)")
+    for peer in ("plain loop", "llama.cpp"):
+        if best := min((name for name in seconds if name.startswith(peer)), key=seconds.__getitem__, default=None):
+            print(f"speed-up over {best}: " + ", ".join(f"{name} {seconds[best] / seconds[name]:.2f}" for name in ours))
     compare_captions(captions, [names.index(name) for name in names])
-    raise SystemExit(captions["float32"] != captions["plain loop"])
+    raise SystemExit(captions["float32"] != captions.get("plain loop", captions["float32"]))
 
 
 if __name__ == "__main__":

@@ -65,6 +65,8 @@ class ContrastiveModel:
             raise UserError(f"{name} is not a contrastive model: its type is none of {', '.join(MODEL_TYPES)}")
         self._source, self.name, self.revision = name, public_name(name), self._version.revision
         self.precision = self._options.precision or "float32"
+        if self.precision == "int8":
+            raise UserError("`precision='int8'` is only for SmolVLM on a CPU")
         self.computed = 0
         """How many vectors were not in the cache."""
         self._memory = sqlite3.connect(":memory:", check_same_thread=False) if self._options.no_cache else None

@@ -48,10 +48,12 @@ class Family:
     """Whether prompts of different lengths can share a batch."""
     shares_prefix: bool = False
     """Whether the tests show that questions about one image can go on from one pass over it."""
+    has_int8: bool = False
+    """Whether its vision tower can run in 8-bit integers on a CPU."""
 
 
 # Splitting enlarges an image and cuts it into as many as 17, at ten times the cost.
-_SMOLVLM = Family(image_options={"do_image_splitting": False}, caption_tokens=32, shares_prefix=True)
+_SMOLVLM = Family(image_options={"do_image_splitting": False}, caption_tokens=32, shares_prefix=True, has_int8=True)
 _QWEN = Family(has_pixel_limits=True)
 _NO_CHAT = Family(reply_tokens=64, caption_tokens=32, caption_prompt=None)
 _CAPTIONER = replace(_NO_CHAT, only_captions=True)

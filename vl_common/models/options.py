@@ -1,6 +1,5 @@
 """What a user may say about how a model is asked: one object, and the command-line flags that make it."""
 
-# ruff: noqa: RUF009  (`flag` returns a field)
 from __future__ import annotations
 
 import functools
@@ -16,7 +15,7 @@ from PIL import Image
 from vl_common.console import warn
 from vl_common.errors import UserError
 
-PRECISIONS = ("float32", "bfloat16", "float16")
+PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 MOST_CONCURRENCY = 512
 
 ANY_MODEL, LOCAL, SERVED, CACHE = "Asking a model", "Local models", "Served models", "Reply cache"

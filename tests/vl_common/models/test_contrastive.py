@@ -6,10 +6,10 @@ from transformers import (
     AutoModel,
     AutoProcessor,
 )
-from vl_common.models.options import ModelOptions
 
 from vl_common.errors import UserError
 from vl_common.models.contrastive import DEFAULT_CONTRASTIVE, ContrastiveModel, crop, is_contrastive
+from vl_common.models.options import ModelOptions
 
 from tiny_contrastive import save_contrastive
 

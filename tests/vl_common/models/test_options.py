@@ -29,7 +29,7 @@ def test_a_command_gets_every_option_as_a_flag_and_its_errors_name_the_flag(comm
     ("name", "value"),
     [
         *(("extra_body", body) for body in ("{a: 1}", "[1]", '{"stream": true}', '{"a": NaN}')),
-        ("precision", "int8"),
+        ("precision", "int4"),
         ("timeout", float("nan")),
         ("concurrency", 0),
         ("revision", " "),

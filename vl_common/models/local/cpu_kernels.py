@@ -1,4 +1,4 @@
-"""Faster inference on a CPU, in float32 or bfloat16. The arithmetic is the same, up to rounding.
+"""Faster inference on a CPU, where `speed_up` keeps the arithmetic, up to rounding, and int8 trades some away.
 
 A decoder is bound by reading its weights, so it wants a batch and weights that are packed once, not on
 every call. A vision tower is bound by arithmetic: a batch only pushes its activations out of the caches.
@@ -10,8 +10,10 @@ import math
 from typing import Any
 
 import torch
+from scipy.linalg import hadamard
 from torch import nn
 
+from vl_common.errors import UserError
 from vl_common.models.local.weights import has_bfloat16
 
 MOST_PARAMETERS = 1_500_000_000
@@ -20,6 +22,8 @@ MOST_PARAMETERS = 1_500_000_000
 _VISION_ENCODERS = {"Idefics3Encoder", "SmolVLMEncoder"}
 _VISION_MLPS = {"Idefics3VisionMLP", "SmolVLMVisionMLP"}  # fc2(activation_fn(fc1(x))), so in place is safe
 _FLOATS_IN_CACHE = 1 << 16
+_ROTATED_TOGETHER = 32
+_LARGEST_WEIGHT = 90  # not 127: AVX2 adds products in pairs in 16 bits, which larger weights would often overflow
 
 
 class PackedLinear(nn.Module):
@@ -45,6 +49,38 @@ class PackedLinear(nn.Module):
         return sums.to(inputs.dtype)
 
 
+class Int8Linear(nn.Module):
+    """A stand-in for `nn.Linear` that multiplies 8-bit integers, twice as fast as float32 on a CPU with only AVX2.
+
+    Each token and each row of weights has its own scale. A few large features would use up that range, so both sides
+    are first turned by one rotation, which spreads them over their neighbours and leaves the product as it was.
+    """
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        block = math.gcd(linear.in_features, _ROTATED_TOGETHER)
+        signs = torch.randint(2, (block,), generator=torch.Generator().manual_seed(0)) * 2 - 1
+        self._rotation = torch.from_numpy(hadamard(block)).float() * signs / math.sqrt(block)
+        weight = self._rotated(linear.weight.detach())
+        self._scales = weight.abs().amax(1).clamp(min=1e-20) / _LARGEST_WEIGHT
+        self._packed = torch.ops.onednn.qlinear_prepack((weight / self._scales[:, None]).round().to(torch.int8), None)
+        self._zeros = torch.zeros(linear.out_features, dtype=torch.long)
+        self._bias = torch.zeros(linear.out_features) if linear.bias is None else linear.bias.detach()
+
+    def _rotated(self, rows: torch.Tensor) -> torch.Tensor:
+        blocks = rows.reshape(-1, len(self._rotation))
+        return torch.ops.mkldnn._linear_pointwise(blocks, self._rotation, None, "none", [], "").view(-1, rows.shape[-1])
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        rows = self._rotated(inputs)  # (tokens, features)
+        scales = torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp_(min=1e-20) / 127
+        steps = torch.addcmul(torch.tensor(128.5), rows, 1 / scales, out=rows).to(torch.uint8)  # 128 stands for 0
+        sums = torch.ops.onednn.qlinear_pointwise(
+            steps, 1.0, 128, self._packed, self._scales, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self._bias, sums, scales, out=sums).view(*inputs.shape[:-1], -1)
+
+
 class InPlaceGelu(nn.Module):
     """GELU's tanh form, by the identity (1 + tanh u) / 2 = sigmoid 2u, a cache-sized piece at a time."""
 
@@ -65,6 +101,18 @@ class OneImageAtATime(nn.Module):
         images = inputs_embeds.contiguous().split(1)  # they come transposed, and every layer's sums would stay so
         outputs = [self.encoder(image, mask) for image, mask in zip(images, masks, strict=True)]
         return type(outputs[0])(last_hidden_state=torch.cat([output.last_hidden_state for output in outputs]))
+
+
+def quantize_vision_tower(model: nn.Module) -> None:
+    """Swap the tower's layers for `Int8Linear`. The decoder stays exact, since its errors change words at once."""
+    encoders = [module for module in model.modules() if type(module).__name__ in _VISION_ENCODERS]
+    try:
+        for module in [module for encoder in encoders for module in encoder.modules()]:
+            for name, child in list(module.named_children()):
+                if type(child) is nn.Linear:
+                    setattr(module, name, Int8Linear(child))
+    except (AttributeError, RuntimeError) as error:
+        raise UserError(f"this build of torch cannot run `precision='int8'`: {error}") from error
 
 
 def speed_up(model: nn.Module) -> None:

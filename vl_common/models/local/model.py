@@ -118,11 +118,14 @@ class LocalModel:
         """The `transformers` model, which is loaded at the first use."""
         from transformers import AutoModelForImageTextToText
 
-        from vl_common.models.local.cpu_kernels import speed_up
+        from vl_common.models.local.cpu_kernels import quantize_vision_tower, speed_up
 
         _ = self.processor  # first: it may need torchvision, and the weights may be gigabytes
-        options = {"dtype": self.dtype, "trust_remote_code": self.options.trust_remote_code}
+        dtype = "float32" if self.dtype == "int8" else self.dtype
+        options = {"dtype": dtype, "trust_remote_code": self.options.trust_remote_code}
         network = load_checkpoint(AutoModelForImageTextToText, self._location, **options).to(self.device)
+        if self.dtype == "int8":
+            quantize_vision_tower(network)
         speed_up(network)
         if self.dtype == "float16" and (head := network.get_output_embeddings()) is not None:
             head.register_forward_hook(self._refuse_overflow)

@@ -12,6 +12,7 @@ from huggingface_hub.errors import EntryNotFoundError
 
 from vl_common.console import warn
 from vl_common.errors import UserError
+from vl_common.models.families import family_of
 from vl_common.models.hub import loading_model, split_revision
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -22,6 +23,8 @@ def choose_precision(asked: str | None, device: str, config: Mapping[str, Any]) 
 
     A GPU that only emulates bfloat16, as a T4 does, runs such a checkpoint in float16.
     """
+    if asked == "int8" and not (device == "cpu" and family_of(config).has_int8):
+        raise UserError("`precision='int8'` is only for SmolVLM on a CPU")
     if asked == "bfloat16" and not has_bfloat16(device):
         warn(f"this {device} has no bfloat16 instructions, so `precision='bfloat16'` will be slower than float32")
     if asked or device == "cpu":

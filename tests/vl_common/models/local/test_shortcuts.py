@@ -5,12 +5,13 @@ import pytest
 import torch
 import transformers as hf
 
+from vl_common.errors import UserError
 from vl_common.models.local import cpu_attention
-from vl_common.models.local.cpu_kernels import InPlaceGelu, speed_up
+from vl_common.models.local.cpu_kernels import InPlaceGelu, Int8Linear, speed_up
 from vl_common.models.local.smolvlm import can_resize_ahead, greedy_tokens, is_plainly_greedy, resized_ahead
 from vl_common.models.naming import open_model
 
-from tiny_models import VISION, noise, save, smolvlm
+from tiny_models import VISION, llava, noise, save, smolvlm
 
 
 def test_the_cpu_kernels_keep_a_vision_towers_output():
@@ -40,6 +41,28 @@ def test_the_cpu_kernels_keep_bfloat16_as_near_to_float32_as_it_was():
         type(each) is torch.nn.Linear for each in tower.modules()
     )
     assert (ours - exact).abs().mean() < 1.1 * (plain - exact).abs().mean()
+
+
+def test_int8_keeps_a_product_to_a_few_percent_despite_large_features_and_tokens():
+    torch.manual_seed(0)
+    linear, inputs = torch.nn.Linear(96, 40), torch.randn(2, 9, 96)
+    inputs[:, :, 5] *= 100
+    linear.weight.data[:, 5] /= 10
+    inputs[0, 0] *= 1000
+    inputs[1, 1] = 0
+    with torch.no_grad():
+        exact, found = linear(inputs), Int8Linear(linear)(inputs)
+    assert ((found - exact).norm(dim=2) / exact.norm(dim=2)).median() < 0.06
+    torch.testing.assert_close(found[1, 1], linear.bias.detach())
+
+
+def test_int8_is_recorded_and_is_refused_where_it_would_not_run(tmp_path):
+    model = open_model(save(smolvlm, tmp_path / "smolvlm", spread=0.5), precision="int8", max_new_tokens=2)
+    assert model.replies([noise()], ["w1"])[0].text
+    assert model.settings["dtype"] == "int8"
+    assert sum(isinstance(module, Int8Linear) for module in model.network.modules()) == 6
+    with pytest.raises(UserError, match="only for SmolVLM"):
+        open_model(save(llava, tmp_path / "llava"), precision="int8")
 
 
 @pytest.mark.parametrize("prompts", [["w1 w2"] * 3, ["w1", "w2 w3 w4", "w5 w6"]], ids=["even", "padded"])
