@@ -27,7 +27,7 @@ from transformers.utils import logging
 
 from masking_bench.benchmark import LiveBenchmark
 from masking_bench.grid import Grid, find_preset
-from masking_bench.models.scoring import SentenceEmbedder
+from masking_bench.measures.scoring import SentenceEmbedder
 from masking_bench.sources.dispatch import list_source
 from masking_bench.sources.listing import Selection
 from vl_common.bootstrap import clustered_interval

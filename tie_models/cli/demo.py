@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tie_models.cli.options import Detector, Device, Model, Reader
-from vl_common.models.naming import warn_of_unused
+from vl_common.models.options import warn_of_unused
 
 
 def demo(
@@ -32,5 +32,5 @@ def demo(
         warn_of_unused({f"--{name}": value for name, value in given.items()}, "with --space: edit its app.py")
         print(f"Wrote {vl_demo.write_space(space, overwrite=overwrite)}. Its README.md says how to push it.")
         return
-    warn_of_unused({"--overwrite": overwrite}, "without --space")
+    warn_of_unused({"overwrite": overwrite}, "without --space")
     vl_demo.launch_demo(settings, host=host or "127.0.0.1", port=port, browser=sys.stdout.isatty())

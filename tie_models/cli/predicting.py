@@ -98,7 +98,7 @@ def predict(
         raise UserError(f"--out needs a file other than the input, not {out}")
     if out and out.exists() and not overwrite:
         raise UserError(f"{out} already exists: choose another --out, or add --overwrite")
-    warn_of_unused({"--overwrite": overwrite and not out}, "without --out")
+    warn_of_unused({"overwrite": overwrite and not out}, "without --out")
     if holds_requests(image):
         if draw:
             raise UserError(f"--draw is for a single image, and {image} is not one")

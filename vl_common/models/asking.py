@@ -67,7 +67,7 @@ def ask(
     group: ProcessGroup | None = None,
     quiet: bool = False,
 ) -> list[Reply | Failure]:
-    """One outcome for each question, in order. Only what `cache` lacks is asked, and equal questions only once.
+    """Ask the questions, and return their outcomes in order. What `cache` holds, or is a repeat, is not asked.
 
     Where the model's settings have no `revision`, nothing would show that its weights have changed. Its stored replies
     then serve only to resume the run: one that was stopped, or one with failed requests that can now be filled in.
@@ -98,8 +98,8 @@ def ask(
     asking = _Asking(model, questions, addresses, digests, cache, holds_answer, group, quiet)
     outcomes = asking.outcomes()
     if run:
-        asked_now = [each for each in outcomes if isinstance(each, Failure) or not each.reused]
-        nothing_was_cured = bool(asked_now) and all(isinstance(each, Failure) for each in asked_now)
+        replies = [each for each in outcomes if isinstance(each, Reply)]
+        nothing_was_cured = len(replies) < len(outcomes) and all(reply.reused for reply in replies)
         # Otherwise one input that always fails would keep a run open for ever, whatever weights came later.
         if any(group.gather([nothing_was_cured and cache.ended_with_failures(run)])):
             if group.is_main:
@@ -147,7 +147,7 @@ class _Asking:
         return [outcomes[address] for address in self.addresses]
 
     def _own_share(self) -> tuple[dict[Address, Reply | Failure], list[int]]:
-        """This process's stored replies, and the positions of the distinct questions that it has yet to ask."""
+        """Find this process's stored replies, and the positions of the distinct questions that it has yet to ask."""
         stored: dict[Address, Reply | Failure] = {}
         missing: dict[Address, int] = {}
         numbers = {digest: number for number, digest in enumerate(dict.fromkeys(self.digests))}
@@ -166,15 +166,14 @@ class _Asking:
             spread = {missing[number * len(missing) // first] for number in range(first)}
             rounds = [sorted(spread), [position for position in missing if position not in spread]]
         elif isinstance(self.model, LocalModel) and isinstance(questions, Sequence):
-            rounds = [
-                sorted(missing, key=lambda position: self.digests[position] if questions[position].choices else "")
-            ]
+            # Choices about one image come together, to share its features.
+            rounds = [sorted(missing, key=lambda place: self.digests[place] if questions[place].choices else "")]
         for positions in rounds:
             for position, question in _picked(questions, positions):
                 yield _Request(self.addresses[position], self.digests[position], question)
 
     def _arrivals(self, requests: Iterable[_Request]) -> Iterator[tuple[Address, Reply | Failure]]:
-        """Each outcome as it arrives. A reply is stored before another request is sent, so a kill loses little."""
+        """Yield each outcome as it arrives. A reply is stored before the next request goes, so a kill loses little."""
         model = self.model
         answer, batches = partial(_answer, model), _batches(model, requests)
         # A served model runs an event loop, and so needs a thread of its own in a notebook.
@@ -195,7 +194,7 @@ class _Asking:
 
 
 def _storable(text: str) -> str:
-    """A server may send half of a surrogate pair, which UTF-8 cannot hold."""
+    """Escape any half of a surrogate pair, which a server may send and UTF-8 cannot hold."""
     return text.encode("utf-8", "backslashreplace").decode()
 
 
@@ -218,7 +217,7 @@ def _picked(questions: Iterable[Question], positions: Sequence[int]) -> Iterator
 
 
 def _batches(model: ImageModel, requests: Iterable[_Request]) -> Iterator[list[_Request]]:
-    """The requests, with their images loaded. A local model takes all the choices about one image together."""
+    """Load the images, a batch at a time. A local model takes all the choices about one image together."""
 
     def shared_image(request: _Request) -> str | None:
         return request.digest if request.question.choices and isinstance(model, LocalModel) else None
@@ -253,8 +252,9 @@ def _answer(model: ImageModel, batch: list[_Request]) -> _Answered:
 def _as_they_arrive(
     answer: Callable[[list[_Request]], _Answered], batches: Iterator[list[_Request]], most: int
 ) -> Iterator[_Answered]:
-    """After an error nothing more is sent, but what is in flight, and paid for, is awaited before it is raised.
+    """Answer up to `most` batches at once, and yield each when it is done.
 
+    After an error nothing more is sent, but what is in flight, and paid for, is awaited before it is raised.
     The threads are daemons, which a pool's are not: Ctrl-C would otherwise wait for every timeout and retry.
     """
     arrivals: SimpleQueue[_Answered | BaseException] = SimpleQueue()

@@ -39,7 +39,7 @@ def settings_key(settings: Mapping[str, Any]) -> str:
 
 
 def image_digest(image: Image.Image) -> str:
-    """Names an RGB image by its pixels, whatever file they came from."""
+    """Hash an RGB image by its pixels, whatever file they came from."""
     digest = hashlib.sha256(f"{image.width}x{image.height}".encode())
     digest.update(image.tobytes())
     return digest.hexdigest()
@@ -69,7 +69,7 @@ class ReplyCache:
                     self._database.execute("REPLACE INTO endings VALUES (?, ?, ?)", (*address, reply.cut_short))
 
     def begin_run(self, addresses: Sequence[Address]) -> str:
-        """A key that only this run has, and any that repeats it with the same model and the same questions."""
+        """Return the run's key. Only a run with the same model, questions and output folder gets the same one."""
         digest = hashlib.sha256(self._run.encode(errors="backslashreplace"))
         for address in addresses:
             digest.update("".join(address).encode())
@@ -92,15 +92,6 @@ class ReplyCache:
             else:
                 self.forget(key)
 
-    def get(self, key: str, digest: str) -> str | None:
-        """A reply's text alone."""
-        reply = self.reply(key, digest)
-        return reply.text if reply else None
-
-    def put(self, key: str, captions: Mapping[str, str]) -> None:
-        """Store bare texts, by image digest."""
-        self.store({(key, digest): Reply(text, None) for digest, text in captions.items()})
-
     def forget(self, key: str) -> None:
         with self._database:
             for table in _TABLES:
@@ -111,7 +102,7 @@ class ReplyCache:
 def open_cache(
     folder: str | Path | None = None, *, keep: bool = True, run: str | Path | None = None
 ) -> Iterator[ReplyCache]:
-    """The cache in `folder`; or, without `keep`, an empty one in memory that touches no file.
+    """Open the cache in `folder`; or, without `keep`, an empty one in memory that touches no file.
 
     Write the results inside the `with` block: a run that leaves it by an error can still be resumed.
 

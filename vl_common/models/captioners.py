@@ -36,7 +36,7 @@ class Captioner:
 
 
 def open_captioner(given: CaptionerLike, options: ModelOptions) -> Captioner:
-    """A captioner from a model's name or folder, a function, `file.py:function`, or a model that is already open.
+    """Make a captioner of a model's name or folder, a function, `file.py:function`, or a model that is open.
 
     Example:
         captioner = open_captioner("smolvlm", ModelOptions())
@@ -64,5 +64,5 @@ def open_captioner(given: CaptionerLike, options: ModelOptions) -> Captioner:
 
 
 def caption_in(reply: Reply) -> str:
-    """A reply's caption, which is what follows any thinking."""
+    """Return a reply's caption, which is what follows any thinking."""
     return without_thinking(reply.text).strip()

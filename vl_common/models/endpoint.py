@@ -32,7 +32,7 @@ DEFAULT_TIMEOUT = 300.0
 RETRIES = 5
 
 _LONGEST_WAIT = 120
-_FAULTS_THAT_MEAN_AN_OUTAGE = 5
+_FAULTS_THAT_SUGGEST_AN_OUTAGE = 5
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _EXCEEDS_THE_CONTEXT = re.compile(r"max_(new_|completion_)?tokens|context (length|window|size)")
 _ADVICE = {
@@ -86,7 +86,14 @@ class ServedModel:
         }
 
     def replies(self, images: Sequence[Image.Image], prompts: Sequence[str | None]) -> list[Reply | Failure]:
-        return [self._reply(image, prompt) for image, prompt in zip(images, prompts, strict=True)]
+        outcomes = [self._reply(image, prompt) for image, prompt in zip(images, prompts, strict=True)]
+        with self._lock:
+            if looks_down := self._faults_in_a_row >= _FAULTS_THAT_SUGGEST_AN_OUTAGE:
+                self._faults_in_a_row = 0
+        # The faults may be those inputs' own. In an outage the run ends, and does not retry every question.
+        if looks_down and isinstance(trial := self._reply(Image.new("RGB", (64, 64), "gray"), "Say OK."), Failure):
+            raise UserError(f"{self.endpoint} keeps failing: {trial.reason}. {_RESUME}")
+        return outcomes
 
     def _reply(self, image: Image.Image, prompt: str | None) -> Reply | Failure:
         content = [{"type": "image_url", "image_url": {"url": data_url(self.options.shown(image))}}]
@@ -126,7 +133,7 @@ class ServedModel:
         return response
 
     async def _post(self, body: Mapping[str, Any], deadline: float) -> httpx2.Response:
-        """Asynchronous for the deadline's sake: a client's own timeout is for each read, which a trickle resets."""
+        """Send one request, and cancel it at the deadline. A client's own timeout restarts with every byte."""
         # A redirect to another server loses the key, but would keep OpenAI's ids.
         client = httpx2.AsyncClient(
             verify=self._certificates, timeout=httpx2.Timeout(None, connect=10), follow_redirects=not self._is_openai
@@ -177,15 +184,13 @@ class ServedModel:
         return "No key was sent: OPENAI_API_KEY goes only to OpenAI. Name the key's variable with `api_key_env`."
 
     def _fault(self, reason: str) -> Failure:
-        """A failure of the server's own. Many in a row end the run, which would otherwise retry every question."""
+        """Count a failure that may be the server's own, and not the input's."""
         with self._lock:
             self._faults_in_a_row += 1
-            if self._faults_in_a_row >= _FAULTS_THAT_MEAN_AN_OUTAGE:
-                raise UserError(f"{self.endpoint} keeps failing: {reason}. {_RESUME}")
         return Failure(reason)
 
     def _check_name(self, served: object) -> None:
-        """Some servers answer with the one model that they hold, whatever is asked for."""
+        """Warn if another model answered. Some servers use the one that they hold, whatever is asked for."""
         with self._lock:
             is_first, self._name_is_checked = not self._name_is_checked, True
         if is_first and isinstance(served, str) and served and self.name.lower() not in served.lower():
@@ -193,7 +198,7 @@ class ServedModel:
             warn(f"{self.endpoint} was asked for {self.name}, and calls the model that answered {answered}")
 
     def _quoted(self, said: object) -> str:
-        """One short line of what a server said. It may have repeated the key, or the path that names the model."""
+        """Cut what a server said to one short line, without the key or the path that names the model."""
         text = str(said)
         for private, shown in self._hidden.items():
             text = text.replace(private, shown)
@@ -205,7 +210,7 @@ def _is_worth_retrying(status: int) -> bool:
 
 
 def _credentials(key_variable: str | None, is_openai: bool) -> dict[str, str]:
-    """The headers that say who asks. No server gets a key that was not meant for it."""
+    """Make the headers that say who asks. No server gets a key that was not meant for it."""
     variables = {"Authorization": key_variable} if key_variable else {}
     if is_openai:
         variables |= {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
@@ -225,7 +230,7 @@ def _credentials(key_variable: str | None, is_openai: bool) -> dict[str, str]:
 
 
 def _base_url(endpoint: str) -> SplitResult:
-    """A bare host gets /v1, and a pasted /chat/completions is taken off. The message repeats no password."""
+    """Read an address as people paste it, with or without /v1 or /chat/completions. An error repeats no password."""
     try:
         url = urlsplit(endpoint.strip())
         is_valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0

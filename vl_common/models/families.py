@@ -47,14 +47,14 @@ class Family:
     pads_prompts: bool = True
     """Whether prompts of different lengths can share a batch."""
     shares_prefix: bool = False
-    """Whether the tests show that questions about one image can go on from one pass over it."""
+    """Whether questions about one image can go on from one pass over it. Set it only with a test."""
     has_int8: bool = False
     """Whether its vision tower can run in 8-bit integers on a CPU."""
 
 
 # Splitting enlarges an image and cuts it into as many as 17, at ten times the cost.
 _SMOLVLM = Family(image_options={"do_image_splitting": False}, caption_tokens=32, shares_prefix=True, has_int8=True)
-_QWEN = Family(has_pixel_limits=True)
+_QWEN = Family(has_pixel_limits=True, shares_prefix=True)
 _NO_CHAT = Family(reply_tokens=64, caption_tokens=32, caption_prompt=None)
 _CAPTIONER = replace(_NO_CHAT, only_captions=True)
 
@@ -98,7 +98,7 @@ FAMILIES = {
 
 
 def family_of(config: Mapping[str, Any]) -> Family:
-    """The family of the model that has this config.json."""
+    """Find the family of the model that has this config.json."""
     model_type, tower = str(config.get("model_type")), (config.get("vision_config") or {}).get("model_type")
     if model_type == "llava" and tower not in (None, "clip_vision_model"):
         return Family()  # Pixtral and others use LLaVA's class, and were not trained as it was

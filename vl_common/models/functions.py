@@ -24,7 +24,7 @@ _FUNCTION_NAME = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):([A-Za-z_]\w*)")
 
 
 def names_a_function(name: str, *, served: bool = False) -> bool:
-    """Where the name may be a `served` model's, such as Ollama's `llava:latest`, only `file.py:function` counts."""
+    """Say whether `name` is a function's. Beside `served` names, such as `llava:latest`, only `file.py:f` is."""
     if served and ".py:" not in name:
         return False
     return bool(_FUNCTION_NAME.fullmatch(name)) and not Path(name).is_dir()
@@ -75,9 +75,9 @@ class FunctionModel:
 def open_function(
     given: str | Callable[..., Any], options: ModelOptions, call: Callable[..., Any] = _caption, argument: str = "model"
 ) -> FunctionModel:
-    """A function, or the one named by `file.py:function` or `module:function`, as a model.
+    """Make a model of a function, or of the one named by `file.py:function` or `module:function`.
 
-    Messages call the name's `argument` so.
+    `call` is that of `FunctionModel`, and `argument` is what messages call the argument that gave the name.
     """
     if isinstance(given, str):
         function, file = import_function(given, argument)
@@ -90,16 +90,10 @@ def open_function(
     return FunctionModel(given, getattr(given, "__name__", type(given).__name__), options.revision, code, call)
 
 
-def find_function(name: str, option: str) -> tuple[Callable[..., Any], str | None]:
-    """The function, and a hash of its file."""
-    function, file = import_function(name, option)
-    return function, files_digest([file]) if file else None
-
-
 def import_function(name: str, argument: str) -> tuple[Callable[..., Any], Path | None]:
-    """The function that `name` stands for, and the file that holds it. Messages say that `argument` gave the name."""
+    """Import the function called `name`, and return it with its file. Errors say that `argument` gave the name."""
     place, _, attribute = name.rpartition(":")
-    file, given = Path(place) if place.endswith(".py") else None, f"`{argument.lstrip('-')}` {name}"
+    file, given = Path(place) if place.endswith(".py") else None, f"`{argument}` {name}"
     if file and not file.is_file():
         raise UserError(f"{given}: {file} does not exist")
     folder = str(file.resolve().parent if file else Path.cwd())

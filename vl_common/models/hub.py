@@ -14,17 +14,17 @@ _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 def is_repo_id(name: str) -> bool:
-    """Whether `name` has the form `owner/name`."""
+    """Say whether `name` has the form `owner/name`."""
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII))
 
 
 def is_hub_name(name: str) -> bool:
-    """`runs/typo` is a missing folder, and not a repository, when `runs` exists."""
+    """Say whether `name` means a repository. Where `runs` exists, `runs/typo` is a missing folder instead."""
     return is_repo_id(name) and not Path(name).parent.exists()
 
 
 def public_name(name: str | Path) -> str:
-    """What results call a model. They get shared, so a path to it is cut to its last part.
+    """Return what results call a model. They get shared, so a path to it is cut to its last part.
 
     >>> public_name("/home/me/checkpoints/step-900"), public_name("owner/name")
     ('step-900', 'owner/name')
@@ -33,7 +33,7 @@ def public_name(name: str | Path) -> str:
 
 
 def split_revision(name: str | Path) -> tuple[str, str]:
-    """`owner/name@revision` as its two parts. A folder's name is never split, and the default revision is main."""
+    """Split `owner/name@revision` in two. A folder's name is never split, and the default revision is main."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         return str(folder), "main"
@@ -65,7 +65,7 @@ def loading_model(name: str | Path) -> Iterator[None]:
 
 
 def _cause(error: Exception, name: str | Path) -> str | None:
-    """What to tell the user, or None for an error that is not theirs to put right."""
+    """Return what to tell the user, or None for an error that is not theirs to put right."""
     modules = {frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)}
     if "torch.serialization" in modules and not isinstance(error, PermissionError | MemoryError):
         # torch's own message advises turning `weights_only` off.

@@ -7,8 +7,7 @@ from typing import Any
 
 from vl_common.models.endpoint import ServedModel
 from vl_common.models.local.model import LocalModel
-from vl_common.models.options import ANY_MODEL, CACHE, LOCAL, SERVED, ModelOptions, options_in
-from vl_common.models.options import warn_of_unused as warn_of_unused
+from vl_common.models.options import ANY_MODEL, CACHE, LOCAL, SERVED, ModelOptions, options_in, warn_of_unused
 
 
 def open_model(
@@ -19,7 +18,7 @@ def open_model(
     for_captions: bool = False,
     **more_options: Any,
 ) -> LocalModel | ServedModel:
-    """The model that an endpoint serves as `name`, or else the one in a folder or at `owner/name[@revision]`.
+    """Open the model that an endpoint serves as `name`, or else the one in a folder or at `owner/name[@revision]`.
 
     Nothing is loaded or sent until the first question. An option that cannot take effect gets a warning.
 

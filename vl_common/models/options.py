@@ -22,7 +22,7 @@ ANY_MODEL, LOCAL, SERVED, CACHE = "Asking a model", "Local models", "Served mode
 
 
 def flag(panel: str, kind: type, text: str, metavar: str | None = None) -> Any:
-    """A field that is unset by default, with all that its flag needs. `kind` is the flag's type."""
+    """Declare a field that is unset by default, with all that its flag needs. `kind` is the flag's type."""
     about = {"panel": panel, "kind": kind, "help": text, "metavar": metavar}
     return field(default=False if kind is bool else None, metadata=about)
 
@@ -70,7 +70,7 @@ class ModelOptions:
             object.__setattr__(self, "extra_body", _request_fields(self.extra_body))
 
     def given(self) -> dict[str, Any]:
-        """The options that are set, by name."""
+        """Return the options that are set, by name."""
         return {name: value for name, value in vars(self).items() if value is not None and value is not False}
 
     def warn_of_unused(self, where: str, used: Collection[str] = ()) -> None:
@@ -78,7 +78,7 @@ class ModelOptions:
         warn_of_unused({name: value for name, value in self.given().items() if name not in used}, where)
 
     def shown_size(self, size: tuple[int, int]) -> tuple[int, int]:
-        """The size at which a model sees an image. An answer in pixels refers to this size."""
+        """Return the size at which a model sees an image. An answer in pixels refers to this size."""
         if self.max_side is None or max(size) <= self.max_side:
             return size
         width, height = (max(1, round(side * self.max_side / max(size))) for side in size)
@@ -103,7 +103,7 @@ def _request_fields(given: object) -> dict[str, Any]:
 
 
 def options_in(*panels: str) -> list[str]:
-    """The names of the options in some of the groups `ANY_MODEL`, `LOCAL`, `SERVED` and `CACHE`."""
+    """Name the options in some of the groups `ANY_MODEL`, `LOCAL`, `SERVED` and `CACHE`."""
     return [each.name for each in fields(ModelOptions) if each.metadata["panel"] in panels]
 
 
@@ -111,7 +111,7 @@ def warn_of_unused(arguments: Mapping[str, object], where: str) -> None:
     """Warn of each argument that was given, which is any whose value is neither None nor False."""
     for name, value in arguments.items():
         if value is not None and value is not False:
-            warn(f"{name if name.startswith('-') else f'`{name}`'} has no effect {where}")
+            warn(f"`{name}` has no effect {where}")
 
 
 def with_model_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def best_device() -> str:
-    """The GPU when there is one, otherwise the CPU."""
+    """Name the GPU when there is one, and otherwise the CPU."""
     import torch
 
     accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -22,7 +22,7 @@ def best_device() -> str:
 
 
 def checked_device(device: object) -> str:
-    """The name of a device that this machine has."""
+    """Return a device's name, after checking that this machine has it."""
     import torch
 
     try:
@@ -50,7 +50,7 @@ class ProcessGroup:
         return self.device or best_device()
 
     def gather(self, mine: list[T]) -> list[T]:
-        """Every process's items, in the order of the processes. All of them must call it."""
+        """Return every process's items, in the order of the processes. All of them must call it."""
         if self.size == 1:
             return mine
         from accelerate.utils import gather_object

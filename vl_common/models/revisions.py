@@ -54,7 +54,7 @@ def find_model(name: str) -> ModelVersion:
 
 
 def _model_files(folder: Path) -> list[Path]:
-    """Pickled weights count only where there are no safetensors, since only then are they loaded."""
+    """List the files that make the model. Pickled weights count only where there are no safetensors to load."""
     is_pickled = not any((folder / name).is_file() for name in ("model.safetensors", "model.safetensors.index.json"))
     return [
         path

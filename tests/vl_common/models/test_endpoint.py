@@ -154,7 +154,7 @@ def test_a_server_that_stops_working_ends_the_run_and_earlier_replies_are_kept(c
     with Endpoint(lambda request: "fine" if request.number < 3 else response) as server:
         with pytest.raises(UserError, match=message):
             ask(served(server.url, concurrency=2), questions(40), cache)
-        assert len({request.prompt for request in server.requests}) < 12
+        assert len({request.prompt for request in server.requests}) < 20
         server.answer = echo
         assert sum(reply.reused for reply in ask(served(server.url), questions(40), cache)) == 3
 
@@ -165,8 +165,10 @@ def test_a_model_that_refuses_everything_is_not_asked_everything():
     assert len(server.requests) == 8
 
 
-def test_a_flagged_image_with_many_questions_at_the_start_does_not_stop_the_run():
-    with Endpoint(lambda request: error(403, "flagged") if int(request.prompt[1:]) < 20 else "fine") as server:
+@pytest.mark.parametrize("status", [403, 500])
+def test_one_bad_image_with_many_questions_at_the_start_does_not_stop_the_run(status):
+    bad = {each.prompt for each in questions(20)}
+    with Endpoint(lambda request: error(status) if request.prompt in bad else "fine") as server:
         outcomes = ask(served(server.url, concurrency=2), questions(40))
     assert [type(outcome) for outcome in outcomes] == [Failure] * 20 + [Reply] * 20
 

@@ -23,13 +23,14 @@ def choice_probabilities(
     choices: Sequence[Sequence[str]],
     rows_at_a_time: int,
 ) -> list[list[float]]:
-    """For each text, the probability of each of its choices. All the texts are about one image, which is read once.
+    """Compute the probability of each text's choices. All the texts are about one image.
 
     A choice may take several tokens, and "1" gets no credit for a reply that goes on to be "12".
 
     Args:
         encode: gives the model's inputs for the image and a text.
         texts: whole prompts, with the chat template applied.
+        rows_at_a_time: how many questions go on together from one pass over the image. With 0, each has its own pass.
     """
 
     def tokens_of(text: str) -> Tokens:
@@ -68,21 +69,22 @@ def choice_probabilities(
         for end in range(shared + 1, len(row) + 1):
             if row[:end] in wanted:
                 following[row[:end]] = states[end - shared - 1].float().softmax(0)
-    return [_shares(some, fork, following) for some, fork in zip(answers, forks, strict=True)]
+    return [_chances(some, fork, following) for some, fork in zip(answers, forks, strict=True)]
 
 
 def _common_length(rows: Sequence[Tokens]) -> int:
-    """How many tokens all the rows start with."""
+    """Count the tokens that all the rows start with."""
     return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))
 
 
 def _ready_to_answer(text: str) -> str:
-    """The prompt, with any thought that its template opens closed again, so that the answer comes next."""
+    """Close any thought that the prompt's template opens, so that the answer comes next."""
     _, closing = thought_opened_by(text)
     return f"{text}{closing}\n\n" if closing else text
 
 
-def _shares(answers: Sequence[Tokens], fork: int, following: Mapping[Tokens, torch.Tensor]) -> list[float]:
+def _chances(answers: Sequence[Tokens], fork: int, following: Mapping[Tokens, torch.Tensor]) -> list[float]:
+    """Multiply each answer's tokens' probabilities from `fork` on, and take off the longer answers that it starts."""
     chances: dict[Tokens, float] = {}
     for answer in sorted(answers, key=len, reverse=True):
         steps = torch.stack([following[answer[:end]][answer[end]] for end in range(fork, len(answer))])
@@ -94,7 +96,7 @@ def _shares(answers: Sequence[Tokens], fork: int, following: Mapping[Tokens, tor
 def _logits(
     model: Any, inputs: Mapping[str, Any], head: list[int], tails: Sequence[Tokens], rows_at_a_time: int
 ) -> Iterator[torch.Tensor]:
-    """The logits at each token of each tail, where it follows `head`: (tokens, vocabulary)."""
+    """Yield each tail's logits, (tokens, vocabulary), where it follows `head`. The tails share one pass over that."""
     if len(tails) == 1 or not rows_at_a_time:
         for tail in tails:
             output = model(**_with_tokens(inputs, [*head, *tail]), use_cache=False, logits_to_keep=len(tail))
@@ -110,7 +112,7 @@ def _logits(
 
 
 def _with_tokens(inputs: Mapping[str, Any], tokens: list[int]) -> dict[str, Any]:
-    """The inputs with another ending. Whatever has a value for each token gives new tokens the last one's."""
+    """Give the inputs another ending. In each mask, a new token gets the value of the last old one."""
     ids = inputs["input_ids"]
     places = torch.arange(len(tokens), device=ids.device).clamp(max=ids.shape[1] - 1)
     fitted = {

@@ -16,7 +16,7 @@ MODEL_TYPES = {"idefics3", "idefics3_vision", "smolvlm", "smolvlm_vision"}
 def attend(
     layer: Any, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, mask: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    """Takes (rows, heads, tokens, width) and gives (rows, tokens, heads, width), as transformers' own do."""
+    """Attend over (rows, heads, tokens, width) and return (rows, tokens, heads, width), as transformers does."""
     if queries.shape[2] == 1:  # a decoder's step, which is several times faster in float32
         mixed, _ = sdpa_attention_forward(layer, queries.float(), keys.float(), values.float(), mask, **options)
         return mixed.to(queries.dtype), None
@@ -32,7 +32,7 @@ def attend(
 
 
 def is_faster_here() -> bool:
-    """With AMX, the fused attention has a bfloat16 kernel of its own."""
+    """Say whether `attend` gains on this CPU. With AMX, the fused attention has a bfloat16 kernel of its own."""
     found = torch.cpu.get_capabilities()
     return bool(found.get("avx512_bf16")) and not found.get("amx_bf16")
 

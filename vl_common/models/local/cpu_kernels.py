@@ -142,7 +142,7 @@ def speed_up(model: nn.Module) -> None:
 
 
 def _packing_works(stored: torch.dtype, multiplied: torch.dtype) -> bool:
-    """These operators are missing from some builds, and their signatures are not a public promise."""
+    """Try oneDNN's operators, which some builds lack and whose signatures are not a public promise."""
     with torch.random.fork_rng([]):
         linear, inputs = nn.Linear(8, 8, dtype=stored), torch.linspace(-1, 1, 16, dtype=stored).view(2, 8)
     try:

@@ -20,7 +20,7 @@ _LOOP_TOKENS, _LONGEST_PERIOD = 256, 64
 def generate_replies(
     model: Any, tokenizer: Any, inputs: Mapping[str, Any], decoding: Mapping[str, Any], keep_special_tokens: bool
 ) -> list[Reply]:
-    """One reply for each row of `inputs`. `decoding` goes to `generate`, and holds `max_new_tokens`.
+    """Generate a reply for each row of `inputs`. `decoding` goes to `generate`, and holds `max_new_tokens`.
 
     A reply that only repeats itself is ended early. More tokens would not help it, so it does not count as cut short,
     unless it is still thinking.
@@ -54,14 +54,14 @@ def generate_replies(
 
 
 def is_looping(tokens: Sequence[int]) -> bool:
-    """Whether the last `_LOOP_TOKENS` tokens are one short run of them, over and over."""
+    """Say whether the last `_LOOP_TOKENS` tokens are one short run of them, over and over."""
     tail = tokens[-_LOOP_TOKENS:]
     periods = range(1, _LONGEST_PERIOD + 1)
     return len(tail) == _LOOP_TOKENS and any(tail[period:] == tail[:-period] for period in periods)
 
 
 def _end_tokens(model: Any, tokenizer: Any, decoding: Mapping[str, Any]) -> set[int]:
-    """Those that end a reply, or pad one that has ended. BLIP ends with its separator."""
+    """Find the tokens that end a reply, or pad one that has ended. BLIP ends with its separator."""
     config = model.generation_config
     named = decoding.get("eos_token_id", config.eos_token_id)
     separator = getattr(model.config.get_text_config(), "sep_token_id", None)
@@ -70,12 +70,12 @@ def _end_tokens(model: Any, tokenizer: Any, decoding: Mapping[str, Any]) -> set[
 
 
 def _special_tokens(tokenizer: Any) -> set[int]:
-    """All but the marks around thinking, without which a thought would pass for the answer."""
+    """Find the special tokens, but for the marks around thinking: without those it would pass for the answer."""
     added = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
     special = added | set(tokenizer.all_special_ids)
     return {number for number in special if not _THINKING_MARK.search(tokenizer.convert_ids_to_tokens(number))}
 
 
 def thought_opened_by(prompt: str) -> tuple[str, str]:
-    """The mark with which a chat template leaves a thought open at the prompt's end, and the mark that closes it."""
+    """Return the mark of a thought that the prompt's end leaves open, and the mark that would close it."""
     return next((marks for marks in _CLOSING_MARKS.items() if prompt.rstrip().endswith(marks[0])), ("", ""))

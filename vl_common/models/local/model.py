@@ -62,7 +62,7 @@ class LocalModel:
         }
 
     def pixel_limits(self) -> tuple[int, int] | None:
-        """The fewest and the most pixels that a Qwen processor resizes an image to. No weights are loaded."""
+        """Return the fewest and the most pixels that a Qwen processor resizes an image to. No weights are loaded."""
         if not self.family.has_pixel_limits:
             return None
         from transformers import AutoImageProcessor
@@ -91,7 +91,7 @@ class LocalModel:
     def choose(
         self, image: Image.Image, prompts: Sequence[str | None], choices: Sequence[Sequence[str]]
     ) -> list[Reply]:
-        """For each prompt about one image, the likeliest of its choices."""
+        """Answer each prompt about one image with the likeliest of its choices."""
         from vl_common.models.local.choices import choice_probabilities
 
         if not self._is_chat:
@@ -142,7 +142,7 @@ class LocalModel:
         return getattr(self.processor, "tokenizer", None) or self._part(AutoTokenizer)
 
     def encode(self, images: Sequence[Image.Image], prompts: Sequence[str | None]) -> Mapping[str, Any]:
-        """The network's inputs for a batch."""
+        """Make the network's inputs for a batch."""
         network, processor, texts = self.network, self.processor, [prompt for prompt in prompts if prompt]
         if texts and self._is_chat:
             return self._encode_chat(images, [self._templated(text) for text in texts])
@@ -160,7 +160,7 @@ class LocalModel:
         return inputs.to(network.device, network.dtype)
 
     def _encode_chat(self, images: Sequence[Image.Image], texts: Sequence[str]) -> Mapping[str, Any]:
-        """The inputs for templated texts, padded on the left so that every reply starts in the same column."""
+        """Encode templated texts, padded on the left so that every reply starts in the same column."""
         from vl_common.models.local.smolvlm import can_resize_ahead, resized_ahead
 
         images, options, tokenizer = self._shown(images), self.family.image_options, self.tokenizer
@@ -201,7 +201,7 @@ class LocalModel:
 
     @contextmanager
     def _running(self, prompts: Sequence[str | None]) -> Iterator[None]:
-        """Inference mode, in which what the user can put right is raised as a `UserError`."""
+        """Run in inference mode, and raise what the user can put right as a `UserError`."""
         import torch
 
         _ = self.network
@@ -214,7 +214,7 @@ class LocalModel:
             raise UserError(f"{self.name} cannot answer {prompts[0]!r} with {self.decoding}: {error}") from error
 
     def _refuse_overflow(self, head: Any, inputs: Any, logits: Any) -> None:
-        """A model that was trained in bfloat16 can exceed float16's range, and would then write nonsense."""
+        """Stop a model that exceeds float16's range, as one trained in bfloat16 can. It would write nonsense."""
         if logits[:, -1].isnan().any():
             raise UserError(f"{self.name} overflows in float16: pass `precision='float32'`")
 

@@ -23,7 +23,7 @@ def can_resize_ahead(image_processor: Any, options: Mapping[str, Any]) -> bool:
 
 
 def resized_ahead(image_processor: Any, images: Sequence[Image.Image]) -> list[Image.Image]:
-    """The processor's two resizings, up to its longest edge and down to its square, on every core.
+    """Do the processor's two resizings, up to its longest edge and down to its square, on every core.
 
     The processor does them an image at a time, and copies the large picture between Pillow and NumPy on the way.
     """
@@ -54,7 +54,7 @@ def is_plainly_greedy(model: Any, decoding: Mapping[str, Any]) -> bool:
 def greedy_tokens(
     model: Any, inputs: Mapping[str, Any], limit: int, is_stuck: Callable[[list[int]], bool]
 ) -> list[list[int]]:
-    """Each row's new tokens. A finished row leaves the batch, where `generate` would go on computing its padding."""
+    """Generate each row's tokens. A finished row leaves the batch, where `generate` would compute its padding."""
     mask = inputs["attention_mask"]  # (rows, tokens so far)
     ends = np.atleast_1d(model.generation_config.eos_token_id).tolist()
     positions = (mask.cumsum(1) - 1).clamp(min=0)

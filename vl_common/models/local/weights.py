@@ -19,7 +19,7 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def choose_precision(asked: str | None, device: str, config: Mapping[str, Any]) -> str:
-    """The precision to run in: the user's; or else float32 on a CPU, and on a GPU the one in the model's `config`.
+    """Return the user's precision; or else float32 on a CPU, and on a GPU the one in the model's `config`.
 
     A GPU that only emulates bfloat16, as a T4 does, runs such a checkpoint in float16.
     """
@@ -35,7 +35,7 @@ def choose_precision(asked: str | None, device: str, config: Mapping[str, Any]) 
 
 
 def has_bfloat16(device: str) -> bool:
-    """Whether the device has instructions for bfloat16, and does not just emulate them."""
+    """Say whether the device has instructions for bfloat16, and does not just emulate them."""
     import torch
 
     if device.startswith("cuda"):
@@ -47,14 +47,14 @@ def has_bfloat16(device: str) -> bool:
 
 
 def load_part(part_class: Any, name: str | Path, **options: Any) -> Any:
-    """`from_pretrained` of a tokenizer, processor or config, for a folder or `owner/name[@revision]`."""
+    """Load a tokenizer, processor or config from a folder or `owner/name[@revision]`."""
     location, revision = split_revision(name)
     with loading_model(name):
         return part_class.from_pretrained(location, **{"revision": revision, "trust_remote_code": False, **options})
 
 
 def load_checkpoint(model_class: Any, name: str | Path, **options: Any) -> Any:
-    """A model for inference. A missing tensor is an error, never a random stand-in; a pickle runs no code."""
+    """Load a model for inference. A missing tensor is an error, never a random stand-in; a pickle runs no code."""
     # Misshapen tensors are let through to be reported below, without a traceback.
     checks = {"weights_only": True, "output_loading_info": True, "ignore_mismatched_sizes": True}
     model, report = load_part(model_class, name, **checks, **options)
@@ -65,7 +65,7 @@ def load_checkpoint(model_class: Any, name: str | Path, **options: Any) -> Any:
 
 
 def read_tensors(name: str | Path) -> dict[str, Any]:
-    """An unsharded checkpoint's tensors, under its own names."""
+    """Read an unsharded checkpoint's tensors, under its own names."""
     from transformers.modeling_utils import load_state_dict
 
     location, revision = split_revision(name)

@@ -26,7 +26,7 @@ def keep_whole_image(image_processor: Any, **options: Any) -> bool:
 
 
 def _crops(image_processor: Any, options: dict[str, Any]) -> bool:
-    """Whether the far edge of a wide picture, or of a tall one, makes no difference to the processor's output."""
+    """Say whether the far edge of a wide picture, or of a tall one, makes no difference to the processor."""
     for size, edge in (((320, 160), (314, 0, 320, 160)), ((160, 320), (0, 314, 160, 320))):
         plain, marked = Image.new("RGB", size, "gray"), Image.new("RGB", size, "gray")
         marked.paste("red", edge)
@@ -37,7 +37,7 @@ def _crops(image_processor: Any, options: dict[str, Any]) -> bool:
 
 
 def padded_to_square(image: Image.Image, mean: list[float]) -> Image.Image:
-    """The image in the middle of a square of the processor's mean colour, as LLaVA's own code makes it."""
+    """Put the image in the middle of a square of the processor's mean colour, as LLaVA's own code does."""
     side = max(image.size)
     square = Image.new("RGB", (side, side), tuple(int(255 * channel) for channel in mean))
     square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))

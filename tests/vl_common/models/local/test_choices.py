@@ -2,10 +2,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+import transformers as hf
 from PIL import Image
 
 from vl_common.errors import UserError
 from vl_common.models.asking import Question, ask
+from vl_common.models.local.choices import choice_probabilities
 from vl_common.models.naming import open_model
 
 import tiny_models
@@ -52,6 +54,25 @@ def test_each_image_is_read_once_whatever_the_order_of_the_questions(tmp_path, p
     model.network.register_forward_hook(lambda *_: networks.append(1))
     ask(model, [Question(noise(number), prompt, CHOICES[:5]) for prompt in prompts for number in range(3)])
     assert (len(towers), len(networks)) == (3, 3 * passes)
+
+
+def test_qwens_positions_in_three_dimensions_survive_the_sharing():
+    hf.set_seed(0)
+    network, (tokenizer, _) = tiny_models.qwen2_5_vl()
+    for weight in network.eval().parameters():
+        torch.nn.init.normal_(weight, std=0.5)
+    pixels = hf.Qwen2VLImageProcessorPil()(images=[noise(size=(84, 56))], return_tensors="pt")
+
+    def encode(text):  # by hand, since Qwen's processor needs torchvision
+        words = tokenizer(text.replace("<image>", "<image>" * 6), return_tensors="pt")
+        return {**words, **pixels, "mm_token_type_ids": (words["input_ids"] == 4).long()}
+
+    texts = [f"w9 <start><image> {prompt} w0" for prompt in PROMPTS]
+    with torch.inference_mode():
+        shared, apart = (
+            choice_probabilities(network, tokenizer, encode, texts, [CHOICES] * 4, rows) for rows in (3, 0)
+        )
+    torch.testing.assert_close(shared, apart, rtol=1e-3, atol=0)
 
 
 def test_a_short_choice_gets_no_credit_for_a_longer_one_that_starts_with_it(tmp_path):
