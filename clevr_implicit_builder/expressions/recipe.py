@@ -65,7 +65,7 @@ class Recipe:
 
     def allows(self, attributes: Collection[str] = (), objects: int | None = None) -> bool:
         """Say whether a row may compare these attributes among this many objects."""
-        if self.objects and objects is not None and not self.objects[0] <= objects <= self.objects[1]:
+        if self.objects and objects is not None and not self.objects[0] <= objects <= self.objects[-1]:
             return False
         return (not self.compare or set(attributes) <= set(self.compare)) and not self.holds_out(attributes)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clevr_implicit_builder.expressions.annotation import Annotated, expression_row, object_records, referents
 from clevr_implicit_builder.expressions.comparisons import Comparison
@@ -49,12 +49,14 @@ class Case(NamedTuple):
 
     def fits(self, first: SceneObject, second: SceneObject) -> bool:
         """Say whether the expression is true of these two."""
-        return all((first[name] == second[name]) == (self.kind == "same") for name in self.attributes)
+        same = self.kind == "same"
+        return all((getattr(first, name) == getattr(second, name)) == same for name in self.attributes)
 
     def partners(self, thing: SceneObject) -> list[SceneObject]:
         """List what `thing` may be paired with: an expression names every attribute for which it is true."""
-        wanted = [(name in self.attributes) == (self.kind == "same") for name in ATTRIBUTES]
-        return [other for other in EVERY_OBJECT if [other[name] == thing[name] for name in ATTRIBUTES] == wanted]
+        agrees = {name: (name in self.attributes) == (self.kind == "same") for name in ATTRIBUTES}
+        options = ([value for value in VALUES[name] if (value == thing[name]) == agrees[name]] for name in ATTRIBUTES)
+        return [SceneObject(color, shape, material, size) for color, shape, material, size in product(*options)]
 
 
 def allowed_cases(recipe: Recipe) -> list[Case]:
@@ -65,7 +67,7 @@ def allowed_cases(recipe: Recipe) -> list[Case]:
 
 def possible_cases(recipe: Recipe, part: str) -> list[Case]:
     """List the cases that a split, or a rendered config, is made of. Refuse a recipe that leaves it none."""
-    if recipe.objects and recipe.objects[1] > CLEVR_SIZES[-1]:
+    if recipe.objects and recipe.objects[-1] > CLEVR_SIZES[-1]:
         raise UserError(f"`objects` must be {CLEVR_SIZES[-1]} or fewer: CLEVR's spacing rules leave no room for more")
     allowed = allowed_cases(recipe.in_split(part))
     if not allowed:
@@ -83,7 +85,7 @@ def check_recipe(recipe: Recipe, parts: Sequence[str]) -> None:
     """Refuse a recipe that rendered scenes cannot meet in one of these parts of a build."""
     recipe.check_attributes(CLEVR)
     sizes = {part: {case.objects for case in possible_cases(recipe, part)} for part in parts}
-    if recipe.objects and "train" in sizes and (most := max(sizes["train"])) < recipe.objects[1]:
+    if recipe.objects and "train" in sizes and (most := max(sizes["train"])) < recipe.objects[-1]:
         warn(f"no training scene has more than {most} objects: among more, these attributes single out no pair")
     for combination in recipe.hold_out:
         cases = [case for case in allowed_cases(recipe.in_split("test")) if set(combination) <= set(case.attributes)]
@@ -141,7 +143,8 @@ def _scene_objects(case: Case, stream: Stream) -> list[Variant]:
 def twin_objects(case: Case, stream: Stream) -> list[Variant]:
     """Make two lists of objects that have different referents, and differ in as few values as that takes."""
     name, before = stream.choice(case.attributes), stream.choice(EVERY_OBJECT)
-    after = stream.choice(Case("different", (name,), 0).partners(before))
+    change: dict[str, Any] = {name: stream.choice([value for value in VALUES[name] if value != before[name]])}
+    after = replace(before, **change)
     first = stream.choice([thing for thing in case.partners(before) if not case.fits(thing, after)])
     if case.kind == "different" and len(case.attributes) == 2 and case.objects > 3:
         # Every object outside the pair must be like `after` on both attributes, and one change cannot move the pair.
