@@ -88,8 +88,8 @@ class _ShownFigure:
     """A chart is inverted in dark mode. A figure whose colours are a scale is not."""
 
 
-def _part(template: str, **context: Any) -> PagePart:
-    return PagePart("masking_bench", f"{template}.html.j2", context)
+def _part(template: str, title: str = "", **context: Any) -> PagePart:
+    return PagePart(title, "masking_bench", f"{template}.html.j2", context)
 
 
 def _percent(share: Interval | None) -> str:
@@ -110,7 +110,8 @@ class _Report:
     def files(self) -> dict[str, bytes]:
         tables = csv_files(self.run, self.summaries, self.comparisons)
         blocks = [*self._opening([*tables, LATEX]), *self._scores()]
-        blocks.append(_part("images", entries=None, place=_PLACE_OF_THE_IMAGES, has_categories=self._evidence.truths))
+        explorer = {"entries": None, "place": _PLACE_OF_THE_IMAGES, "has_categories": bool(self._evidence.truths)}
+        blocks.append(_part("images", "Every image's captions", **explorer))
         blocks += [*self._measures(), *self._differences(), *self._hidden_objects()]
         for number, summary in enumerate(self.summaries, 1):
             blocks += self._captioner(summary, number)

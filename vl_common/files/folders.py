@@ -51,11 +51,11 @@ def card_seal(card: bytes) -> bytes:
 
 
 def keep_edited_card(folder: Path) -> None:
-    """Rename a card that the user wrote or edited to `README.md.old`, before another takes its place."""
+    """Copy a card that the user wrote or edited to `README.md.old`, before another takes its place."""
     path, size = folder / CARD, len(card_seal(b""))
     with writing_to(path):
         if path.is_file() and (card := path.read_bytes())[-size:] != card_seal(card[:-size]):
-            kept = path.rename(free_name(path))
+            write_atomic(kept := free_name(path), card)
             warn(f"{path} had your own text, which is now in {kept.name}")
 
 

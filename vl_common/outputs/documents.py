@@ -109,6 +109,7 @@ class PagePart:
     """A section that only a page can show: a template of `package`, filled with `context`."""
 
     title: str
+    """Its heading, which the top of the page links to. A part without one continues the section before it."""
     package: str
     template: str
     context: Mapping[str, Any]

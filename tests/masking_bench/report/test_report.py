@@ -180,7 +180,7 @@ def entries_of(folder):
     """The page's entry for each image, as HTML."""
     page = write_report(folder, feature_model=None).read_text("utf-8")
     return page, re.findall(
-        r"<details.*?</details>", page.partition('id="captions"')[2].partition("<h2>")[0], re.DOTALL
+        r"<details.*?</details>", page.partition('id="part"')[2].partition("<h2>")[0], re.DOTALL
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from vl_common.errors import UserError
-from vl_common.files.folders import claim_folder, staged_folder, update_folder, write_atomic
+from vl_common.files.folders import card_seal, claim_folder, staged_folder, update_folder, write_atomic
 from vl_common.files.formats import Format
 
 KIND = Format("test folder", 2)
@@ -156,8 +156,9 @@ def out(request, tmp_path, monkeypatch):
     return out
 
 
-OLD = {"README.md": "old", "data/a.txt": "old", "data/stale/b.txt": "old", "gone/c.txt": "old"}
-NEW = {"README.md": "new", "data/a.txt": "new", "taken.txt": "new"}
+OLD_CARD, NEW_CARD = (text + card_seal(text.encode()).decode() for text in ("old", "new"))
+OLD = {"README.md": OLD_CARD, "data/a.txt": "old", "data/stale/b.txt": "old", "gone/c.txt": "old"}
+NEW = {"README.md": NEW_CARD, "data/a.txt": "new", "taken.txt": "new"}
 
 
 def add_the_users_own(out, elsewhere):
