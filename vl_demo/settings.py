@@ -8,7 +8,7 @@ from vl_common.models.captioners import CaptionerLike
 
 @dataclass(frozen=True)
 class DemoSettings:
-    """Each is loaded at its first use. None is the default of the command that the tab stands for."""
+    """The page's models. Each is loaded at its first use, and None gives the default of the matching command."""
 
     model: str | None = None
     """A training run."""
@@ -16,6 +16,8 @@ class DemoSettings:
     reader: str | None = None
     endpoint: str | None = None
     """Where the reader is served."""
+    api_key_env: str | None = None
+    """The environment variable that holds that server's key."""
     captioner: CaptionerLike | None = None
     embedder: str | Embedder | None = None
     device: str | None = None

@@ -14,7 +14,11 @@ PACKAGES = ("vl_common", "hub_cards", "clevr_implicit_builder", "tie_models", "m
 
 
 def write_space(out: str | Path, *, overwrite: bool = False) -> Path:
-    """The folder holds the project's own code and bundled models, since a Space cannot install it by name."""
+    """Write a Space's folder, with the project's own code and bundled models, since it cannot install them by name.
+
+    Example:
+        write_space("my-space")
+    """
     declared = metadata.requires("clevr-implicit") or []
     (gradio,) = (line for line in declared if line.startswith("gradio") and '"demo"' in line)
     context = {"gradio": gradio.partition(">=")[2].partition(";")[0].strip()}  # the Hub wants one exact release

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tie_models.cli.options import Detector, Device, Model, Reader
+from vl_common.errors import UserError
 from vl_common.models.options import warn_of_unused
 
 
@@ -15,6 +16,7 @@ def demo(
     detector: Detector = None,
     reader: Reader = None,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Where the reader is served.")] = None,
+    api_key_env: Annotated[str | None, typer.Option(metavar="NAME", help="The variable with its key.")] = None,
     captioner: Annotated[str | None, typer.Option(help="For the masking tab. The default is SmolVLM-256M.")] = None,
     embedder: Annotated[str | None, typer.Option(help="Compares the captions. The default is MiniLM.")] = None,
     device: Device = None,
@@ -26,10 +28,12 @@ def demo(
     """Open a page for trying TIE and the masking benchmark on your own words and pictures."""
     import vl_demo
 
-    settings = vl_demo.DemoSettings(model, detector, reader, endpoint, captioner, embedder, device)
+    if detector == "truth":
+        raise UserError("--detector truth takes a dataset's own boxes, so it is for `tie evaluate`")
+    settings = vl_demo.DemoSettings(model, detector, reader, endpoint, api_key_env, captioner, embedder, device)
     if space:
         given = {**vars(settings), "host": host, "port": port}
-        warn_of_unused({f"--{name}": value for name, value in given.items()}, "with --space: edit its app.py")
+        warn_of_unused(given, "with --space: edit its app.py")
         print(f"Wrote {vl_demo.write_space(space, overwrite=overwrite)}. Its README.md says how to push it.")
         return
     warn_of_unused({"overwrite": overwrite}, "without --space")
