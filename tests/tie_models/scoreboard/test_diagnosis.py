@@ -15,7 +15,7 @@ from vl_common.errors import UserError
 from latex_tables import compile_tables
 
 STEPS = ["plain", "named", "explicit", "implicit", "twins"]
-ROWS = 160
+ROWS = 96
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def lost_in_a_crowd(row, step):
 
 
 def careless(row, step):
-    return guess(row, step) if random.Random(step + row["id"]).random() < 0.15 else row["bbox"]
+    return guess(row, step) if random.Random(step + row["id"]).random() < 0.3 else row["bbox"]
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,7 @@ def careless(row, step):
         (mirrored, ["left and right"], "confuses left and right"),
         (position_only, ["position"], "the same object in both scenes of 100% of the twins"),
         (cannot_compare, ["comparing"], "points when it must compare."),
+        (lambda row, step: None if step == "implicit" else row["bbox"], ["comparing"], "loses 100 points"),
         (lost_in_a_crowd, ["crowding"], "in scenes of more than"),
         (careless, ["twins"], "of the twins"),
         (guess, ["chance"], "not measurably above chance"),

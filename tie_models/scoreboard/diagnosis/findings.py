@@ -5,7 +5,7 @@ for first, their misses are then forgiven, and a drop is a finding only if it re
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -28,6 +28,8 @@ _DEMANDS = {
 """For each step: the weakness that a drop at it shows, and the words that end its sentence."""
 _FINDS_OBJECTS = 80
 """From this accuracy on plain text, a model is said to find described objects."""
+_BEYOND_CHANCE = 20
+"""This many points above chance is well above it."""
 _HABIT = 80
 """A habit, such as answering by position, holds on this percentage of rows, and on measurably more than half."""
 
@@ -59,6 +61,10 @@ def _hits(answers: Answers) -> Hits:
     return hits
 
 
+def _chance(rows: Sequence[ScoredRow]) -> np.ndarray:
+    return np.array([100 / len(row.label.candidate_boxes) for row in rows])
+
+
 def _interval(percent: np.ndarray, rows: Sequence[ScoredRow]) -> dict[str, Any]:
     """Its draws are those of a scored folder, so that a step has the same interval there."""
     return clustered_interval(percent.tolist(), [row.cluster for row in rows], 1000, bounds=(0, 100)).stored()
@@ -83,8 +89,7 @@ def _drops(hits: Hits) -> Hits:
 def step_scores(answers: Answers) -> dict[str, dict[str, Any]]:
     """Give each step's accuracy, what a random choice of object would get, and the paired drop from the step before."""
     hits, rows = _hits(answers), answers["implicit"]
-    guess = np.array([1 / len(row.label.candidate_boxes) for row in rows])
-    chance = {step: 100 * guess ** (2 if step == TWINS else 1) for step in hits}
+    chance = {step: _chance(rows) ** 2 / 100 if step == TWINS else _chance(rows) for step in hits}
     above_chance = _clear({step: hits[step] - chance[step] for step in hits}, rows)
     drops = _paired_tests(_drops(hits), rows)
     return {
@@ -105,67 +110,70 @@ def _habit(has_it: Sequence[bool], rows: Sequence[ScoredRow]) -> float | None:
     return share["mean"] if (share["low"] or 0) > 50 and share["mean"] >= _HABIT else None
 
 
+def _objects_under(row: ScoredRow) -> set[int]:
+    return {place for place, box in enumerate(row.label.candidate_boxes) if (row.bbox or row.point) and is_on(row, box)}
+
+
 def _position(rows: Sequence[ScoredRow]) -> str | None:
     """Give the evidence that the answers follow the layout and not the attributes, if they do."""
     if twins := _twin_places(rows):
-        answered = [row for row in rows if row.bbox or row.point]
-        chosen = {
-            row.id: {place for place, box in enumerate(row.label.candidate_boxes) if is_on(row, box)}
-            for row in answered
-        }
-        same = [
-            bool(chosen.get(row.id, set()) & chosen.get(rows[twin].id, set()))
-            for row, twin in zip(rows, twins, strict=True)
-        ]
-        share = _habit(same, rows)
-        return f"it picks the same object in both scenes of {share:.0f}% of the twins" if share else None
-    inner = [row for row in rows if row.label.outermost and row.label.outermost != row.label.bbox]
-    share = _habit([bool(row.bbox or row.point) and is_on(row, row.label.outermost or []) for row in inner], inner)
+        # Twins share their partner, so a model that only mistakes the side also picks one object in both.
+        same = [bool(_objects_under(row) & _objects_under(rows[twin])) for row, twin in zip(rows, twins, strict=True)]
+        telling = [place for place, row in enumerate(rows) if row.cause != PARTNER]
+        is_habit = _habit([same[place] for place in telling], [rows[place] for place in telling])
+        return f"it picks the same object in both scenes of {np.mean(same):.0%} of the twins" if is_habit else None
+    inner = [(row, box) for row in rows if (box := row.label.outermost) and box != row.label.bbox]
+    outermost = [row.label.candidate_boxes.index(box) in _objects_under(row) for row, box in inner]
+    share = _habit(outermost, [row for row, _ in inner])
     return f"it picks the outermost object on {share:.0f}% of the rows where that is wrong" if share else None
 
 
 def _harder(features: Mapping[str, np.ndarray], accuracy: np.ndarray, rows: Sequence[ScoredRow]) -> str | None:
     """Name the feature whose rows are most clearly the harder ones, if any are.
 
-    A row is held only against others of its kind and number of attributes, since those also make a row hard.
+    They must be harder outright, and also among rows of one kind and number of attributes, since those matter too.
     """
     alike: dict[Hashable, list[int]] = defaultdict(list)
     for place, row in enumerate(rows):
         alike[row.label.kind, len(row.label.attributes or ())].append(place)
 
-    def centred(values: np.ndarray) -> np.ndarray:
-        result = values.astype(float)
-        for places in alike.values():
-            result[places] -= result[places].mean()
-        return result
+    def harm(has_it: np.ndarray, groups: Iterable[Sequence[int]]) -> list[float]:
+        """Give each row's share of the covariance of the feature and the misses, within groups."""
+        result = np.zeros(len(rows))
+        for places in map(list, groups):
+            result[places] = (has_it[places] - has_it[places].mean()) * (accuracy[places].mean() - accuracy[places])
+        return result.round(9).tolist()
 
-    features = {name: has_it for name, has_it in features.items() if 0 < has_it.sum() < len(rows)}
-    harm = {name: (-centred(has_it) * centred(accuracy)).round(9) for name, has_it in features.items()}
-    p_values = holm([clustered_p_value(each.tolist(), [row.cluster for row in rows]) for each in harm.values()])
-    found = [
-        (harm[name].mean(), name)
-        for (name, has_it), p in zip(features.items(), p_values, strict=True)
-        if p is not None and p < LEVEL and harm[name].mean() > 0 and accuracy[has_it].mean() < accuracy[~has_it].mean()
-    ]
-    return max(found)[1] if found else None
+    p_values, sizes = {}, {}
+    for name, has_it in features.items():
+        both = harm(has_it, [range(len(rows))]), harm(has_it, alike.values())
+        p_values[name] = max(clustered_p_value(each, [row.cluster for row in rows]) or 1 for each in both)
+        sizes[name] = min(map(sum, both))
+    adjusted = dict(zip(features, holm(list(p_values.values())), strict=True))
+    found = [name for name in features if (adjusted[name] or 1) < LEVEL and sizes[name] > 0]
+    return max(found, key=sizes.__getitem__, default=None)
 
 
 def _weak_attributes(answers: Answers, hits: Hits) -> Iterator[Finding]:
-    """Find the attributes that the model fails on, the worst first, and forgive their rows in `hits`."""
-    rows = answers["implicit"]
-    accuracy = np.mean([hits[step] for step in answers if step != "plain"], axis=0)
+    """Find the attributes that the model fails on, the worst first, and forgive their rows in `hits`.
+
+    An attribute explains nothing unless the model is well above chance on the other rows.
+    """
+    rows, comparing = answers["implicit"], [step for step in reversed(list(answers)) if step != "plain"]
+    accuracy, left = np.mean([hits[step] for step in comparing], axis=0), np.arange(len(rows))
     names = sorted({name for row in rows for name in row.label.attributes or ()})
-    left = np.arange(len(rows))
     while True:
         features = {name: np.array([name in (rows[place].label.attributes or ()) for place in left]) for name in names}
         if (name := _harder(features, accuracy[left], [rows[place] for place in left])) is None:
             return
         weak, left = left[features[name]], left[~features[name]]
-        on_it, others = accuracy[weak].mean(), accuracy[left].mean()
-        clause = (
-            f"is weak on {name}: it gets {on_it:.0f}% of the comparisons that involve it, and {others:.0f}% of the rest"
-        )
-        yield Finding(name, clause, (others - on_it) * len(weak) / len(rows))
+        if (accuracy - _chance(rows))[left].mean() < _BEYOND_CHANCE:
+            return
+        gaps = {step: hits[step][left].mean() - hits[step][weak].mean() for step in comparing}
+        worst = max(gaps, key=gaps.__getitem__)
+        on_it, rest = hits[worst][weak].mean(), hits[worst][left].mean()
+        clause = f"is weak on {name}: it gets {on_it:.0f}% of the {worst} texts about it, and {rest:.0f}% of the rest"
+        yield Finding(name, clause, gaps[worst] * len(weak) / len(rows))
         for step in hits:
             hits[step][weak] = 100
 
@@ -230,16 +238,18 @@ def weaknesses(answers: Answers, steps: Steps) -> list[Finding]:
     rows, implicit = answers["implicit"], steps["implicit"]
     if implicit["low"] is None:
         return []
-    if share := _habit([row.cause == NO_ANSWER for row in rows], rows):
-        return [Finding("no answer", f"gives no readable answer to {share:.0f}% of the comparisons", share)]
-    position = _position(rows)
+    every_answer = [row for own in answers.values() for row in own]
+    if share := _habit([row.cause == NO_ANSWER for row in every_answer], every_answer):
+        return [Finding("no answer", f"gives no readable answer to {share:.0f}% of the questions", share)]
+    hits = {step: each for step, each in _hits(answers).items() if step != TWINS}
+    found = list(_weak_attributes(answers, hits))
+    position = None if found else _position(rows)
     if position and _position(answers.get("named", rows)):
         return [Finding("position", f"answers by position: {position}", 100 - implicit["mean"])]
-    if not any(step["above_chance"] for step in steps.values()):
+    if not found and not any(step["above_chance"] for step in steps.values()):
         clause = f"is not measurably above chance ({implicit['chance']:.0f}%) at any step"
         return [Finding("chance", clause, 100 - implicit["mean"])]
-    hits = {step: each for step, each in _hits(answers).items() if step != TWINS}
-    found = [*_weak_attributes(answers, hits), *_confused_sides(answers, hits), *_costly_steps(steps, hits, rows)]
+    found += [*_confused_sides(answers, hits), *_costly_steps(steps, hits, rows)]
     if position:
         found.append(Finding("position", f"falls back on position when it must compare: {position}", 0))
     elif implicit["above_chance"]:
