@@ -56,6 +56,7 @@ def test_a_sentence_is_read_into_its_meaning(text, wording):
         ("the cute ball", '"cute"'),
         ("the left one of the two objects with the same weight", '"weight"'),
         ("the cube under the sphere", '"under"'),
+        ("the thing after the cube", '"after"'),
         ("the object on the cube", '"on the cube"'),
         ("the red object between the two cubes", '"between the two cubes"'),
         ("the left or right cube", "left or right"),

@@ -54,6 +54,8 @@ def found(text, among=None):
         ("the object with the same color as the cylinder", 0),
         ("the closest cube to the gray ball", 4),
         ("the second cube from the left", 3),
+        ("the first cube to the right of the cylinder", 3),
+        ("the object with the same shape as the red cube but a different size", 4),
         ("the third closest object", 2),
         ("the middle one of the three cubes", 3),
         ("the front left cube", 0),

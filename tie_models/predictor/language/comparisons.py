@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from tie_models.predictor.language.meaning import Comparison
 from tie_models.predictor.language.words import NotUnderstood, Token
 
-_CUES = {"same": True, "different": False, "odd": False, "unique": False}
+CUES = {"same": True, "different": False, "odd": False, "unique": False}
+"""The tags that say how objects compare, and whether each means "same"."""
 _JOINTS = ("and", "but", "or", "comma", "stop", "except")
 
 
@@ -24,7 +25,7 @@ class _Clause:
     @property
     def cue_is_last(self) -> bool:
         """As in "the colors match"."""
-        return next(tag for tag in self.tags if tag == "attribute" or tag in _CUES) == "attribute"
+        return next(tag for tag in self.tags if tag == "attribute" or tag in CUES) == "attribute"
 
 
 def _clauses(tokens: Sequence[Token]) -> list[_Clause]:
@@ -33,13 +34,13 @@ def _clauses(tokens: Sequence[Token]) -> list[_Clause]:
         last = clauses[-1]
         # In "share no color" the "no" belongs to the cue before it. In "twins that do not differ" it starts afresh.
         denies_anew = token.tag == "not" and last.cue is not None and following.tag != "every"
-        denies_anew = denies_anew and bool(last.names or following.tag in _CUES or not last.cue)
-        contradicts = token.tag in _CUES and last.cue not in (None, _CUES[token.tag])
+        denies_anew = denies_anew and bool(last.names or following.tag in CUES or not last.cue)
+        contradicts = token.tag in CUES and last.cue not in (None, CUES[token.tag])
         if token.tag in _JOINTS or contradicts or denies_anew:
             clauses.append(last := _Clause(token.tag))
         last.tags.append("any" if token.value == "any" else token.tag)
         last.names += [token.value] if token.tag == "attribute" else []
-        last.cue = _CUES.get(token.tag, last.cue)
+        last.cue = CUES.get(token.tag, last.cue)
         last.negated ^= token.tag in ("not", "except")
     return [clause for clause in clauses if set(clause.tags) - set(_JOINTS)]
 

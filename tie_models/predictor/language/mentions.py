@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from tie_models.predictor.language.comparisons import read_comparison
-from tie_models.predictor.language.meaning import DISTANCES, NOUN, OPPOSITES, Meaning
+from tie_models.predictor.language.meaning import DISTANCES, NOUN, OPPOSITES, Meaning, Relation
 from tie_models.predictor.language.words import NotUnderstood, Token
 
 T = TypeVar("T")
 
 NOTHING = Meaning()
+NO_LANDMARK = "which needs one object to go by"
 SECOND_OBJECT = "which seems to be a second object"
 UNCLEAR_DENIAL = "since it is not clear what it denies"
 
@@ -32,8 +33,8 @@ def said_by(token: Token) -> Meaning:
 
 
 def negation(meaning: Meaning) -> Meaning:
-    """ "Not the left one" leaves out one object, and "not the red one" all that are red."""
-    return Meaning(without=(meaning if meaning.sides else replace(meaning, quantifier="all"),))
+    """Excludes a meaning. "Not the left one" leaves out one object, and "not the red one" all that are red."""
+    return Meaning(without=(replace(meaning, quantifier="the" if meaning.sides and not meaning.count else "all"),))
 
 
 def _is_only_a_side(meaning: Meaning) -> bool:
@@ -117,6 +118,9 @@ def checked(meaning: Meaning, tokens: Sequence[Token]) -> Meaning:
             raise NotUnderstood(tokens, "which does not say how many objects are meant")
         if meaning.rank and meaning.rank > 0 and not meaning.sides:  # "the second closest to the cube"
             return meaning
+    beyond = [each.kind for each in meaning.relations if each.kind in OPPOSITES and not each.negated]
+    if meaning.rank and meaning.rank > 0 and not meaning.sides and len(beyond) == 1:  # "the first left of the cube"
+        meaning = replace(meaning, sides=(OPPOSITES[str(beyond[0])],))
     counts_from_an_end = any(token.tag == "end" and token.value in meaning.sides for token in tokens)
     if meaning.rank is None and not counts_from_an_end:
         return meaning
@@ -138,6 +142,29 @@ class Statements:
     """The words of comparison that no landmark has claimed. They describe a pair, or the odd one out."""
     excluded: list[Mention] = field(default_factory=list)
 
+    def compare(self, subject: Mention, landmark: Mention) -> None:
+        """Lets a landmark claim the words of comparison that came since its subject."""
+        start, is_other = subject.compared_from, landmark.has("other")
+        tags = {token.tag for token in self.compared[start:]}
+        if is_other and tags & {"odd", "unique"}:  # "stands out from the other cubes"
+            return subject.add(Meaning(values=landmark.meaning.values))
+        if landmark.is_bare and not is_other:
+            raise NotUnderstood(landmark.tokens, NO_LANDMARK)
+        comparison = read_comparison(self.compared[start:], self.attributes)
+        # "Does not share its color with another" is about all the others, and "with just one other" about one.
+        is_just_one = any(token.words in ("one other", "a single other") for token in landmark.tokens)
+        denies_any = landmark.meaning.quantifier == "any" and "not" in tags and not is_just_one and "every" not in tags
+        only_differs = not comparison.same and not comparison.either
+        if is_other and only_differs and (landmark.is_plural or denies_any):  # "differs from the other cubes"
+            subject.add(Meaning(values=landmark.meaning.values))
+            is_among_its_kind = landmark.meaning.values or (landmark.is_pronoun and landmark.has("them"))
+            names = [Token("attribute", name, name) for name in comparison.different]
+            self.compared[start:] = [Token("odd" if is_among_its_kind else "unique"), *names]
+        elif not landmark.is_bare or subject.meaning.values:  # otherwise, as in "matches another", it describes a pair
+            landmark.change(quantifier="all" if denies_any else "any" if is_other else landmark.meaning.quantifier)
+            subject.add(Meaning(relations=(Relation(comparison, landmark.meaning),)))
+            del self.compared[start:]
+
     def joined(self, tokens: Sequence[Token]) -> Mention:
         """The singular mentions are about the object that is picked, and the plural ones about its group."""
         self._exclude_what_precedes_the_other()
@@ -154,22 +181,24 @@ class Statements:
         pick.change(values=_minus(pick.meaning.values, group.meaning.values))
         for excluded in self.excluded:
             _place_exclusion(excluded, pick, group)
+        is_counted = group.meaning.comparison or group.meaning.count
         if group.meaning.comparison or group.meaning.count == 2:  # of two, "not the left one" is the right one
             denied = tuple(filter(_is_only_a_side, pick.meaning.without))
             pick.change(without=_minus(pick.meaning.without, denied))
             pick.add(Meaning(sides=tuple(OPPOSITES[each.sides[0]] for each in denied)))
-
-        if pick.has("partner") and not (group.meaning.comparison or group.meaning.count == 2):
+        elif pick.has("partner"):
             raise NotUnderstood(pick.tokens, "since the text names no pair")
+
         among = None if group.meaning == NOTHING else checked(replace(group.meaning, quantifier="all"), tokens)
         is_any = self.is_inner and [each.meaning.quantifier for each in (singles or plurals)[:1]] == ["any"]
         if singles or not pick.is_bare or (group.meaning.comparison and not self.is_inner):
-            pick.change(quantifier="any" if is_any else "the", among=among)
+            asks_for_one = singles or is_counted  # "not the cube", with nothing else, is about all the rest
+            pick.change(quantifier="any" if is_any else "the" if asks_for_one else "all", among=among)
             return Mention(pick.tokens, checked(pick.meaning, tokens))
         return Mention(group.tokens, replace(among or NOTHING, quantifier="any" if is_any else "all"))
 
     def _exclude_what_precedes_the_other(self) -> None:
-        """As in "One is on the left. I want the other"."""
+        """In "One is on the left. I want the other", the first object is mentioned only to be left out."""
         other = next((each for each in self.mentions if each.has("other")), None)
         if other is None:
             return
@@ -195,7 +224,8 @@ class Statements:
             names = read_comparison(compared, ()).different if "attribute" in tags else ()
             if tags & {"same", "not", "or"} or not (names or self.attributes):
                 raise NotUnderstood(compared, "which does not say in what it stands out")
-            (pick if "odd" in tags else group).add(Meaning(odd_in=names))
+            # "The odd cube" differs from the other cubes, and "the cube with a unique color" from every object.
+            (pick if "odd" in tags or pick.is_bare else group).add(Meaning(odd_in=names))
             return
         if group.meaning.count not in (None, 2) or group.meaning.sides:
             raise NotUnderstood(group.tokens, "since a comparison picks out two objects, wherever they are")
@@ -223,3 +253,21 @@ def _place_exclusion(excluded: Mention, pick: Mention, group: Mention) -> None:
     is_counted = group.meaning.comparison or group.meaning.count
     is_a_member = not excluded.is_plural and (pick.is_bare or (excluded.is_pronoun and _is_only_a_side(meaning)))
     (group if is_counted and not is_a_member else pick).add(negation(meaning))
+
+
+def side_among(link: Token, subject: Mention, landmark: Mention, follows_a_subject: bool) -> str | None:
+    """The side, where a relation's words pick the subject from among the landmark's objects.
+
+    "The one on the left of the two cubes" is one of them, and "the ball on the left of the two cubes" is not.
+    """
+    is_pair, preposition = landmark.meaning.comparison is not None, link.words.partition(" ")[0]
+    if link.value == "farthest" and is_pair and subject.is_pronoun:  # "the one farther away from the matching pair"
+        return "behind"
+    if landmark.has("other"):  # "left of the others"
+        is_member = landmark.is_bare or landmark.is_plural
+    elif preposition in ("on", "at"):
+        is_any_thing = not subject.meaning.values and (is_pair or landmark.is_bare or preposition == "at")
+        is_member = landmark.is_plural and (subject.is_pronoun or is_any_thing)
+    else:
+        is_member = is_pair and subject.is_pronoun and (preposition == "in" or not follows_a_subject)
+    return link.value if is_member and link.value in OPPOSITES else None

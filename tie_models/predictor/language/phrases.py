@@ -12,11 +12,11 @@ from tie_models.predictor.language.words import Token, Vocabulary, pattern, rewr
 CUE = "(same|different|odd|unique)"
 HEAD = "(one|thing|noun|them|things|nouns|pair)"
 _DETERMINER = "(which|all|the|a|other|only|number|one (?=value+ (thing|noun)|thing|noun))"
-_ADJECTIVE = "(non? value ((comma|and|comma and) (?=non? value))?|side (other|and (?=side))?|rank|number)"
+_ADJECTIVE = "(non? value ((comma|and|comma and) (?=non? value))?|non? side (other|and (?=side))?|rank|number)"
 NOUN_PHRASE = (
     f"({_DETERMINER}* ({_ADJECTIVE}|{CUE}|attribute|every|non (?=noun|nouns))* {HEAD}+"  # "the two same-colored cubes"
     f"|(all|the|a|only)* (which|other|number) {_ADJECTIVE}*"  # "the two"
-    "|the only? (rank|side|non? value)+ (?!attribute|value|side)"  # "the second leftmost"
+    "|the only? (rank|non? side|non? value)+ (?!attribute|value|side)"  # "the second leftmost"
     "|it)"
 )
 
@@ -42,50 +42,40 @@ def _plural_shape_as_things(run: list[Token]) -> list[Token]:
 
 
 def _value_with_its_attribute(run: list[Token]) -> list[Token]:
-    """ "Red in color" and "whose color is red" say no more than "red"."""
+    """Leaves just "red" of "red in color" or "whose color is red"."""
     (value,) = (token for token in run if token.tag in ("value", "noun"))
     (attribute,) = (token for token in run if token.tag in ("attribute", "shape"))
     if value.value[0] != attribute.value:
         return run
-    return [token._replace(tag="value") if token is value else token for token in run if token.tag in _KEPT]
-
-
-_KEPT = ("value", "noun", "not", "except", "is", "has")
+    return [*(token for token in run if token.tag in ("is", "has", "not", "except")), value._replace(tag="value")]
 
 
 def _filled_masks(run: list[Token]) -> list[Token]:
-    """In an explicit text, such as "the same red color", the values stand before the attributes that are compared."""
+    """Parts the values of an explicit text, such as "the same red color", from the attributes that are compared."""
     values = [token._replace(tag="value") for token in run if token.tag in ("value", "noun")]
     return [*values, Token("with"), *(token for token in run if token.tag not in ("value", "noun"))]
 
 
 def _alternatives(run: list[Token]) -> list[Token]:
-    """ "Red or blue" is one value that allows both."""
+    """Makes "red or blue" one value that allows both."""
     options = [token.value for token in run if token.tag in ("value", "noun", "nouns")]
-    if len({name for name, _ in options}) > 1:
-        return run
-    return [
-        _joined(
-            run[-1].tag, (options[0][0], tuple(dict.fromkeys(value for _, values in options for value in values))), run
-        )
-    ]
+    allowed = tuple(dict.fromkeys(value for _, values in options for value in values))
+    name, *other_names = {name for name, _ in options}
+    return run if other_names else [_joined(run[-1].tag, (name, allowed), run)]
 
 
 def _owner_last(*tags: str) -> Rewrite:
-    """Turns "on the cube's left" into "left of the cube": `tags` go first, and the owner after them."""
+    """Turns "on the cube's left" into "left of the cube". What is owned takes the first of `tags`."""
 
     def rewrite(run: list[Token]) -> list[Token]:
         owner = run[1:-2] if run[0].tag in ("to", "of", "with", "has") else run[:-2]
-        return [*(run[-1]._replace(tag=tag) if tag in _OWNED else Token(tag) for tag in tags), *owner]
+        return [run[-1]._replace(tag=tags[0]), *map(Token, tags[1:]), *owner]
 
     return rewrite
 
 
-_OWNED = ("relation", "partner", "attribute")
-
-
 def _open_attribute(run: list[Token]) -> list[Token]:
-    """ "Color of hair" and "color shirt" become "hair color" and "shirt color"."""
+    """Turns "color of hair" and "color shirt" into "hair color" and "shirt color"."""
     words = [token.value if token.tag == "attribute" else token.words for token in run if token.tag != "of"]
     words = [*words[1:], words[0]] if run[0].tag == "attribute" else words
     return [_joined("attribute", " ".join(words), run)]
@@ -99,9 +89,8 @@ def _open_noun(run: list[Token]) -> list[Token]:
 
 def _with_open_words(tokens: list[Token]) -> list[Token]:
     """An unknown word is a noun where a noun phrase needs one, and an attribute where a comparison needs one."""
-    noun = (
-        "(?<=the|a|all|which|other|only|number|side|rank|value|non|of) unknown+ (?!unknown|value|noun|nouns|attribute)"
-    )
+    before = "the|a|all|which|other|only|number|side|rank|value|non|of"
+    noun = f"(?<={before}) unknown+ (?!unknown|value|noun|nouns|attribute)"
     first = pattern(f"{noun}|noun|nouns").search(spelled(tokens))
     if first is None:
         return tokens
@@ -122,19 +111,12 @@ def _noun_as_color(vocabulary: Vocabulary, run: list[Token]) -> list[Token]:
     return [_joined("value", ("color", (color,)), run)] if color else run
 
 
-def _twin(run: list[Token]) -> list[Token]:
-    """ "Has a color twin" says "has the same color as another"."""
-    return [*run[1:-1], Token("as"), Token("other")]
-
-
-def _shared_landmark(run: list[Token]) -> list[Token]:
-    """As in "behind and left of the cube"."""
-    return [run[0]._replace(tag="relation"), *run[3:], *run[1:]]
-
-
-def _side_after_relation(run: list[Token]) -> list[Token]:
-    """ "On the left of the picture" is a place, and so is a "behind" that nothing follows."""
+def _as_place(run: list[Token]) -> list[Token]:
     return run if run[0].value in DISTANCES else [_joined("place", run[0].value, run)]
+
+
+def _dropped(run: list[Token]) -> list[Token]:
+    return []
 
 
 def _if_words(start: str | tuple[str, ...], rewrite: Rewrite) -> Rewrite:
@@ -143,46 +125,55 @@ def _if_words(start: str | tuple[str, ...], rewrite: Rewrite) -> Rewrite:
 
 
 _VALUE, _NAMED = "(value|noun)", "(attribute|shape)"
-_FILLED = f"{_VALUE} {_NAMED}"
-_NOT_IN_A_LIST = f"(?!(and|or|comma)+ {_NAMED})"
+_FILLED, _LAST_OF_A_LIST = f"{_VALUE} {_NAMED}", f"shape (?!(and|or|comma)+ {_NAMED})"
+_IS_COMPARED = f"(is|has)? not? the? {CUE} (?!(of|to)? {_NAMED})"
 _RULES: tuple[tuple[str, Rewrite], ...] = (
-    (f"(relation|place) and relation {NOUN_PHRASE}", _if_words(("behind", "in front"), _shared_landmark)),
-    ("relation (scene|(?=stop|comma|and|but|ask|of|with|that|is|$))", _side_after_relation),
-    ("(of|to)? scene", lambda run: []),
+    # "behind and left of the cube"; "on the left of the picture", and a "behind" that nothing follows
     (
-        f"(?<=is|has|with) number (?!of|{HEAD})|number (?={_NAMED} and|(of|to) {_NAMED}|side and|place)",
-        _if_words("both", lambda run: []),
+        f"(relation|place) and relation {NOUN_PHRASE}",
+        _if_words(("behind", "in front"), lambda run: [run[0]._replace(tag="relation"), *run[3:], *run[1:]]),
     ),
-    (f"(?<=with|has|of) number (?=different {_NAMED} (?!{HEAD}))", lambda run: []),  # "with two different colors"
-    (f"(?<=different|comma|and) {_VALUE}{{2}} (?={_NAMED})", _alternatives),  # "different red blue color"
+    ("relation (scene|(?=stop|comma|and|but|ask|of|with|that|is|$))", _as_place),
+    ("(of|to)? scene", _dropped),
+    # Numbers that count no objects: "is both red and shiny"; "in both color and size"; "with two different colors"
+    (f"(?<=is|has|with) number (?!of|{HEAD})", _if_words("both", _dropped)),
+    (f"number (?={_NAMED} and|(of|to) {_NAMED}|side and|place)", _if_words("both", _dropped)),
+    (f"(?<=with|has|of) number (?=different {_NAMED} (?!{HEAD}))", _dropped),
+    # A value beside its attribute: "different red blue color"; "the same red color"; "red in color"; "color is red"
+    (f"(?<=different|comma|and) {_VALUE}{{2}} (?={_NAMED})", _alternatives),
     (f"(?<=same|different) {_FILLED} ((comma|and) {_FILLED})*", _filled_masks),
     (f"(?<=with|has|of) (the|a) {_FILLED} (?!{HEAD})|{_VALUE} (of|to)? {_NAMED}", _value_with_its_attribute),
     (f"{_NAMED} (that? is|has)? (not|except)? a? {_VALUE} (?!{HEAD})", _value_with_its_attribute),
+    # "Shape" is an attribute in "its shape" and "share a shape". It is a thing in "the red shape", "two shapes",
+    # "the shape on the left" and "which shape of the two". Anywhere else it is an attribute.
     ("the shape", _if_words(("its", "their"), _as("attribute"))),
-    # "Shape" is an attribute where it is compared or asked for, and a thing where a noun phrase needs a head.
     (f"({CUE}|attribute and) (of|to)? (the|a) shape", _as("attribute")),
-    (f"(?<=side|rank|value|other|all|them) shape {_NOT_IN_A_LIST} (?!{CUE} {HEAD})", _shape_as_thing),
-    (f"((?<=number|which)|(?<=pair of)|(?<=attribute) {CUE}?) shape {_NOT_IN_A_LIST}", _plural_shape_as_things),
-    (
-        f"(?<=the|a) shape {_NOT_IN_A_LIST} (?!of (the|a)|(is|has)? not? the? {CUE} (?!(of|to) {_NAMED}|{_NAMED}))",
-        _shape_as_thing,
-    ),
+    (f"(?<=side|rank|value|other|all|them) {_LAST_OF_A_LIST} (?!{CUE} {HEAD})", _shape_as_thing),
+    (f"((?<=number|which)|(?<=pair of)|(?<=attribute) {CUE}?) {_LAST_OF_A_LIST}", _plural_shape_as_things),
+    (f"(?<=the|a) {_LAST_OF_A_LIST} (?!of (the|a)|{_IS_COMPARED})", _shape_as_thing),
     ("which shape (?=of (the|them))", _if_words("which", _shape_as_thing)),
     (f"{CUE} .* which shape", lambda run: _shape_as_thing(run) if run[-2].words == "which" else run),
     ("shape", _as("attribute")),
-    ("(?<=has|of|with) one (?=attribute)", _as("same")),
+    # "red, blue or green"; "the red and blue ones"; "the not so big cube"
     ("(value|noun|nouns) (comma a? (value|noun|nouns))* comma? or a? (value|noun|nouns)", _alternatives),
     ("value (comma value)* and value (?=value* (them|things|nouns))", _alternatives),
-    ("(?<=the|a) not ask? (?=value)", lambda run: [_joined("non", None, run)]),  # "the not so big cube"
-    # Owners and partners
+    ("(?<=the|a) not ask? (?=value)", lambda run: [_joined("non", None, run)]),
+    # "on the cube's left"; "has the cube's color"; "the cube's partner"; "the pair's left one"; "the one's in front"
     (f"(to|of) {NOUN_PHRASE} 's side", _owner_last("relation")),
-    (f"(with|has) {NOUN_PHRASE} 's attribute", _owner_last("same", "attribute", "as")),
+    (f"(with|has) {NOUN_PHRASE} 's attribute", _owner_last("attribute", "same", "as")),
     (f"{NOUN_PHRASE} 's other", _owner_last("partner")),
     ("(?<=pair|them|things|nouns|attribute) 's", _as("comma")),
     ("(?<=one) 's (?=place|relation|not|the|a|side (stop|comma|$))", _as("is")),
-    ("(?<=with|has) other", _if_words("a ", lambda run: [Token("as"), *run])),  # "has a partner of the same size"
-    ("(?<=with|has) a (same* attribute* same one|same attribute+ thing)", _twin),
-    # Words with two uses
+    # "have one color"; "has a partner of the same size"; "has a color twin"; "shares its color with no other"
+    ("(?<=has|of|with) one (?=attribute)", _as("same")),
+    ("(?<=with|has) other", _if_words("a ", lambda run: [Token("as"), *run])),
+    (
+        "(?<=with|has) a (same* attribute* same one|same attribute+ thing)",
+        lambda run: [*run[1:-1], Token("as"), Token("other")],
+    ),
+    ("same (?=the? attribute+ unique)", _dropped),
+    # "cubes do not count"; "the cube which is"; "is nearest the cube"; "first, find"; "where the cube is"; "that cube"
+    ("except (?=stop|comma|$)", _as("aside")),
     ("(?<=one|thing|noun|them|things|nouns|pair|number) which (?!one|thing|of)", _as("that")),
     (
         "(?<=one|thing|noun|is|that) side (?=the (value|noun|side))",
@@ -192,11 +183,13 @@ _RULES: tuple[tuple[str, Rewrite], ...] = (
     ("(^|(?<=stop|comma|ask)) with", _if_words("where", _as("ask"))),
     ("(?<=ask) that|that (?=value+ (thing|noun|one)|thing|noun|pair)", _as("the")),
 )
+"""Patterns of tags, and how each run that matches is rewritten. They apply in order."""
 
 
 def read_phrases(words: list[str], vocabulary: Vocabulary) -> list[Token]:
     """The tokens that the sentence reader parses. Words that say nothing, such as "please", are left out."""
     tokens = [token for token in vocabulary.tokens(words) if token.tag != "filler"]
+    tokens = rewritten(tokens, "(?<=the|a) ask", _as("unknown"))  # in "the flag", no one is asked to flag anything
     if vocabulary.is_open:
         tokens = rewritten(tokens, "noun (?=noun|nouns|one|thing|things)", partial(_noun_as_color, vocabulary))
         tokens = _with_open_words(tokens)

@@ -6,12 +6,13 @@ landmark of a relation is read in the same way, by a reader of its own. A token 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from clevr_implicit_builder.scenes.schema import CLEVR
-from tie_models.predictor.language.comparisons import read_comparison
+from tie_models.predictor.language.comparisons import CUES
 from tie_models.predictor.language.meaning import OPPOSITES, Meaning, Reading, Relation
 from tie_models.predictor.language.mentions import (
+    NO_LANDMARK,
     SECOND_OBJECT,
     UNCLEAR_DENIAL,
     Mention,
@@ -19,17 +20,10 @@ from tie_models.predictor.language.mentions import (
     checked,
     negation,
     said_by,
+    side_among,
 )
 from tie_models.predictor.language.phrases import CUE, HEAD, NOUN_PHRASE, read_phrases
-from tie_models.predictor.language.words import (
-    NotUnderstood,
-    Token,
-    Vocabulary,
-    pattern,
-    plain_words,
-    spelled,
-    words_of,
-)
+from tie_models.predictor.language.words import Cursor, NotUnderstood, Token, Vocabulary, plain_words, words_of
 
 GUESS = 0.85
 """Each guess, such as a mended spelling, multiplies the reader's certainty by this."""
@@ -37,8 +31,12 @@ GUESS = 0.85
 _COMPARING = f"({CUE}|attribute|every|only)"
 _A_COMPARISON = f"(of|the|a)* {_COMPARING}+ (?!{HEAD}|{_COMPARING})"
 _MORE_ATTRIBUTES = "(and|or|comma)+ (of|to|the)* attribute"
+_AFTER_A_LANDMARK = (
+    f"(of|to|with|the|a)* ({CUE}|attribute|every)|(?<=attribute) {_MORE_ATTRIBUTES}"  # "matches the cube in color"
+    f"|comma? (and|but) (is|has|with|not|of|the|a)* {CUE} of? attribute (?=stop|comma|$)"  # "but a different size"
+)
 _ONE_OBJECT = "the (value|side)* (noun|thing|one)"
-_NO_LANDMARK = "which needs one object to go by"
+_NO_RELATION = "which is no relation that the reader knows"
 _QUESTIONS = {
     f"(^|(?<=stop)) (is|has|it the) .?|(?<=comma) (is|has) not? {NOUN_PHRASE}": "which asks for a yes or a no",
     f"which same? attribute (?!{CUE}|thing|pair)|which is the attribute (of|stop|$)": "which asks for an attribute",
@@ -66,7 +64,7 @@ def read_sentence(text: str, vocabulary: Vocabulary | None = None) -> Reading:
     if unknown := dict.fromkeys(f'"{token.words}"' for token in tokens if token.tag == "unknown"):
         return Reading(None, 0.0, (f"Not understood: {', '.join(unknown)}.",))
     try:
-        reference = _Reader(_Cursor(tokens, vocabulary, guesses)).read()
+        reference = _Reader(Cursor(tokens, vocabulary, guesses)).read()
         if reference.is_bare:
             raise NotUnderstood([], "which says nothing that tells objects apart")
     except NotUnderstood as refusal:
@@ -74,35 +72,10 @@ def read_sentence(text: str, vocabulary: Vocabulary | None = None) -> Reading:
     return Reading(reference.meaning, GUESS ** len(guesses), tuple(guesses))
 
 
-@dataclass
-class _Cursor:
-    """The place in a sentence that its readers have reached, and the guesses that they have made."""
-
-    tokens: list[Token]
-    vocabulary: Vocabulary
-    guesses: list[str]
-    place: int = 0
-
-    def __post_init__(self) -> None:
-        self._tags = spelled(self.tokens)
-
-    def sees(self, tags: str) -> list[Token]:
-        found = pattern(tags).match(self._tags, self.place)
-        return self.tokens[self.place : found.end()] if found else []
-
-    def take(self, tags: str) -> list[Token]:
-        tokens = self.sees(tags)
-        self.place += len(tokens)
-        return tokens
-
-    def follows(self, *tags: str) -> bool:
-        return self.place > 0 and self.tokens[self.place - 1].tag in tags
-
-
 class _Reader:
     """Reads one reference: a whole sentence or, if `is_inner`, a landmark or an exclusion inside one."""
 
-    def __init__(self, cursor: _Cursor, is_inner: bool = False) -> None:
+    def __init__(self, cursor: Cursor, is_inner: bool = False) -> None:
         self.cursor, self.start = cursor, cursor.place
         # An open vocabulary has no complete list of attributes, so "identical" means nothing definite in it.
         self.said = Statements(() if cursor.vocabulary.is_open else cursor.vocabulary.attributes, is_inner)
@@ -185,7 +158,7 @@ class _Reader:
         while members[-1].meaning.values and cursor.take(f"and (?=(the|a|all)* (value+ {HEAD}|noun|nouns))"):
             members.append(Mention.of(cursor.take(NOUN_PHRASE)))
         tokens = [token for member in members for token in member.tokens]
-        self.said.compared += [token for token in tokens if pattern(f"{CUE}|attribute|every").match(spelled([token]))]
+        self.said.compared += [token for token in tokens if token.tag in (*CUES, "attribute", "every")]
         if len(members) == 1:
             return Mention(tokens, members[0].meaning, start)
         return Mention(
@@ -236,6 +209,8 @@ class _Reader:
         if tokens := self.cursor.take("comma|stop|and|but|or"):
             self._refuse_a_waiting_denial()
             self._read_conjunction(tokens[0])
+        elif tokens := self.cursor.sees(f"(?<=one|thing|noun) ask {_ONE_OBJECT}"):  # "the thing touch the cube"
+            raise NotUnderstood(tokens, _NO_RELATION)
         elif tokens := self.cursor.take("ask"):
             self.clause, self.subject = [], None
         elif (tokens := self.cursor.take("is|has")) and (tokens[0].tag == "is" or tokens[0].words == "has"):
@@ -288,7 +263,7 @@ class _Reader:
         else:
             is_accounted_for = not following.tokens or (following.is_bare and not singular)
         if not is_accounted_for:
-            raise NotUnderstood([*links, *following.tokens], "which is no relation that the reader knows")
+            raise NotUnderstood([*links, *following.tokens], _NO_RELATION)
         return True
 
     # Negation and exclusion
@@ -304,7 +279,9 @@ class _Reader:
             if tokens[0].tag == "partner":
                 self._open(Mention([Token("other"), *tokens]))
             self._read_exclusion(tokens)
-        elif self.clause and (tokens := cursor.take("aside")):
+        elif tokens := cursor.take("aside"):
+            if not self.clause or (len(self.clause) > 1 and self.clause[-1].has("the", "number")):
+                raise NotUnderstood(tokens, UNCLEAR_DENIAL)
             self.said.excluded.append(self.clause.pop())
             self.said.mentions.remove(self.said.excluded[-1])
             self.subject = None
@@ -336,7 +313,7 @@ class _Reader:
     # Relations
 
     def _read_landmark(self, subject: Mention, opening: list[Token]) -> Mention:
-        """ "It" and "them" stand for all that the sentence said before it came to `subject`."""
+        """Reads a landmark. "It" and "them" stand for all that the sentence said before it came to `subject`."""
         cursor, said, phrase = self.cursor, self.said, self.cursor.sees(NOUN_PHRASE)
         if len(phrase) != 1 or not (phrase[0].tag == "it" or phrase[0].words == "them"):
             return self._read_inner(opening)
@@ -358,13 +335,13 @@ class _Reader:
         else:
             landmark = self._read_landmark(subject, [link])
         self.has_just_denied = is_denied and not cursor.sees(f"or {NOUN_PHRASE}")
-        if side := _side_among(link, subject, landmark, follows_a_subject):
+        if side := side_among(link, subject, landmark, follows_a_subject):
             if landmark.meaning.comparison:
                 cursor.guesses.append(f'"{link.words.capitalize()}" was taken to pick one of the two.')
             self.said.mentions.append(Mention([Token("them")], landmark.meaning))
             return subject.add(negation(Meaning(sides=(side,))) if is_denied else Meaning(sides=(side,)))
         if landmark.is_bare or (kind not in OPPOSITES and (is_denied or landmark.meaning.quantifier != "the")):
-            raise NotUnderstood([link, *landmark.tokens], _NO_LANDMARK)
+            raise NotUnderstood([link, *landmark.tokens], NO_LANDMARK)
         if link.tag == "beside":
             cursor.guesses.append(f'"{link.words.capitalize()}" was read as "nearest to".')
         subject.add(Meaning(relations=(Relation(kind, landmark.meaning, is_denied),)))
@@ -381,7 +358,7 @@ class _Reader:
             landmark = self._read_inner(tokens, alone=True)  # "the cube with a ball behind it"
             link = cursor.take("that? is? relation it")[-2]
             if link.value not in OPPOSITES or landmark.is_bare:
-                raise NotUnderstood([*landmark.tokens, link], _NO_LANDMARK)
+                raise NotUnderstood([*landmark.tokens, link], NO_LANDMARK)
             subject.add(Meaning(relations=(Relation(OPPOSITES[link.value], landmark.meaning),)))
         elif len(subject.meaning.sides) == 1 and (links := cursor.sees(f"(to|of) (?={_ONE_OBJECT})")):
             kinds = filter(None, (_DISTANCES.get(f"{token.words} {links[0].words}") for token in subject.tokens))
@@ -405,41 +382,6 @@ class _Reader:
         link = cursor.take("as|of|to|with")
         landmark = self._read_landmark(subject, link or self.said.compared[-1:])
         cursor.take("'s")
-        compared, start = self.said.compared, subject.compared_from
-        while more := cursor.take(f"(of|to|with|the|a)* ({CUE}|attribute|every)|(?<=attribute) {_MORE_ATTRIBUTES}"):
-            compared += more  # "matches the cube in color"
-        tags, is_other = {token.tag for token in compared[start:]}, landmark.has("other")
-        if is_other and tags & {"odd", "unique"}:  # "stands out from the other cubes"
-            return subject.add(Meaning(values=landmark.meaning.values))
-        comparison = read_comparison(compared[start:], self.said.attributes)
-        is_just_one = any(token.words in ("one other", "a single other") for token in landmark.tokens)
-        denies_any = landmark.meaning.quantifier == "any" and "not" in tags and not is_just_one and "every" not in tags
-        if is_other and not comparison.same and not comparison.either and (landmark.is_plural or denies_any):
-            subject.add(Meaning(values=landmark.meaning.values))  # "differs from the other cubes"
-            is_among_its_kind = landmark.meaning.values or (landmark.is_pronoun and landmark.has("them"))
-            compared[start:] = [Token("odd" if is_among_its_kind else "unique")]
-            compared += [Token("attribute", name, name) for name in comparison.different]
-        elif landmark.is_bare and not is_other:
-            raise NotUnderstood([*link, *landmark.tokens], _NO_LANDMARK)
-        elif not landmark.is_bare or subject.meaning.values:  # otherwise, as in "matches another", it describes a pair
-            landmark.change(quantifier="all" if denies_any else "any" if is_other else landmark.meaning.quantifier)
-            subject.add(Meaning(relations=(Relation(comparison, landmark.meaning),)))
-            del compared[start:]
-
-
-def _side_among(link: Token, subject: Mention, landmark: Mention, follows_a_subject: bool) -> str | None:
-    """The side, where a relation's words pick the subject from among the landmark's objects.
-
-    "The one on the left of the two cubes" is one of them, and "the ball on the left of the two cubes" is not.
-    """
-    is_pair, preposition = landmark.meaning.comparison is not None, link.words.partition(" ")[0]
-    if link.value == "farthest" and is_pair and subject.is_pronoun:  # "the one farther away from the matching pair"
-        return "behind"
-    if landmark.has("other"):  # "left of the others"
-        is_member = landmark.is_bare or landmark.is_plural
-    elif preposition in ("on", "at"):
-        is_any_thing = not subject.meaning.values and (is_pair or landmark.is_bare or preposition == "at")
-        is_member = landmark.is_plural and (subject.is_pronoun or is_any_thing)
-    else:
-        is_member = is_pair and subject.is_pronoun and (preposition == "in" or not follows_a_subject)
-    return link.value if is_member and link.value in OPPOSITES else None
+        while more := cursor.take(_AFTER_A_LANDMARK):
+            self.said.compared += more
+        self.said.compare(subject, landmark)

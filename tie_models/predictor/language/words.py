@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -212,3 +213,29 @@ class Vocabulary:
             tokens += [first._replace(words=phrase), *rest]
             start = end
         return tokens
+
+
+@dataclass
+class Cursor:
+    """The place in a sentence that its readers have reached, and the guesses that they have made."""
+
+    tokens: list[Token]
+    vocabulary: Vocabulary
+    guesses: list[str]
+    place: int = 0
+
+    def __post_init__(self) -> None:
+        self._tags = spelled(self.tokens)
+
+    def sees(self, tags: str) -> list[Token]:
+        """The next tokens that match the pattern `tags`, or an empty list. `take` also moves past them."""
+        found = pattern(tags).match(self._tags, self.place)
+        return self.tokens[self.place : found.end()] if found else []
+
+    def take(self, tags: str) -> list[Token]:
+        tokens = self.sees(tags)
+        self.place += len(tokens)
+        return tokens
+
+    def follows(self, *tags: str) -> bool:
+        return self.place > 0 and self.tokens[self.place - 1].tag in tags

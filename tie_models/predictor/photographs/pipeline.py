@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ from tie_models.predictor.photographs.detectors import (
     UnknownNoun,
     load_detector,
 )
-from tie_models.predictor.photographs.readers import Chances, ChatReader, ContrastiveReader, Crops, UnknownValues
+from tie_models.predictor.photographs.readers import ChatReader, ContrastiveReader, Crops, UnknownValues
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, NOT_UNDERSTOOD, OK, TieResult
 from vl_common.boxes import centre
 from vl_common.errors import UserError
@@ -55,6 +57,8 @@ EVERYDAY_VALUES = {
 """The values of attributes that no schema lists. "Shirt color" has those of "color"."""
 _LABEL_ATTRIBUTES = ("type", "types", "kind", "kinds", "category", "class", "species")
 _DEPTH = "Front and rear are judged by how low each box lies in the picture."
+
+Boxes = Sequence[Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -116,9 +120,7 @@ class PhotographPipeline:
         reads: ChatReader | ContrastiveReader
         if not options.endpoint and contrastive.is_contrastive(reader):
             options.warn_of_unused("on a contrastive reader", used=(*contrastive.OPTIONS, "prompt"))
-            reads = ContrastiveReader(
-                contrastive.ContrastiveModel(reader, options), bool(schema and not schema.photographs)
-            )
+            reads = ContrastiveReader(contrastive.ContrastiveModel(reader, options), _is_clevr(schema))
         else:
             reads = ChatReader(open_model(reader, options), options)
         if detector == TRUTH:
@@ -140,88 +142,98 @@ class PhotographPipeline:
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        if self.schema and not self.schema.photographs:
+        if self.schema and _is_clevr(self.schema):
             return Vocabulary.of(self.schema)
         groups = [group.noun for group in self.schema.groups] if self.schema else []
         return Vocabulary(self._values, [*groups, *(self.detector.nouns if self.detector else ()), "people"], True)
 
-    def __call__(
-        self, image: ImageSource, text: str, boxes: Sequence[Sequence[float]] | None = None
-    ) -> PhotographResult:
+    def __call__(self, image: ImageSource, text: str, boxes: Boxes | None = None) -> PhotographResult:
         """The detector "truth" needs `boxes`: `[x, y, width, height]` for each object that the text's noun names."""
         if (boxes is None) == (self.detector is None):
             raise UserError("the detector 'truth' needs a dataset's true boxes, and no other detector takes any")
         picture, text = load_image(image), checked_text(text)
-        whole, reading = [0.0, 0.0, float(picture.width), float(picture.height)], read_sentence(text, self._vocabulary)
+        reading = read_sentence(text, self._vocabulary)
+        refusal = PhotographResult(text, text, _whole(picture), 0.0, NOT_UNDERSTOOD, list(reading.warnings))
         if reading.meaning is None:
-            return PhotographResult(text, text, whole, 0.0, NOT_UNDERSTOOD, list(reading.warnings))
+            return refusal
         try:
-            result = self._answer(picture, reading.meaning, boxes or (), whole)
+            result = self._answer(picture, reading.meaning, boxes or ())
         except (UnknownNoun, UnknownValues) as unknown:
-            return PhotographResult(text, text, whole, 0.0, NOT_UNDERSTOOD, [str(unknown)])
+            return replace(refusal, warnings=[str(unknown)])
         confidence = round(reading.certainty * result.confidence, 4)
         return replace(result, confidence=confidence, warnings=[*reading.warnings, *result.warnings])
 
-    def _answer(
-        self, picture: Image.Image, meaning: Meaning, boxes: Sequence[Sequence[float]], whole: list[float]
-    ) -> PhotographResult:
-        understood, nouns = meaning.wording(), _nouns_to_find(meaning)
-        labels = {noun: self.detector.labels_of(noun) if self.detector else [singularize(nouns[0])] for noun in nouns}
+    def _answer(self, picture: Image.Image, meaning: Meaning, boxes: Boxes) -> PhotographResult:
+        nouns = _nouns_to_find(meaning)
         if self.detector:
-            proposals = self.detector(picture, list(dict.fromkeys(label for each in labels.values() for label in each)))
+            labels = {noun: self.detector.labels_of(noun) for noun in nouns}
+            proposals = self.detector(picture, list(dict.fromkeys(chain(*labels.values()))))
             found = [each for each in proposals if each.score >= self.detector.threshold]
         else:
+            labels = {noun: [singularize(nouns[0])] for noun in nouns}
             found = proposals = [Proposal(singularize(nouns[0]), list(box), 1.0) for box in boxes]
-        found.sort(key=lambda each: centre(each.bbox))
-        if not found or (len(found) > MAX_CANDIDATES and meaning.attributes()):
-            limit = f"; at most {MAX_CANDIDATES} are read" if found else ""
-            reason = f"The detector found {len(found) or 'no'} {' and '.join(nouns)}{limit}."
-            guess, status = proposals[0].bbox if proposals else whole, AMBIGUOUS if found else NO_MATCH
-            return PhotographResult(understood, understood, guess, 0.0, status, [reason], understood)
-
-        # True boxes come with no labels. Those of a row's comparison are all of its noun, and any other noun is read.
-        groups = self.schema.groups if self.schema and not self.detector and not meaning.as_row() else ()
-        read_nouns = {group.noun: group.where for group in groups if group.noun in nouns}
-        names = list(dict.fromkeys([*meaning.attributes(), *(name for where in read_nouns.values() for name in where)]))
-        chances = self._read(picture, found, names, labels if meaning.as_row() or self.detector else {})
-        named = {noun: np.array([each.label in labels[noun] for each in found], float) for noun in nouns}
-        shares = from_pixels([each.bbox for each in found], picture.size).double().numpy()
-        is_clevr = bool(self.schema and not self.schema.photographs)
-        objects = DetectedObjects(shares, np.full(len(found), SURE), {**chances, NOUN: named}, is_clevr)
-        named |= {noun: objects.having(where) for noun, where in read_nouns.items()}
-        matched = match(meaning, objects)
-        candidates = [_candidate(each, index, chances, names) for index, each in enumerate(found)]
-        pair, warnings = [candidates[index] for index in matched.pair], doubts(matched)
-        if unread := sum(None in each.values.values() for each in candidates):
-            warnings.append(f"The reader gave no value for {unread} of the {len(found)} candidates.")
-        if not is_clevr and any(side in ("front", "behind") for part in meaning.parts() for side in part.sides):
-            warnings.append(_DEPTH)
-        scores = np.prod([each.score for each in pair or [candidates[matched.referent]]])
-        confidence = float(matched.chance * scores) if matched.status == OK else 0.0
-        prompt, explicit = _masked_and_filled(meaning, pair)
-        bbox, boxes_of_pair = found[matched.referent].bbox, [each.bbox for each in pair]
-        return PhotographResult(
-            prompt, explicit, bbox, confidence, matched.status, warnings, understood, boxes_of_pair, candidates
-        )
+        if found and (len(found) <= MAX_CANDIDATES or not meaning.attributes()):
+            found.sort(key=lambda each: centre(each.bbox))
+            return _result(meaning, found, self._read(picture, found, meaning, labels))
+        limit = f"; at most {MAX_CANDIDATES} are read" if found else ""
+        reason = f"The detector found {len(found) or 'no'} {' and '.join(nouns)}{limit}."
+        guess, status = proposals[0].bbox if proposals else _whole(picture), AMBIGUOUS if found else NO_MATCH
+        return PhotographResult(*_masked_and_filled(meaning, []), guess, 0.0, status, [reason], meaning.wording())
 
     def _read(
-        self, picture: Image.Image, found: Sequence[Proposal], names: Sequence[str], labels: Mapping[str, list[str]]
-    ) -> Chances:
-        """Among "vehicles", the detector's label is the type. The reader is asked for everything else."""
+        self, picture: Image.Image, found: Sequence[Proposal], meaning: Meaning, labels: Mapping[str, list[str]]
+    ) -> DetectedObjects:
+        """Gives the candidates the values that the meaning needs. `labels` holds those that each noun covers."""
         own = [each.label for each in found]
-        by_label = {label: np.array([label == each for each in own], float) for label in own}
+        groups = {each.noun: each.where for each in (self.schema.groups if self.schema else ()) if each.noun in labels}
+        # A row's candidates are all of its group, which narrows the values. Other true boxes must be told apart.
+        row = meaning.as_row()
+        values = {**self._values, **groups.get(row[3], {})} if row else self._values
+        unlabelled = {} if row or self.detector else groups
+        names = list(dict.fromkeys(chain(meaning.attributes(), *unlabelled.values())))
+        # Among "vehicles", the detector's label is the type.
         covers_several = any(len(covered) > 1 for covered in labels.values())
+        by_label = {label: np.isin(own, label).astype(float) for label in own}
         chances = {name: by_label for name in names if name in _LABEL_ATTRIBUTES and covers_several}
-        to_read = {name: self._values_of(name, labels) for name in names if name not in chances}
-        crops = Crops(picture, [each.bbox for each in found], own, self._vocabulary)
-        return chances | (self.reader(crops, to_read) if to_read else {})
+        if to_read := [name for name in names if name not in chances]:
+            listed = {name: values.get(name) or values.get(name.rpartition(" ")[2], ()) for name in to_read}
+            chances |= self.reader(Crops(picture, [each.bbox for each in found], own, self._vocabulary), listed)
 
-    def _values_of(self, name: str, nouns: Mapping[str, list[str]]) -> Sequence[str]:
-        """The values that the reader chooses from, if they are known. A schema's group may narrow them."""
-        for group in self.schema.groups if self.schema else ():
-            if [group.noun] == list(nouns) and name in group.where:
-                return group.where[name]
-        return self._values.get(name) or self._values.get(name.rpartition(" ")[2], ())
+        shares = from_pixels([each.bbox for each in found], picture.size).double().numpy()
+        objects = DetectedObjects(shares, np.full(len(found), SURE), chances, _is_clevr(self.schema))
+        named = {noun: np.isin(own, covered).astype(float) for noun, covered in labels.items()}
+        named |= {noun: objects.having(where) for noun, where in unlabelled.items()}
+        return replace(objects, values={**chances, NOUN: named})
+
+
+def _is_clevr(schema: Schema | None) -> bool:
+    return schema is not None and not schema.photographs
+
+
+def _whole(picture: Image.Image) -> list[float]:
+    return [0.0, 0.0, float(picture.width), float(picture.height)]
+
+
+def _result(meaning: Meaning, found: Sequence[Proposal], objects: DetectedObjects) -> PhotographResult:
+    matched = match(meaning, objects)
+    candidates = [_candidate(each, index, objects, meaning.attributes()) for index, each in enumerate(found)]
+    referent, pair = candidates[matched.referent], [candidates[index] for index in matched.pair]
+    warnings = doubts(matched)
+    if unread := sum(None in each.values.values() for each in candidates):
+        warnings.append(f"The reader gave no value for {unread} of the {len(found)} candidates.")
+    if not objects.on_clevr_ground and any({"front", "behind"} & set(part.sides) for part in meaning.parts()):
+        warnings.append(_DEPTH)
+    confidence = matched.chance * math.prod(each.score for each in pair or [referent]) * (matched.status == OK)
+    return PhotographResult(
+        *_masked_and_filled(meaning, pair),
+        referent.bbox,
+        confidence,
+        matched.status,
+        warnings,
+        meaning.wording(),
+        [each.bbox for each in pair],
+        candidates,
+    )
 
 
 def _nouns_to_find(meaning: Meaning) -> list[str]:
@@ -235,15 +247,13 @@ def _nouns_to_find(meaning: Meaning) -> list[str]:
     return meaning.nouns() or [EVERYTHING]
 
 
-def _candidate(proposal: Proposal, index: int, chances: Chances, names: Sequence[str]) -> Candidate:
-    values: dict[str, str | None] = {}
-    probabilities = {}
+def _candidate(proposal: Proposal, index: int, objects: DetectedObjects, names: Sequence[str]) -> Candidate:
+    candidate = Candidate(*proposal, {}, {})
     for name in names:
-        probability, value = max(
-            ((float(each[index]), value) for value, each in chances[name].items()), default=(0, "")
-        )
-        values[name], probabilities[name] = value if probability else None, round(probability, 4)
-    return Candidate(*proposal, values, probabilities)
+        chances = {value: float(each[index]) for value, each in objects.values[name].items() if each[index]}
+        candidate.values[name] = max(chances, key=chances.__getitem__, default=None)
+        candidate.probabilities[name] = round(max(chances.values(), default=0.0), 4)
+    return candidate
 
 
 def _masked_and_filled(meaning: Meaning, pair: Sequence[Candidate]) -> tuple[str, str]:

@@ -6,7 +6,7 @@ import pytest
 import transformers
 from PIL import Image, ImageColor, ImageDraw
 
-from clevr_implicit_builder.scenes.schema import CLEVR
+from clevr_implicit_builder.scenes.schema import CLEVR, Group, Schema
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models.cli import main
 from tie_models.predictor.photographs import PhotographPipeline
@@ -125,7 +125,7 @@ class ColorMeter:
         return np.array([image.getpixel((image.width // 2, image.height // 2)) for image in images], float)
 
     def embed_texts(self, texts):
-        return np.array([ImageColor.getrgb(text.split()[-2]) for text in texts], float)
+        return np.array([ImageColor.getrgb(text.split()[4]) for text in texts], float)
 
     def logits(self, images, texts):
         return -np.linalg.norm(images[:, None] - texts, axis=2) / 20
@@ -165,6 +165,14 @@ def test_true_boxes_are_scored_as_a_choice_and_give_each_objects_size(tiny_datas
     assert {(*each.bbox, each.values["size"]) for each in read} == {
         (*each["bbox"], each["size"]) for each in row["objects"]
     }
+
+
+def test_true_boxes_are_told_apart_by_a_schemas_values():
+    groups = Group("pieces", ("color",)), Group("blue pieces", (), {"color": ("blue",)})
+    pipeline = PhotographPipeline(None, ContrastiveReader(ColorMeter()), Schema({"color": ("red", "blue")}, groups))
+    picture = Image.new("RGB", (300, 100), "blue")
+    picture.paste("red", (0, 0, 100, 100))
+    assert pipeline(picture, "the left one of the two blue pieces", [box(k) for k in range(3)]).bbox == box(1)
 
 
 def test_a_detector_is_shown_all_of_the_picture(tmp_path):

@@ -48,6 +48,7 @@ def test_a_sentence_gives_its_noun_attributes_and_side(text, noun, kind, attribu
     ("text", "wording"),
     [
         ("the left one of the two horses", "The left one of the two horses"),
+        ("the flag on the left", "The leftmost flag"),
         ("the left horse", "The leftmost horse"),
         ("the bigger of the two men", "The larger one of the two male people"),
         ("the orange car behind the bus", "The orange car behind the bus"),
@@ -62,6 +63,7 @@ def test_a_photographs_sentence_need_not_compare(text, wording):
     ("text", "named"),
     [
         ("How many people are there?", '"how", "many"'),
+        ("the cup on the table", '"on the table"'),
         ("the tall horse", '"tall"'),
         ("the standing man on the left", '"standing"'),
         ("The left one of the two people with hats", '"hats"'),
