@@ -52,7 +52,7 @@ def study(images: int, count: int | None, trial: int, image_noise: float, mask_n
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--image-noise", type=float, default=0.13, help="the standard deviation between images")
     parser.add_argument("--mask-noise", type=float, default=0.18, help="and between one image's masks")
     options = parser.parse_args()
@@ -63,7 +63,7 @@ def main() -> None:
         COLOR_EFFECTS["black"] - COLOR_EFFECTS["white"],
     )
     print("masks  images  captions   coverage and mean width of: resilience, block 64 - 16, black - white")
-    for count, images in ((None, 20), (19, 10), (19, 20), (19, 24), (19, 60), (6, 30)):
+    for count, images in ((None, 20), (19, 10), (19, 24), (19, 60), (6, 30)):
         trials = options.trials if count else options.trials // 4  # the whole grid is only the yardstick for width
         found = np.array([study(images, count, n, options.image_noise, options.mask_noise) for n in range(trials)])
         low, high = found[..., 1], found[..., 2]  # (trials, estimates)

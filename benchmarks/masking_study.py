@@ -171,6 +171,7 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=40)
     parser.add_argument("--out", type=Path, default=Path("runs/masking-study"))
     parser.add_argument("--cache", type=Path)
+    parser.add_argument("--max-new-tokens", type=int)
     parser.add_argument("--main-only", action="store_true", help="leave out blocks, colours and regions")
     options = parser.parse_args()
     embedder = SentenceEmbedder(PRESETS["default"].embedder)
@@ -185,6 +186,7 @@ def main() -> None:
             embedder=embedder,
             judge=DEFAULT_CONTRASTIVE if name == "main" else None,
             overwrite=True,
+            max_new_tokens=options.max_new_tokens,
             selection=Selection(sample=options.sample),
             cache=options.cache,
         )

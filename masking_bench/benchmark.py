@@ -138,9 +138,8 @@ class LiveBenchmark:
             except UserError as error:
                 self._listing.skip(file.image_id, error)
                 continue
-            names = {"image_id": file.image_id, "source": file.source}
-            pixels = {"width": image.width, "height": image.height, "digest": image_digest(image)}
-            original = Original(**as_dict(file.annotations) | names | pixels)
+            known = {**as_dict(file.annotations), "image_id": file.image_id, "source": file.source}
+            original = Original(**known, width=image.width, height=image.height, digest=image_digest(image))
             row = BenchmarkRow(image_id=file.image_id, source=file.source)
             yield Item(original, with_mask_id(row, original, self.grid), image.copy)
             yield from self._masked(original, image, position)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from masking_bench.benchmark import Benchmark
 from masking_bench.records import BenchmarkRow, FailedRequest, Original, Result, as_dict
-from masking_bench.runs import save_preview
+from masking_bench.runs import CaptionRun, save_preview
 from vl_common.console import note, track, warn
 from vl_common.errors import UserError
 from vl_common.models.asking import Question, ask
@@ -74,10 +74,24 @@ def ask_for_captions(captioner: Captioner, index: Index, cache: ReplyCache) -> l
     return outcomes
 
 
-def captioned_rows(
+def captioned_run(folder: Path, index: Index, outcomes: Mapping[str, Sequence[Reply | Failure]]) -> CaptionRun:
+    """Make a run that is yet to be scored from each captioner's outcomes."""
+    results, failures, reused = [], [], {}
+    for name, of_captioner in outcomes.items():
+        rows, failed = _captioned_rows(name, index.rows, of_captioner)
+        results += rows
+        failures += failed
+        reused[name] = sum(outcome.reused for outcome in of_captioner if isinstance(outcome, Reply))
+    grid, fills, skipped = index.benchmark.grid, index.benchmark.fills, index.benchmark.skipped
+    return CaptionRun(
+        folder, grid, index.originals, results, failures=failures, reused=reused, fills=fills, skipped=skipped
+    )
+
+
+def _captioned_rows(
     name: str, rows: Sequence[BenchmarkRow], outcomes: Sequence[Reply | Failure]
 ) -> tuple[list[Result], list[FailedRequest]]:
-    """Turn a captioner's outcomes into rows that are yet to be scored, and list the requests that failed.
+    """Turn a captioner's outcomes into rows, and list the requests that failed.
 
     Where an original's request failed, its masked copies have nothing to be compared with and are left out too.
     """

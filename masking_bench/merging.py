@@ -54,7 +54,7 @@ def merge_runs(
     for other in loaded[1:]:
         _check_comparable(loaded[0], other, same_embedder=embedder is None)
     run = _joined(loaded)
-    embedder = scoring.open_embedder(embedder, options) if embedder else _missing_embedder(run, loaded, options)
+    embedder = scoring.open_embedder(embedder, options) if embedder else None
     judge = scoring.open_judge(judge, options) if judge else _missing_judge(loaded, options)
     settings = {
         "captions": digest_of(sorted((row.captioner, row.image_id, row.mask_id, row.caption) for row in run.results)),
@@ -70,8 +70,10 @@ def merge_runs(
         run = scoring.with_hallucinations(replace(run, folder=stage.result, settings=settings))
         if embedder:
             run = scoring.with_similarities(run, embedder)
-        elif _has_all_vectors(loaded):
+        elif all(each.caption_vectors for each in loaded):
             run = with_floor(run)  # the only score that depends on the other images
+        elif any(len(each.originals) < len(run.originals) for each in loaded):
+            raise UserError("a run stored no embeddings, so the floor of these images together needs `embedder`")
         else:
             run = replace(run, caption_vectors={})
         save_run(scoring.with_image_match(run, judge) if judge else run, stage)
@@ -92,9 +94,9 @@ def _check_comparable(first: CaptionRun, other: CaptionRun, same_embedder: bool)
         raise _refusal(first, other, f"their embedders are {names}. Pass `embedder` to score all again with one")
     if unlike := _differences(first.fills, other.fills):
         raise _refusal(first, other, f"the fill {unlike[0]} was changed between them")
-    if unlike := sorted(set(first.measures.items()) ^ set(other.measures.items()), key=str):
+    if unlike := [*first.measures.keys() ^ other.measures.keys(), *_differences(first.measures, other.measures)]:
         cure = "Give both the same one with `masking-bench report --measure`"
-        raise _refusal(first, other, f"they differ in the measure {unlike[0][0]}. {cure}")
+        raise _refusal(first, other, f"they differ in the measure {unlike[0]}. {cure}")
 
 
 def _differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
@@ -116,11 +118,10 @@ def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[s
     return settings
 
 
-def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
-    """Put the runs' rows together as they are, and refuse any that disagree or leave a gap."""
+def _first_with(runs: Sequence[CaptionRun]) -> tuple[dict[str, CaptionRun], dict[str, CaptionRun]]:
+    """Give the first run that holds each image, and each captioner. Refuse a later run that disagrees with it."""
     with_image: dict[str, CaptionRun] = {}
     with_captioner: dict[str, CaptionRun] = {}
-    rows: dict[tuple[str, str], dict[str, Result]] = {}  # by captioner and image, and then by mask
     for run in runs:
         for image_id, original in run.originals.items():
             first = with_image.setdefault(image_id, run)
@@ -131,6 +132,13 @@ def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
             if unlike := _differences(_effective_settings(first, name, run), _effective_settings(run, name, first)):
                 cure = "To compare the two, run one again under another name"
                 raise _refusal(first, run, f"they differ in the {', '.join(unlike)} of {name}. {cure}")
+    return with_image, with_captioner
+
+
+def _joined_rows(runs: Sequence[CaptionRun]) -> dict[tuple[str, str], dict[str, Result]]:
+    """Give each row once: by captioner and image, and then by mask."""
+    rows: dict[tuple[str, str], dict[str, Result]] = {}
+    for run in runs:
         repeated = 0
         for row in run.results:
             kept = rows.setdefault((row.captioner, row.image_id), {}).setdefault(row.mask_id, row)
@@ -140,8 +148,25 @@ def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
             repeated += kept is not row
         if repeated:
             warn(f"{run.folder} repeats {repeated:,} captions of an earlier run; they count once")
+    return rows
+
+
+def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
+    """Put the runs together as they are, and refuse any that disagree or leave a gap."""
+    (with_image, with_captioner), rows = _first_with(runs), _joined_rows(runs)
     failures = {each[:3]: each for run in runs for each in run.failures if each.mask_id not in rows.get(each[:2], ())}
-    _check_complete(with_image, with_captioner, rows, failures)
+    asked = rows.keys() | {key[:2] for key in failures}
+    for name in with_captioner:
+        if missing := [image_id for image_id in with_image if (name, image_id) not in asked]:
+            raise UserError(
+                f"cannot merge these runs: every captioner needs every image, and {name} lacks {len(missing):,} "
+                f"of {len(with_image):,}, such as {missing[0]} of {with_image[missing[0]].folder}"
+            )
+    by_image = [{mask for name in with_captioner for mask in rows.get((name, each), ())} for each in with_image]
+    if (share := runs[0].grid.masks_per_image) and max(map(len, by_image)) > 1 + share:
+        raise UserError(
+            "cannot merge these runs: their sources differ, so an image has another share of the grid in each"
+        )
 
     originals = {image_id: run.originals[image_id] for image_id, run in with_image.items()}
     if len(originals) > len(runs[0].originals):
@@ -170,27 +195,6 @@ def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
     )
 
 
-def _check_complete(
-    with_image: Mapping[str, CaptionRun],
-    names: Iterable[str],
-    rows: Mapping[tuple[str, str], Mapping[str, Result]],
-    failures: Iterable[tuple[str, ...]],
-) -> None:
-    asked = {key: set(by_mask) for key, by_mask in rows.items()}
-    for name, image_id, mask_id in failures:
-        asked.setdefault((name, image_id), set()).add(mask_id)
-    masks: dict[str, set[str]] = {}
-    for name in names:
-        if missing := [image_id for image_id in with_image if (name, image_id) not in asked]:
-            raise UserError(
-                f"cannot merge these runs: every captioner needs every image, and {name} lacks {len(missing):,} "
-                f"of {len(with_image):,}, such as {missing[0]} of {with_image[missing[0]].folder}"
-            )
-        for image_id in (image_id for image_id in with_image if (name, image_id) in rows):
-            if masks.setdefault(image_id, asked[name, image_id]) != asked[name, image_id]:
-                raise UserError(f"cannot merge these runs: {image_id} has another share of the grid in each")
-
-
 def _joined_vectors(of_runs: Iterable[Mapping[str, Vectors]]) -> dict[str, Vectors]:
     joined: dict[str, Vectors] = {}
     for by_name in of_runs:
@@ -205,20 +209,6 @@ def _shards(runs: Sequence[CaptionRun]) -> list[Shard]:
         return [WHOLE]
     warn(f"these runs are only the shards {', '.join(map(str, shards))} of their source; merge the others in later")
     return shards
-
-
-def _has_all_vectors(runs: Sequence[CaptionRun]) -> bool:
-    return all(run.caption_vectors for run in runs)
-
-
-def _missing_embedder(joined: CaptionRun, runs: Sequence[CaptionRun], options: ModelOptions) -> Embedder | None:
-    """Open the runs' own embedder if the floor of more images is needed, and a run stored no embeddings for it."""
-    if _has_all_vectors(runs) or all(len(run.originals) == len(joined.originals) for run in runs):
-        return None
-    embedder = scoring.open_embedder(joined.embedder["name"], options)
-    if embedder.revision != joined.embedder["revision"]:
-        raise UserError(f"{embedder.name} has changed since these runs. Pass `embedder` to score them all again")
-    return embedder
 
 
 def _missing_judge(runs: Sequence[CaptionRun], options: ModelOptions) -> Judge | None:

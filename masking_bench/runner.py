@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +14,7 @@ from masking_bench.caption_files import read_caption_file
 from masking_bench.captioning import (
     DEFAULT_CAPTIONER,
     ask_for_captions,
-    captioned_rows,
+    captioned_run,
     make_index,
     own_names,
     result_names,
@@ -22,22 +23,20 @@ from masking_bench.grid import Grid, find_preset
 from masking_bench.measures import scoring
 from masking_bench.measures.scoring import Embedder, Judge, MeasureLike
 from masking_bench.records import RUN, WHOLE, Shard, as_dict
-from masking_bench.runs import CaptionRun, check_same_study, digest_of, save_run
+from masking_bench.runs import check_same_study, digest_of, save_run
 from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
 from masking_bench.sources.listing import Selection
 from vl_common.console import note, parse_shard, warn
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder
 from vl_common.models.cache import open_cache
-from vl_common.models.captioners import CaptionerLike, open_captioner
+from vl_common.models.captioners import Captioner, CaptionerLike, open_captioner
 from vl_common.models.contrastive import DEFAULT_CONTRASTIVE
 from vl_common.models.options import ModelOptions, warn_of_unused
 from vl_common.models.processes import process_group
 from vl_common.models.protocol import Reply
 from vl_common.outputs.text import counted
 from vl_common.provenance import provenance
-
-_FROM_A_FILE = {"captions": "read from a file"}
 
 
 def run_benchmark(
@@ -106,7 +105,7 @@ def run_benchmark(
         embedder, judge = scoring.open_embedder(embedder or defaults.embedder, options), _open_judge(judge, options)
         with staged_folder(out, RUN, {}, overwrite=True) as stage:
             settings: dict[str, Any] = {"grid": benchmark.grid.stored(), "shard": part}
-            if not overwrite:
+            if not overwrite:  # what needs no pixels is checked before the masking too
                 check_same_study(out, settings)
             index = make_index(benchmark, previews=stage.result)
             from_files = [
@@ -126,24 +125,9 @@ def run_benchmark(
 
             outcomes = [ask_for_captions(model, index, cache) for model in models]
             outcomes += [[Reply(text, None) for text in texts] for _, texts in from_files]
-            rows = [captioned_rows(name, index.rows, each) for name, each in zip(names, outcomes, strict=True)]
-            ran = [  # a chosen name never hides which model ran
-                model.settings if name == model.name else {"model": model.name, **model.settings}
-                for name, model in zip(names, models, strict=False)
-            ]
-            run = CaptionRun(
-                folder=stage.result,
-                grid=benchmark.grid,
-                originals=index.originals,
-                results=[row for results, _ in rows for row in results],
-                failures=[failure for _, failures in rows for failure in failures],
-                captioners=dict(zip(names, ran + [_FROM_A_FILE] * len(from_files), strict=True)),
-                reused={
-                    name: sum(isinstance(outcome, Reply) and outcome.reused for outcome in each)
-                    for name, each in zip(names, outcomes, strict=True)
-                },
-                fills=benchmark.fills,
-                skipped=benchmark.skipped,
+            run = replace(
+                captioned_run(stage.result, index, dict(zip(names, outcomes, strict=True))),
+                captioners=_recorded_settings(names, models),
                 shards=[part],
                 settings=settings,
                 sources=[describe_source(source, located, selection)],
@@ -155,6 +139,14 @@ def run_benchmark(
             scoring.rescore(out, measures=own_measures)
     note(f"Scored {counted(len(index.originals), 'original')}; {len(benchmark.skipped):,} unreadable file(s) skipped.")
     return out
+
+
+def _recorded_settings(names: Sequence[str], models: Sequence[Captioner]) -> dict[str, dict[str, Any]]:
+    """Say what ran under each name. The names after the models' are those of files."""
+    recorded: dict[str, dict[str, Any]] = {name: {"captions": "read from a file"} for name in names}
+    for name, model in zip(names, models, strict=False):
+        recorded[name] = model.settings if name == model.name else {"model": model.name, **model.settings}
+    return recorded
 
 
 def _open_benchmark(

@@ -38,6 +38,7 @@ from vl_common.files.folders import StagedFolder, file_checksum, write_atomic
 from vl_common.files.formats import MANIFEST, UNFINISHED
 from vl_common.files.textfiles import read_json
 from vl_common.images import load_image
+from vl_common.models.hub import public_name
 
 PREVIEW_SIDE, MASKED_PREVIEW_SIDE, PREVIEW_QUALITY = 448, 320, 88
 _VECTORS_FILE = "caption-vectors.safetensors"
@@ -49,7 +50,7 @@ Vectors = Mapping[str, np.ndarray]
 """Unit vectors, by image id."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CaptionRun:
     """A finished run. Every table and figure derives from this, without the source or the models."""
 
@@ -57,7 +58,7 @@ class CaptionRun:
     grid: Grid
     originals: Mapping[str, Original]
     results: Sequence[Result]
-    captioners: Mapping[str, Mapping[str, Any]]
+    captioners: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Each one's revision, prompt and decoding, by name."""
     embedder: Mapping[str, str] = field(default_factory=dict)
     judge: Mapping[str, str] | None = None
@@ -152,7 +153,8 @@ def _check(run: CaptionRun, rows: int) -> None:
 def _upgraded(run: CaptionRun) -> CaptionRun:
     """Bring format version 1 up to date.
 
-    It had no mask ids, scored an empty caption like any other, and called the hash of a function's file its revision.
+    It had no mask ids, scored an empty caption like any other, called the hash of a function's file its revision,
+    and kept a served model's name whole where that was a path.
     """
     empty = {(row.captioner, row.image_id) for row in run.results if row.ratio == 0 and row.empty}
     results = []
@@ -166,10 +168,12 @@ def _upgraded(run: CaptionRun) -> CaptionRun:
         name: {image_id: vector for image_id, vector in by_image.items() if (name, image_id) not in empty}
         for name, by_image in run.caption_vectors.items()
     }
-    captioners = dict(run.captioners)
-    for name, settings in captioners.items():
+    captioners = {name: dict(settings) for name, settings in run.captioners.items()}
+    for settings in captioners.values():
         if "prompt" not in settings and str(settings.get("revision")).startswith("sha256:"):
-            captioners[name] = {**settings, "revision": None, "code": settings["revision"]}
+            settings.update(revision=None, code=settings["revision"])
+        if "model" in settings:
+            settings["model"] = public_name(settings["model"])
     run = replace(run, results=results, caption_vectors=vectors, captioners=captioners)
     return with_floor(run) if empty and vectors else run
 

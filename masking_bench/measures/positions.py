@@ -77,7 +77,6 @@ def heat_map(results: Sequence[Result], original: Original, grid: Grid) -> HeatM
 class Coverage:
     block_size: int
     ratio: float
-    size: tuple[int, int]
     chance: np.ndarray
     """(rows, columns): the share of the draws that covered each place."""
     centre: float
@@ -106,4 +105,4 @@ def coverage(size: tuple[int, int], block_size: int, ratio: float, grid: Grid) -
     centre = chance[height // 4 : height - height // 4, width // 4 : width - width // 4]
     edge, is_border = max(1, round(min(width, height) / _BORDERS_IN_THE_SHORT_SIDE)), np.ones(chance.shape, bool)
     is_border[edge:-edge, edge:-edge] = False
-    return Coverage(block_size, ratio, size, chance, float(centre.mean()), float(chance[is_border].mean()))
+    return Coverage(block_size, ratio, chance, float(centre.mean()), float(chance[is_border].mean()))

@@ -63,7 +63,7 @@ def resilience_by_image(results: Sequence[Result], floor: float) -> dict[str, fl
     groups = group_by(masked_anywhere(results), lambda row: (row.image_id, row.ratio))
     images_at = Counter(ratio for _, ratio in groups)
     ratios = sorted(images_at)
-    widths = np.trapezoid(np.eye(len(ratios)), ratios) if len(ratios) > 1 else np.ones(1)
+    widths = np.asarray(np.trapezoid(np.eye(len(ratios)), ratios)) if len(ratios) > 1 else np.ones(1)
     weights = {ratio: width / widths.sum() / images_at[ratio] for ratio, width in zip(ratios, widths, strict=False)}
     means = {key: fmean(map(earned, rows)) for key, rows in groups.items()}
     overall = float(sum(weights[ratio] * mean for (_, ratio), mean in means.items()))

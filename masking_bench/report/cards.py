@@ -17,10 +17,9 @@ from hub_cards.storage.data_configs import config_entries
 from masking_bench.benchmark import Benchmark
 from masking_bench.grid import Grid
 from masking_bench.measures.summary import Summary
-from masking_bench.records import RESULTS_FILE, Original, Result, are_whole
+from masking_bench.records import RESULTS_FILE, Original, Result
 from masking_bench.report import verdicts
 from masking_bench.runs import CaptionRun
-from vl_common.bootstrap import MIN_IMAGES
 
 _TOPIC = {"task_categories": ["image-to-text"], "tags": ["robustness", "occlusion"]}
 _COLUMN_TYPES = {"str": "string", "int": "int64", "bool": "bool", "float": "float64"}
@@ -93,8 +92,6 @@ def run_card(
         summaries=summaries,
         findings=findings,
         verdicts=verdicts,
-        is_whole=are_whole(run.shards),
-        min_images=MIN_IMAGES,
         figures=[name for name in ("figures/overview.png", *shown, "figures/heat-1-1.png") if name in files],
         **_about_images(run.originals.values(), run.grid),
     )

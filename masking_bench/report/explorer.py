@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import base64
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby
-from statistics import median
 
 import numpy as np
 from PIL import Image
@@ -19,16 +18,15 @@ from PIL import Image
 from masking_bench.benchmark import Masker
 from masking_bench.masks import COLORS
 from masking_bench.measures.objects import ImageTruth, token_matches
-from masking_bench.measures.steadiness import masked
 from masking_bench.measures.word_lists import FUNCTION_WORDS
 from masking_bench.records import Result
 from masking_bench.runs import MASKED_PREVIEW_SIDE, CaptionRun, group_by, preview_name, reduced_jpeg
+from vl_common.console import note
 from vl_common.outputs.pages import fill_template
 
-_SHARE_FOR_PICTURES = 0.7
-"""Once pictures have taken this much of the room, further images get their captions alone."""
-_BYTES_A_PICTURE, _BYTES_A_CAPTION = 1000, 200
-"""Low estimates, so that an image that cannot fit is not drawn first."""
+_SHARE_FOR_CAPTIONS_ALONE = 0.3
+"""Once only this share of the room is left, further images go without pictures."""
+_BYTES_A_ROW, _BYTES_FOR_THE_NOTICE = 300, 1000
 
 
 @dataclass(frozen=True)
@@ -70,62 +68,57 @@ def _address(kind: str, content: bytes) -> str:
 class Explorer:
     def __init__(self, run: CaptionRun, truths: Mapping[str, ImageTruth]) -> None:
         self._run, self._truths = run, truths
-        self._rows = group_by(run.results, lambda row: row.image_id)
         self._failures: dict[tuple[str, str, str], str] = {each[:3]: each.reason for each in run.failures}
-        self._masker = lru_cache(1)(lambda image_id, *placement: Masker(run.originals[image_id], *placement, run.grid))
+        self._masker = lru_cache(1)(self._new_masker)  # neighbouring rows share a placement
 
-    def every_image(self, room: int) -> tuple[list[bytes], int]:
-        """Give an entry for as many images as fit into `room` bytes, and count those that have no pictures."""
-        entries, used, without_pictures = [], 0, 0
-        for rows in self._rows.values():
-            least = _BYTES_A_CAPTION * len(rows)
-            if used + least > room:
-                break
-            masks = len(rows) // len(self._run.captioners)
-            has_pictures = not without_pictures and used + least + _BYTES_A_PICTURE * masks < _SHARE_FOR_PICTURES * room
-            entry = self._entry(rows, has_pictures).encode("utf-8", "backslashreplace")
-            if has_pictures and used + len(entry) > room:
-                entry, has_pictures = self._entry(rows, False).encode("utf-8", "backslashreplace"), False
-            if (used := used + len(entry)) > room:
+    def _new_masker(self, image_id: str, block_size: int, repeat: int) -> Masker:
+        return Masker(self._run.originals[image_id], block_size, repeat, self._run.grid)
+
+    def html(self, limit: int, used: int) -> list[bytes]:
+        """Give an entry for as many images as keep the page within `limit` bytes, after a line on what is left out."""
+        room = limit - used - _BYTES_FOR_THE_NOTICE
+        room_for_captions_alone, entries, with_pictures = _SHARE_FOR_CAPTIONS_ALONE * room, list[bytes](), 0
+        for rows in group_by(self._run.results, lambda row: row.image_id).values():
+            # The estimate saves drawing thousands of masks for an image that cannot fit.
+            has_pictures = with_pictures == len(entries) and room - _BYTES_A_ROW * len(rows) > room_for_captions_alone
+            entry = self._entry(rows, has_pictures)
+            if has_pictures and len(entry) > room:
+                entry, has_pictures = self._entry(rows, False), False
+            if (room := room - len(entry)) < 0:
                 break
             entries.append(entry)
-            without_pictures += not has_pictures
-        return entries, without_pictures
+            with_pictures += has_pictures
+        images, style = len(self._run.originals), "quiet"
+        notice = f"A page holds at most {limit / 1e6:g} MB, and this one has every image."
+        if with_pictures < images:
+            style, left_out, plain = "warning", images - len(entries), len(entries) - with_pictures
+            notice = (
+                f"A page holds at most {limit / 1e6:g} MB, so of {images:,} images {left_out:,} are left out and "
+                f"{plain:,} have no pictures. results.csv has every caption."
+            )
+            note(notice)
+        return [f'<p class="{style}">{notice}</p><div class="images">'.encode(), *entries, b"</div>"]
 
-    def example(self, chosen: Result) -> str:
-        """Show one row as the paper's Figure 4 does: the original, and then the same placement in each fill."""
-
-        def shape(row: Result) -> tuple[object, ...]:
-            return row.ratio, row.block_size, row.repeat, row.region
-
-        own = (row for row in self._rows[chosen.image_id] if row.captioner == chosen.captioner)
-        rows = [row for row in own if row.ratio == 0 or shape(row) == shape(chosen)]
-        return self._entry(rows, True, [chosen.captioner], f"{chosen.similarity:.2f} with {chosen.ratio:.0%} covered")
-
-    def _entry(self, rows: Sequence[Result], has_pictures: bool, names: Sequence[str] = (), remark: str = "") -> str:
-        image_id, names = rows[0].image_id, names or list(self._run.captioners)
+    def _entry(self, rows: Sequence[Result], has_pictures: bool) -> bytes:
+        run, image_id = self._run, rows[0].image_id
         unmasked = {row.captioner: row for row in rows if row.ratio == 0}
-        picture = self._run.preview(image_id) if has_pictures else None
-        if picture:
-            picture.thumbnail((MASKED_PREVIEW_SIDE, MASKED_PREVIEW_SIDE))
-
-        def masks() -> Iterator[dict[str, object]]:
-            for mask_id, of_mask in group_by(rows, lambda row: row.mask_id).items():
-                captions: dict[str, ShownCaption | str] = {
-                    name: self._failures.get((name, image_id, mask_id), "its original has no caption") for name in names
-                }
-                for row in of_mask:
-                    captions[row.captioner] = ShownCaption(row, unmasked[row.captioner], self._truths.get(image_id))
-                cover = picture and self._cover(of_mask[0], picture.size)
-                yield {"row": of_mask[0], "cover": cover, "captions": captions}
-
+        picture = reduced_jpeg(run.preview(image_id), MASKED_PREVIEW_SIDE, 75) if has_pictures else None
+        masks = []
+        for mask_id, of_mask in group_by(rows, lambda row: row.mask_id).items():
+            captions: dict[str, ShownCaption | str] = {  # each row's caption then replaces why there is none
+                name: self._failures.get((name, image_id, mask_id), "its original has no caption")
+                for name in run.captioners
+            }
+            for row in of_mask:
+                captions[row.captioner] = ShownCaption(row, unmasked[row.captioner], self._truths.get(image_id))
+            cover = picture and self._cover(of_mask[0], Image.open(io.BytesIO(picture)).size)
+            masks.append({"row": of_mask[0], "cover": cover, "captions": captions})
         context = {
-            "original": self._run.originals[image_id],
-            "picture": picture and _address("jpeg", reduced_jpeg(picture, MASKED_PREVIEW_SIDE, 75)),
-            "masks": masks(),
-            "remark": remark,
+            "original": run.originals[image_id],
+            "picture": picture and _address("jpeg", picture),
+            "masks": masks,
         }
-        return fill_template("masking_bench", "image.html.j2", context)
+        return fill_template("masking_bench", "image.html.j2", context).encode("utf-8", "backslashreplace")
 
     def _cover(self, row: Result, size: tuple[int, int]) -> str:
         """Give the picture that turns the original into the row's image."""
@@ -138,16 +131,3 @@ class Explorer:
         cover.putpalette([0] * 3 + [COLORS.get(row.color, 0)] * 3)
         cover.save(buffer, "PNG", transparency=0, bits=1)
         return _address("png", buffer.getvalue())
-
-
-def extreme_examples(results: Sequence[Result], count: int) -> tuple[list[Result], list[Result]]:
-    """Pick the best captions under the heavier half of the ratios and the worst under the lighter, one an image."""
-    rows = masked(results)
-    middle = median({row.ratio for row in rows} or {0})
-
-    def leading(candidates: Sequence[Result], sign: int) -> list[Result]:
-        ranked = sorted(candidates, key=lambda row: (sign * row.similarity, sign * row.achieved_ratio))
-        return [group[0] for group in group_by(ranked, lambda row: row.image_id).values()][:count]
-
-    heavy = [row for row in rows if row.ratio >= middle and not row.empty]
-    return leading(heavy, -1), leading([row for row in rows if row.ratio <= middle], 1)

@@ -101,7 +101,7 @@ def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Mapping[str, str]]
     if panel.floor is not None:
         axes.axhline(panel.floor, color="#555555", linestyle="--", linewidth=1)
     axes.set(title=wrapped(panel.title), xlabel=panel.across, xlim=(-0.03, 1.03))
-    axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
+    axes.set_ylim(min(0, axes.dataLim.ymin), 1.08 * max(axes.dataLim.ymax, 0.01))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     if panel.is_share:
         axes.yaxis.set_major_formatter(PercentFormatter(1))

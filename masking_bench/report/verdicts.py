@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.summary import MASKED, RESILIENCE, UNMASKED, Comparison, Summary, judge_is_usable
+from masking_bench.records import are_whole
 from masking_bench.runs import CaptionRun
 from vl_common.bootstrap import MIN_IMAGES, Interval
 from vl_common.outputs.text import counted, interval_text, p_value_text
@@ -72,6 +73,10 @@ def headline(summary: Summary, run: CaptionRun) -> str:
 def cautions(run: CaptionRun, summaries: Sequence[Summary]) -> list[str]:
     """List what a reader must know before trusting the scores."""
     found = []
+    if not are_whole(run.shards):
+        found.append(f"This is only a part of its source: shard {', '.join(map(str, run.shards))}.")
+    if run.skipped:
+        found.append(f"{counted(len(run.skipped), 'unreadable file')} had to be skipped.")
     if len(run.originals) < MIN_IMAGES:
         found.append(f"There is {TOO_FEW_IMAGES}, so these figures are a rough guide at best.")
     if not run.judge:
@@ -84,7 +89,6 @@ def cautions(run: CaptionRun, summaries: Sequence[Summary]) -> list[str]:
             f"{run.judge['name']} cannot match even the source's own references to their images, so it decides nothing."
         )
     for each in summaries:
-        captions = f"{each.captioner}: of {counted(len(each.results), 'caption')},"
         if each.failed_requests:
             reason = next(failure.reason for failure in run.failures if failure.captioner == each.captioner)
             found.append(
@@ -92,11 +96,10 @@ def cautions(run: CaptionRun, summaries: Sequence[Summary]) -> list[str]:
                 f"Paired differences use the images that both captioned. The first failure: {reason}"
             )
         if each.empty_captions:
-            found.append(f"{captions} {each.empty_captions:,} are empty and earn nothing.")
+            found.append(f"{each.captioner} gave {counted(each.empty_captions, 'empty caption')}, earning nothing.")
         if each.cut_short:
-            found.append(
-                f"{captions} {each.cut_short:,} were cut short by the token limit, and are scored as they are."
-            )
+            cut = f"{each.cut_short:,} of {len(each.results):,} captions"
+            found.append(f"{each.captioner}: the token limit cut short {cut}, which are scored as they are.")
     return found
 
 

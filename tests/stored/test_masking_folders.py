@@ -32,7 +32,7 @@ def test_an_old_runs_empty_captions_earn_nothing_when_it_is_read_again(old_study
     old = load_run("shard-0")
     assert [row.similarity for row in old.results if row.empty] == [0, 0]
     assert old.results == run_now("photos", "again", old.grid, shard="0/2").results
-    assert "2 are empty and earn nothing" in write_report("shard-0", feature_model=None).read_text("utf-8")
+    assert "2 empty captions, earning nothing" in write_report("shard-0", feature_model=None).read_text("utf-8")
     assert len(datasets.load_dataset("shard-0", split="test")) == 6
 
 

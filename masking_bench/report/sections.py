@@ -1,0 +1,152 @@
+"""The page's sections that are tables and text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from statistics import median
+from typing import Any
+
+from masking_bench.measures.steadiness import masked, why_no_block_effect
+from masking_bench.measures.summary import MASKED, UNMASKED, Comparison, Summary
+from masking_bench.report.verdicts import QUALITY, label_of, score_text
+from masking_bench.runs import CaptionRun, group_by
+from vl_common.outputs.documents import Block, Caution, Glossary, Heading, Table
+from vl_common.outputs.text import MISSING, interval_text, number_text, p_value_text
+
+EXAMPLES = 3
+_FACTORS = {"color": "fill", "block_size": "block size", "region": "region"}
+
+
+def _for_latex(title: str) -> str:
+    return f"{title}. Brackets hold 95% intervals, by image."
+
+
+def resilience(summaries: Sequence[Summary]) -> Iterator[Block]:
+    title, rows = "Resilience, and the quality of the unmasked captions", []
+    quality = [key for key in QUALITY if any(each.score(key, UNMASKED) for each in summaries)]
+    for each in summaries:
+        unmasked = (score_text(each.score(key, UNMASKED), key) for key in quality)
+        rows.append([each.captioner, score_text(each.resilience), number_text(each.floor, 3), *unmasked])
+    yield Heading(title)
+    yield Table(["Captioner", "Resilience", "Floor", *map(label_of, quality)], rows, _for_latex(title))
+    for each in summaries:
+        if each.why_no_resilience:
+            yield f"{each.captioner} has no resilience: {each.why_no_resilience}."
+
+
+def every_measure(summaries: Sequence[Summary]) -> Iterator[Block]:
+    rows, meanings = [], {}
+    for key, measure in summaries[0].evidence.measures.items():
+        for captions in (UNMASKED, MASKED):
+            if any(scores := [each.score(key, captions) for each in summaries]):
+                rows.append([label_of(key), captions, *(score_text(score, key) for score in scores)])
+                meanings[measure.label] = measure.meaning + ("; lower is better" if measure.better == "lower" else "")
+    if rows:
+        yield Heading("Every measure")
+        yield Table(["Measure", "Captions", *(each.captioner for each in summaries)], rows, _for_latex("Every measure"))
+        yield Glossary(meanings)
+
+
+def differences(comparisons: Sequence[Comparison]) -> Iterator[Block]:
+    if comparisons:
+        yield Heading("Paired differences")
+        yield (
+            "Both captioners saw the same images under the same masks. One is better where the interval leaves out 0. "
+            "Holm's method allows p for the number of pairs of captioners, but not of measures."
+        )
+    for title, of_pair in groupby(comparisons, lambda each: f"{each.a} − {each.b}"):
+        rows = []
+        for each in of_pair:
+            difference, p = score_text(each.difference, each.measure, signed=True), p_value_text(each.p_holm)
+            rows.append([label_of(each.measure), str(each.captions), difference, p, each.better or MISSING])
+        yield Heading(title, 3)
+        yield Table(["Measure", "Captions", "Difference", "p", "Better"], rows, _for_latex(title))
+
+
+def hidden_objects(summaries: Sequence[Summary]) -> Iterator[Block]:
+    rows = []
+    for each in summaries:
+        for band in each.recall:
+            hidden, before = f"{band.hidden_from:.0%} to {band.hidden_to:.0%}", number_text(100 * band.recall_unmasked)
+            named = (interval_text(share, scale=100) for share in (band.recall, band.still_named))
+            rows.append([each.captioner, hidden, f"{band.objects:,}", before, *named])
+    if rows:
+        yield Heading("Is a hidden object still named?")
+        yield (
+            "Each labelled category of an image counts once under each mask. The share that is hidden is of its "
+            "outlines, or else of its boxes. “Still named” counts only the objects that the unmasked caption named."
+        )
+        yield Table(["Captioner", "Hidden", "Objects", "Named unmasked, %", "Named masked, %", "Still named, %"], rows)
+
+
+def effects(summary: Summary, run: CaptionRun) -> Iterator[Block]:
+    rows = []
+    for each in summary.effects:
+        difference, changed = score_text(each.difference, signed=True), each.changed and 100 * each.changed
+        rows.append([_FACTORS[each.factor], f"{each.first} − {each.second}", difference, number_text(changed, 0)])
+    if rows:
+        how = "allowing for the masks that each image got" if run.grid.masks_per_image else "under like masks"
+        yield Heading("Paired effects", 3)
+        yield f"Each is the difference in similarity on the same images, {how}."
+        yield Table(["Factor", "Comparison", "Difference", "Captions that differ, %"], rows)
+    if len(run.grid.block_sizes) > 1 and (confounded := why_no_block_effect(run.grid)):
+        yield Caution(f"There is no verdict on block size: {confounded}. Use --placement uniform --exact for one.")
+
+
+def inventions(summary: Summary) -> Iterator[Block]:
+    rows = []
+    for each in summary.inventions:
+        shares = (interval_text(share, scale=100) for share in (each.color, each.shape))
+        rows.append([each.region if each.ratio else UNMASKED, f"{each.ratio:g}", f"{each.captions:,}", *shares])
+    if rows:
+        yield Heading("Named but not present", 3)
+        yield "Captions that name a colour or shape that no object has. Gray is the ground's, and never counts."
+        yield Table(["Region", "Ratio", "Captions", "An absent colour, %", "An absent shape, %"], rows)
+
+
+def examples(summary: Summary) -> Iterator[Block]:
+    """Show the best captions under the heavier half of the ratios and the worst under the lighter, one an image."""
+    ranked = sorted(masked(summary.results), key=lambda row: (row.similarity, row.achieved_ratio))
+    unmasked = {row.image_id: row.caption for row in summary.results if row.ratio == 0}
+    middle = median({row.ratio for row in ranked})
+    extremes = {
+        "Best, under the heavier masks": [row for row in reversed(ranked) if row.ratio >= middle],
+        "Worst, under the lighter masks": [row for row in ranked if row.ratio <= middle],
+    }
+    for title, candidates in extremes.items():
+        rows = []
+        for row, *_ in list(group_by(candidates, lambda row: row.image_id).values())[:EXAMPLES]:
+            mask = f"{row.image_id}, {row.color}, {row.achieved_ratio:.0%}"
+            rows.append([mask, unmasked[row.image_id], row.caption, number_text(row.similarity, 2)])
+        yield Heading(title, 3)
+        yield Table(["Image and mask", "Unmasked caption", "Masked caption", "Similarity"], rows)
+
+
+def what_ran(run: CaptionRun) -> Iterator[Block]:
+    ran = {
+        "Command": run.command,
+        "Masks": f"{run.grid.flags()} (preset: {run.preset})",
+        "Source": " and ".join(map(_described, run.sources)),
+        "Embedder": _described(run.embedder),
+        "Judge": _described(run.judge or {}),
+        "Your functions": _described({**run.fills, **run.measures}),
+    }
+    for name, settings in run.captioners.items():
+        ran[f"Captioner {name}"] = _described({**settings, "replies reused": run.reused.get(name)})
+    ran |= {"Libraries": _described(run.versions), "Skipped": "; ".join(run.skipped.values())}
+    yield Heading("What ran")
+    yield Glossary({name: text for name, text in ran.items() if text})
+    yield (
+        "The method follows Du et al. (2024), Cognitive Resilience: Unraveling the Proficiency of Image-Captioning "
+        "Models to Interpret Masked Visual Content."
+    )
+
+
+def _described(settings: Mapping[str, Any]) -> str:
+    return "; ".join(
+        f"{key}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for key, value in settings.items()
+        if value not in (None, {}, [])
+    )
