@@ -1,4 +1,4 @@
-"""The `clevr-implicit` command. Imports wait inside each command, so that `--help` is quick."""
+"""The `clevr-implicit` command. The package imports each function on its first use, so `--help` is quick."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import clevr_implicit_builder as builder
 from hub_cards.options import Public, PushToHub, publisher
 from vl_common.console import note, run_app
 from vl_common.errors import UserError
@@ -64,9 +65,7 @@ def build(
     if shard and push_to_hub:
         raise UserError("a shard cannot be published: pass --push-to-hub to `clevr-implicit merge`")
     publish = publisher(push_to_hub, "dataset", public)
-    from clevr_implicit_builder.build import build_dataset
-
-    manifest = build_dataset(
+    manifest = builder.build_dataset(
         out,
         images=images,
         seed=seed,
@@ -100,9 +99,7 @@ def merge(
 ) -> None:
     """Join the folders of `build --shard` into one dataset."""
     publish = publisher(push_to_hub, "dataset", public)
-    from clevr_implicit_builder.build import merge_shards
-
-    _announce(merge_shards(shards, out, overwrite=overwrite), out)
+    _announce(builder.merge_shards(shards, out, overwrite=overwrite), out)
     publish(out)
 
 
@@ -111,18 +108,14 @@ def render(
     scenes: Path, out: Out, width: int = 480, height: int = 320, workers: Workers = None, overwrite: Overwrite = False
 ) -> None:
     """Draw CLEVR scene graphs, each under its image_filename, into a folder that `build --source` reads."""
-    from clevr_implicit_builder.sources.redraw import render_scenes
-
-    paths = render_scenes(scenes, out, width=width, height=height, workers=workers, overwrite=overwrite)
+    paths = builder.render_scenes(scenes, out, width=width, height=height, workers=workers, overwrite=overwrite)
     print(f"Wrote {len(paths):,} images to {out}.")
 
 
 @app.command()
 def verify(data: Data) -> None:
     """Check each file's bytes, and re-solve every expression. The exit status is 1 if anything is wrong."""
-    from clevr_implicit_builder.checks.verify import verify_dataset
-
-    result = verify_dataset(data)
+    result = builder.verify_dataset(data)
     for problem in result.problems[:SHOWN_PROBLEMS]:
         note(problem)
     print("Checked " + ", ".join(f"{count:,} {config}" for config, count in result.rows.items()) + " rows.")
@@ -135,11 +128,8 @@ def verify(data: Data) -> None:
 @app.command()
 def audit(data: Data, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Print counts, distributions, overlap between splits, and baselines that do no comparing."""
-    from clevr_implicit_builder.checks.audit import audit_dataset
-    from clevr_implicit_builder.outputs.card import audit_markdown
-
-    report = audit_dataset(data)
-    print(json.dumps(report, indent=2) if as_json else audit_markdown(report))
+    report = builder.audit_dataset(data)
+    print(json.dumps(report, indent=2) if as_json else builder.audit_markdown(report))
 
 
 @app.command()
@@ -152,9 +142,7 @@ def show(
     seed: int = 0,
 ) -> None:
     """Write an HTML gallery: each image, the pair's boxes and the texts."""
-    from clevr_implicit_builder.outputs.gallery import write_gallery
-
-    print(f"Open the gallery: {write_gallery(data, out, split=split, config=config, rows=rows, seed=seed)}")
+    print(f"Open the gallery: {builder.write_gallery(data, out, split=split, config=config, rows=rows, seed=seed)}")
 
 
 @app.command()
@@ -171,9 +159,7 @@ def export(
     ] = False,
 ) -> None:
     """Write the dataset, with its images, as COCO-style JSON, lmms-eval tasks or chats for trl."""
-    from clevr_implicit_builder.outputs.exports import export_dataset
-
-    export_dataset(
+    builder.export_dataset(
         data, out, format, config=config, text=text, overwrite=overwrite, box_format=box_format, reasoning=reasoning
     )
     print(f"Wrote {out}.")

@@ -23,8 +23,8 @@ from clevr_implicit_builder.sources.selection import config_scenes
 from clevr_implicit_builder.storage.blocks import block_ranges
 from clevr_implicit_builder.storage.configs import RENDERED_ROWS
 from clevr_implicit_builder.storage.dataset import (
-    annotations,
     load_splits,
+    loaded_rows,
     parquet_rows,
     read_manifest,
     read_schema,
@@ -42,8 +42,8 @@ COLUMNS = (
     *("noun", "candidates", "twin"),  # where a config has them
 )
 
-Rows = Callable[[], Iterator[Row]]
-"""Starts a pass over one split. The audit streams, so its memory does not grow with the rows."""
+Rows = Callable[..., Iterator[Row]]
+"""Starts a pass over a split's COLUMNS, or over other `columns`. The audit streams, so its memory stays flat."""
 
 
 def _cell(row: Row) -> str:
@@ -166,64 +166,56 @@ def _fresh_rows(config: str, count: int, seed: int, recipe: Recipe) -> Iterator[
     return chain.from_iterable(track(in_threads(rows, blocks), "Drawing scenes to refit the baselines", len(blocks)))
 
 
-def _audit(splits: Mapping[str, Rows], schema: Schema, rendered: Mapping[str, Rows]) -> dict[str, Any]:
-    """Audit the default config. `rendered` are the configs with scenes of their own, which must not overlap it."""
-    report: dict[str, Any] = {
-        "cells": _cells(splits, schema),
-        "overlap": _overlap({**splits, **rendered}),
-        "baselines": {},
-    }
-    if schema.photographs:
-        report["nouns"] = dict(Counter(row["noun"] for rows in splits.values() for row in rows()).most_common())
-    present = [split for split in SPLITS if split in splits]
-    if len(present) > 1:
-        fitting, scored = present[0], present[-1]
-        report["baselines"]["default"] = _score(_spread_evenly(splits[fitting]), splits[scored])
-        if (fitting, scored) != ("train", "test"):
-            report["baselines"]["default"].update(fitting_split=fitting, split=scored)
-    return AUDIT.stamp(report)
-
-
-def _scenes(photographs: Mapping[str, Iterable[Row]]) -> dict[str, Any]:
+def _near_copies(splits: Mapping[str, Rows]) -> dict[str, Any]:
     scenes = Scenes()
-    for split, rows in photographs.items():
-        for row in rows:
+    for split, rows in splits.items():
+        for row in rows(columns=("image_id", "image", "objects")):
             scenes.add(split, row)
     return scenes.summary()
 
 
-def _parquet_rows(folder: Path, names: Sequence[str], columns: Sequence[str] | None = COLUMNS) -> Iterator[Row]:
-    for name in names:
-        try:
-            yield from parquet_rows(folder / name, columns)
-        except (OSError, ValueError, pa.ArrowException) as error:
-            raise UserError(f"{folder / name} is damaged ({str(error)[:200]})") from error
+def _audit(configs: Mapping[str, Mapping[str, Rows]], schema: Schema, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Audit the rows of each config and split. `settings` are the manifest's, if there is one."""
+    splits, recipe = configs["default"], Recipe.from_settings(settings)
+    rendered = {name: configs[name]["test"] for name in RENDERED_ROWS if name in configs}
+    baselines = {}
+    report: dict[str, Any] = {"cells": _cells(splits, schema), "overlap": _overlap({**splits, **rendered})}
+    if schema.photographs:
+        report["nouns"] = dict(Counter(row["noun"] for rows in splits.values() for row in rows()).most_common())
+        report["scenes"] = _near_copies(configs.get("photographs", splits))
+    present = [split for split in SPLITS if split in splits]
+    if len(present) > 1:
+        fitting, scored = present[0], present[-1]
+        baselines["default"] = _score(_spread_evenly(splits[fitting]), splits[scored])
+        if (fitting, scored) != ("train", "test"):
+            baselines["default"].update(fitting_split=fitting, split=scored)
+    if hard := rendered.get("hard"):
+        report["hard_cells"] = _cells({"test": hard}, schema)
+        baselines["hard"] = _score(_fresh_rows("hard", 2 * _count(hard), settings["seed"], recipe), hard)
+    if twins := rendered.get("diagnostic"):
+        report["diagnostic_cases"] = _diagnostic_cases(twins, recipe)
+        fresh = _fresh_rows("diagnostic", _count(twins), settings["seed"], recipe)
+        baselines["diagnostic"] = _score(fresh, twins, twins=True)
+    if recipe:
+        report["recipe"] = settings["recipe"]
+    return AUDIT.stamp({**report, "baselines": baselines})
 
 
 def audit_files(folder: Path, manifest: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     """Audit the Parquet files that a manifest lists."""
-    configs, seed, recipe = (
-        manifest["configs"],
-        manifest["settings"]["seed"],
-        Recipe.from_settings(manifest["settings"]),
-    )
-    splits = {split: partial(_parquet_rows, folder, names) for split, names in configs["default"].items()}
-    rendered = {
-        name: partial(_parquet_rows, folder, configs[name]["test"]) for name in RENDERED_ROWS if name in configs
+
+    def rows(names: Sequence[str], columns: Sequence[str] = COLUMNS) -> Iterator[Row]:
+        for name in names:
+            try:
+                yield from parquet_rows(folder / name, columns)
+            except (OSError, ValueError, pa.ArrowException) as error:
+                raise UserError(f"{folder / name} is damaged ({str(error)[:200]})") from error
+
+    configs = {
+        config: {split: partial(rows, names) for split, names in files.items()}
+        for config, files in manifest["configs"].items()
     }
-    report = _audit(splits, schema, rendered)
-    if photographs := configs.get("photographs"):
-        report["scenes"] = _scenes({split: _parquet_rows(folder, names, None) for split, names in photographs.items()})
-    if hard := rendered.get("hard"):
-        report["hard_cells"] = _cells({"test": hard}, schema)
-        report["baselines"]["hard"] = _score(_fresh_rows("hard", 2 * _count(hard), seed, recipe), hard)
-    if twins := rendered.get("diagnostic"):
-        report["diagnostic_cases"] = _diagnostic_cases(twins, recipe)
-        fitting = _fresh_rows("diagnostic", _count(twins), seed, recipe)
-        report["baselines"]["diagnostic"] = _score(fitting, twins, twins=True)
-    if recipe:
-        report["recipe"] = manifest["settings"]["recipe"]
-    return report
+    return _audit(configs, schema, manifest["settings"])
 
 
 def audit_dataset(data: str | Path) -> dict[str, Any]:
@@ -237,14 +229,5 @@ def audit_dataset(data: str | Path) -> dict[str, Any]:
     if manifest := read_manifest(data):
         return audit_files(Path(data), manifest, read_schema(data))
     loaded = load_splits(data)
-    splits = {
-        str(split): partial(annotations, rows, [name for name in COLUMNS if name in rows.column_names])
-        for split, rows in loaded.items()
-    }
-    report = _audit(splits, schema := schema_of_rows(data, loaded), {})
-    if schema.photographs:
-        batches = {str(split): rows.with_format("arrow").iter(16) for split, rows in loaded.items()}
-        report["scenes"] = _scenes(
-            {split: chain.from_iterable(map(pa.Table.to_pylist, each)) for split, each in batches.items()}
-        )
-    return report
+    splits = {str(split): partial(loaded_rows, rows, columns=COLUMNS) for split, rows in loaded.items()}
+    return _audit({"default": splits}, schema_of_rows(data, loaded), {})

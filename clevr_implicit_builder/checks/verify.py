@@ -25,6 +25,7 @@ from clevr_implicit_builder.storage.dataset import (
     DATASET,
     checked_manifest,
     load_splits,
+    loaded_rows,
     parquet_rows,
     read_recipe,
     read_schema,
@@ -159,14 +160,14 @@ def _verify_folder(folder: Path) -> Verification:
     checker, files = _Checker(schema, read_recipe(folder), decode_images="checksums" not in manifest), _Files(folder)
     without_image = [name for name in features_of("default", schema) if name != "image"]
     counts = Counter[str]()
+    # The other configs are held against the default one, and `photographs` against all that have nouns.
     for config in sorted(configs, key=lambda config: (config != "default", config == "photographs")):
         for split, names in configs[config].items():
             parent_files = configs["default"].get(split, []) if config in DERIVED else []
             parents = {row.get("id", ""): row for row in files.rows(parent_files, without_image)}
             total = sum(1 for _ in files.rows(names, ["id"]))
-            found = checker.check(
-                config, split, track(files.rows(names), f"Checking {config}, {split}", total), parents
-            )
+            rows = track(files.rows(names), f"Checking {config}, {split}", total)
+            found = checker.check(config, split, rows, parents)
             counts[split] += found if config == "default" else 0
     damage += [fault for path, fault in files.faults.items() if not any(str(path) in each for each in damage)]
     for split in {**manifest["rows"], **counts}:
@@ -195,7 +196,8 @@ def verify_dataset(data: str | Path) -> Verification:
     splits = load_splits(data)
     checker = _Checker(schema_of_rows(data, splits), read_recipe(data), decode_images=True)
     for split, dataset in splits.items():
-        rows = (row for batch in dataset.with_format("arrow").iter(16) for row in batch.to_pylist())
-        checker.check("default", str(split), track(rows, f"Checking default, {split}", len(dataset)), {})
+        checker.check(
+            "default", str(split), track(loaded_rows(dataset), f"Checking default, {split}", len(dataset)), {}
+        )
     checker.result.problems += checker.scenes.problems()
     return checker.result

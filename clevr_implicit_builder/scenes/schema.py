@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from pydantic import TypeAdapter, ValidationError
+
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SIDES, VALUES
 from vl_common.errors import UserError
 
@@ -71,11 +73,7 @@ class Schema:
 
     def stored(self) -> dict[str, Any]:
         """Give the schema as plain JSON, for a manifest or a model's config."""
-        groups = [
-            {"noun": group.noun, "attributes": list(group.attributes), "where": _with_lists(group.where)}
-            for group in self.groups
-        ]
-        return {"values": _with_lists(self.values), "groups": groups, "photographs": self.photographs}
+        return dict(_AS_JSON.dump_python(self, mode="json"))
 
     @classmethod
     def from_stored(cls, stored: Any, origin: object = "the manifest") -> "Schema":
@@ -83,33 +81,16 @@ class Schema:
         if stored is None:
             return CLEVR
         try:
-            groups = tuple(
-                Group(_words([group["noun"]])[0], _words(group["attributes"]), _with_tuples(group["where"]))
-                for group in stored["groups"]
-            )
-            schema = cls(_with_tuples(stored["values"]), groups, bool(stored["photographs"]))
-        except (AttributeError, KeyError, TypeError) as error:
-            raise UserError(f"{origin} is damaged: its 'schema' is malformed ({error!r})") from None
-        used = {name for group in groups for name in (*group.attributes, *group.where)}
+            schema = _AS_JSON.validate_python(stored)
+        except ValidationError as error:
+            raise UserError(f"{origin} is damaged: its 'schema' is malformed ({error.errors()[0]['msg']})") from None
+        used = {name for group in schema.groups for name in (*group.attributes, *group.where)}
         if not used or not used <= set(schema.values):
             raise UserError(f"{origin} is damaged: the groups of its 'schema' do not fit its attributes")
         return schema
 
 
-def _words(stored: Any) -> tuple[str, ...]:
-    if not isinstance(stored, list | tuple) or not all(isinstance(word, str) and word for word in stored):
-        raise TypeError("expected a list of words")
-    return tuple(stored)
-
-
-def _with_lists(values: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-    return {name: list(words) for name, words in values.items()}
-
-
-def _with_tuples(values: Any) -> dict[str, tuple[str, ...]]:
-    return {name: _words(words) for name, words in values.items()}
-
-
+_AS_JSON = TypeAdapter(Schema)
 CLEVR = Schema(VALUES, (Group(EVERYTHING, ATTRIBUTES),), photographs=False)
 
 

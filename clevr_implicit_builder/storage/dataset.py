@@ -190,11 +190,16 @@ def load_split(data: str | Path, split: str, config: str = "default") -> dataset
     return splits[split]
 
 
+def loaded_rows(rows: datasets.Dataset, columns: Sequence[str] | None = None) -> Iterator[Row]:
+    """Stream a loaded split's rows, with those of `columns` that it has. Images stay encoded, as in `parquet_rows`."""
+    present = [name for name in columns or rows.column_names if name in rows.column_names]
+    for batch in rows.select_columns(present).with_format("arrow").iter(16 if "image" in present else 1000):
+        yield from batch.to_pylist()
+
+
 def annotations(rows: datasets.Dataset, columns: Sequence[str] | None = None) -> Iterator[Row]:
     """Stream rows without their images, which is many times faster than iterating over the dataset."""
-    wanted = [name for name in columns or rows.column_names if name != "image"]
-    for batch in rows.select_columns(wanted).with_format("arrow").iter(1000):
-        yield from batch.to_pylist()
+    return loaded_rows(rows, [name for name in columns or rows.column_names if name != "image"])
 
 
 def parquet_rows(path: Path, columns: Sequence[str] | None = None) -> Iterator[Row]:
