@@ -8,8 +8,8 @@ from pathlib import Path
 
 from clevr_implicit_builder import build_dataset
 from tie_models import compare_models, diagnose
-from tie_models.scoreboard.diagnosis import read_diagnosis
 from tie_models.scoreboard.diagnosis.findings import STEPS
+from tie_models.scoreboard.diagnosis.steps import read_diagnosis
 from vl_common.outputs.charts import Line, LineChart
 from vl_common.outputs.documents import Table, markdown_table
 from vl_common.outputs.figures import figure_bytes

@@ -16,9 +16,8 @@ from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
 from clevr_implicit_builder.storage.blocks import Fingerprint, read_blocks
 from clevr_implicit_builder.storage.configs import STANDARD_CONFIGS, TABLES, Origin, features_of
-from hub_cards.outputs.cards import write_card
+from hub_cards.outputs.cards import PREVIEW, write_card
 from hub_cards.outputs.evaluations import write_eval_tasks
-from hub_cards.outputs.pictures import PREVIEW
 from hub_cards.storage.dataset_folder import write_shards
 from vl_common.console import track, warn
 from vl_common.errors import UserError

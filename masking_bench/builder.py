@@ -14,8 +14,7 @@ from typing import Any
 import datasets
 from PIL import Image
 
-from hub_cards.outputs.cards import local_name, write_card
-from hub_cards.outputs.pictures import PREVIEW
+from hub_cards.outputs.cards import PREVIEW, local_name, write_card
 from hub_cards.storage.dataset_folder import write_shards
 from masking_bench.benchmark import ROWS_PER_GROUP, LiveBenchmark, describe_source
 from masking_bench.grid import Grid

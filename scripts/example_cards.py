@@ -14,8 +14,7 @@ from tempfile import TemporaryDirectory
 
 from clevr_implicit_builder.outputs.card import dataset_card, dataset_picture
 from clevr_implicit_builder.storage.dataset import DATASET
-from hub_cards.outputs.cards import CARD, with_name
-from hub_cards.outputs.pictures import PREVIEW
+from hub_cards.outputs.cards import CARD, PREVIEW, with_name
 from masking_bench import build_benchmark, load_run, summarize
 from masking_bench.records import RUN
 from masking_bench.report.cards import run_card

@@ -11,9 +11,9 @@ from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import KINDS
 from clevr_implicit_builder.storage.dataset import parquet_rows
 from hub_cards.outputs.cards import render_card, render_template
-from hub_cards.outputs.pictures import picture_row
 from hub_cards.storage.data_configs import config_entries
 from vl_common.images import load_image
+from vl_common.outputs.drawing import picture_row
 
 
 def audit_markdown(audit: Mapping[str, Any]) -> str:

@@ -13,6 +13,8 @@ from vl_common.files.kinds import CARD
 from vl_common.outputs.pages import fill_template
 from vl_common.outputs.text import markdown_text
 
+PREVIEW = "preview.png"
+"""The picture at the top of a dataset's card."""
 # Marks the line of a snippet that names the artifact, so that a push can put the repository's name there.
 _NAME_COMMENT = "  # the folder's path, or its name on the Hub"
 _NAME = re.compile(r'"(?:[^"\\\n]|\\.)*"(?=\)?' + re.escape(_NAME_COMMENT) + ")")
@@ -29,19 +31,19 @@ def render_template(template: str, **context: Any) -> str:
 
 
 def render_card(template: str, metadata: Mapping[str, Any], **context: Any) -> str:
-    """A README with `metadata` as its YAML header."""
+    """Render a README with `metadata` as its YAML header."""
     header = yaml.safe_dump(dict(metadata), sort_keys=False, allow_unicode=True)
     return f"---\n{header}---\n\n{render_template(template, **context)}"
 
 
 def local_name(folder: Path) -> str:
-    """What a snippet calls a folder until it is published: its path from the current folder, or else its name."""
+    """Name a folder for a snippet, until it is published: by its path from the current folder, or else by its name."""
     folder, here = folder.resolve(), Path.cwd().resolve()
     return folder.relative_to(here).as_posix() if folder.is_relative_to(here) else folder.name
 
 
 def with_name(card: str, name: str) -> str:
-    """The card, with snippets that load the artifact by `name`."""
+    """Return the card with snippets that load the artifact by `name`."""
     return _NAME.sub(lambda _: json.dumps(name), card)
 
 

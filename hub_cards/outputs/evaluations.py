@@ -30,7 +30,7 @@ class Score:
 
 
 def model_index(model: str, scores: Sequence[Score]) -> dict[str, Any]:
-    """What to add to a card's metadata. Nothing, without scores."""
+    """Return what the scores add to a card's metadata."""
     results = [
         EvalResult(
             task_type=score.task,
@@ -49,7 +49,7 @@ def model_index(model: str, scores: Sequence[Score]) -> dict[str, Any]:
 
 
 def _tasks(configs: Mapping[str, Collection[str]]) -> dict[tuple[str, str, str], str]:
-    """Each task's id, by its measure, config and split."""
+    """Return each task's id, by its measure, config and split."""
     return {
         (measure, config, split): f"{measure}_{config}_{split}"
         for measure in _MEASURES
@@ -76,7 +76,7 @@ def write_eval_tasks(folder: Path, configs: Mapping[str, Collection[str]], name:
 
 
 def eval_results(scores: Sequence[Score], notes: str) -> str:
-    """A file for `.eval_results/`, of the scores that have a task on a Hub dataset. Empty if none has."""
+    """Write the scores that have a task on a Hub dataset as a file for `.eval_results/`, which is empty if none has."""
     tasks, entries = _tasks(dict.fromkeys(_SCORED_CONFIGS, _SCORED_SPLITS)), []
     for score in scores:
         task = tasks.get((score.metric.partition("/")[0], score.config, score.split))

@@ -21,7 +21,7 @@ def content_hash(checksums: Iterable[str]) -> str:
 
 
 def config_entries(folder: Path, configs: Mapping[str, Files]) -> list[dict[str, Any]]:
-    """The card's `configs:` list. The first config is the default.
+    """Return the card's `configs:` list. The first config is the default.
 
     Each description holds a hash of the files. `load_dataset` keys its cache on the card and ignores file
     contents, so without the hash a rebuilt folder would load the old rows.
@@ -43,7 +43,7 @@ def config_entries(folder: Path, configs: Mapping[str, Files]) -> list[dict[str,
 
 
 def described_configs(folder: Path) -> list[tuple[list[str], str]]:
-    """Each config's files and content hash, as the folder's card gives them. Its owner may have removed them."""
+    """Read each config's files and content hash from the folder's card, unless its owner has removed them."""
     card = read_text(folder / CARD) if (folder / CARD).is_file() else ""
     header = re.match(r"\s*---\s*\n(.*?)\n---", card, re.DOTALL)
     found = []

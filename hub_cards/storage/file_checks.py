@@ -75,7 +75,7 @@ _READERS: dict[str, Callable[[Path], object]] = {
 
 
 def fault_in(path: Path) -> str | None:
-    """Why the file cannot be what its suffix says, or None."""
+    """Say why the file cannot be what its suffix says, or return None if it can."""
     try:
         if path.stat().st_size == 0:
             return "it is empty"

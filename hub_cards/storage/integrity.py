@@ -26,7 +26,7 @@ def check_folder(folder: Path, kind: Format) -> dict[str, Any]:
 
 
 def damaged_files(folder: Path, kind: Format) -> list[str]:
-    """A sentence about each file that is missing or is not as it was written. A damaged manifest is a `UserError`.
+    """Return a sentence about each file that is missing or was changed. A damaged manifest is a `UserError`.
 
     A file with no checksum is checked against the content hashes in the card, or else by reading it to its end.
     """
@@ -38,7 +38,7 @@ def damaged_files(folder: Path, kind: Format) -> list[str]:
 
 
 def part_format(run: Path, part: Path) -> Format:
-    """The format of one of a training run's `listed_folders`."""
+    """Return the format of one of a training run's `listed_folders`."""
     if part == run / kinds.STUDY_FOLDER:
         return kinds.STUDY
     return kinds.TRAINED_STAGE if part in stage_folders(run) else kinds.SCOREBOARD
@@ -88,7 +88,7 @@ def _unsummed_problems(folder: Path, names: list[str]) -> Iterator[str]:
 
 
 def _lost_predictions(folder: Path) -> Iterator[str]:
-    """A file that was cut at the end of a line is still JSON Lines."""
+    """Count the rows, because a file that was cut at the end of a line is still valid JSON Lines."""
     scores, path = read_json(folder / kinds.SCORES_FILE), folder / kinds.PREDICTIONS_FILE
     with path.open("rb") as lines:
         found = sum(1 for line in lines if line.strip())

@@ -1,4 +1,4 @@
-"""Which files of a training run are its results, as opposed to caches, unfinished stages and the user's own."""
+"""Says which files of a training run are its results, as opposed to caches, unfinished stages and the user's own."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,21 +17,21 @@ _STAGE_FILES = (
 
 
 def stage_folders(run: Path) -> list[Path]:
-    """The finished stages. One that has lost its curve is known by the version that we put in its config."""
+    """List the finished stages. One that has lost its curve is known by the version that we put in its config."""
     with_curves = {path.parent for path in run.glob(f"[!.]*/{kinds.CURVE_FILE}")}
     with_configs = {path.parent for path in run.glob("[!.]*/config.json") if b'"format_version"' in path.read_bytes()}
     return sorted(with_curves | with_configs)
 
 
 def listed_folders(run: Path) -> list[Path]:
-    """The stages, results and study whose own manifests list their files, or should."""
+    """List the stages, results and study whose own manifests list their files, or should."""
     reports = [*sorted(run.glob(f"{kinds.RESULTS_FOLDER}/[!.]*")), run / kinds.STUDY_FOLDER]
     written = [folder for folder in reports if _has_manifest(folder) or (folder / kinds.SCORES_FILE).is_file()]
     return [*filter(_has_manifest, stage_folders(run)), *written]
 
 
 def unlisted_files(run: Path) -> Iterator[Path]:
-    """The files that no manifest lists. Those that a stage must have are named even if they are missing."""
+    """Yield the files that no manifest lists. Those that a stage must have are named even if they are missing."""
     yield from (run / name for name in _OWN_FILES if (run / name).is_file())
     for stage in stage_folders(run):
         yield from stage.glob(kinds.CARD)

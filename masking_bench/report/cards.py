@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from hub_cards.outputs.cards import local_name, render_card
-from hub_cards.outputs.pictures import picture_row
 from hub_cards.storage.data_configs import config_entries
 from masking_bench.benchmark import Benchmark
 from masking_bench.grid import Grid
@@ -20,6 +19,7 @@ from masking_bench.measures.summary import Summary
 from masking_bench.records import RESULTS_FILE, Original, Result
 from masking_bench.report import verdicts
 from masking_bench.runs import CaptionRun
+from vl_common.outputs.drawing import picture_row
 
 _TOPIC = {"task_categories": ["image-to-text"], "tags": ["robustness", "occlusion"]}
 _COLUMN_TYPES = {"str": "string", "int": "int64", "bool": "bool", "float": "float64"}

@@ -60,15 +60,15 @@ def diagnose(
 ) -> None:
     """Say why a model fails a comparison: ask for the same objects in steps that each add one demand."""
 
-    from tie_models.scoreboard import diagnosis
+    from tie_models import scoreboard
 
     check_out(out, overwrite, push_to_hub)
     publish = publisher(push_to_hub, "dataset", public)
     given = {"config": config, "split": split, "limit": limit, **vars(answering), **options.given()}
-    found = diagnosis.diagnose(data, model, out=out, name=name, stage=stage, overwrite=overwrite, **given)
+    found = scoreboard.diagnose(data, model, out=out, name=name, stage=stage, overwrite=overwrite, **given)
     if not process_group().is_main:
         return
-    print(diagnosis.diagnosis_markdown(found))
+    print(scoreboard.diagnosis_markdown(found))
     if out:
         note(f"Open {out / 'diagnosis.html'}")
     if failed := found["failed_requests"]:

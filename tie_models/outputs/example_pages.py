@@ -1,10 +1,10 @@
-"""Predictions on their images, like the paper's Figure 4."""
+"""Shows answers on their images, like the paper's Figure 4."""
 
 from collections.abc import Callable, Sequence
 
 from PIL import Image
 
-from tie_models.measures.records import Results, ScoredRow
+from tie_models.measures.records import Answer, Box, Results, ScoredRow
 from tie_models.outputs.report import ARM_NAMES
 from vl_common.outputs.documents import Block, Heading, Illustration, Panels, Table, to_html
 from vl_common.outputs.drawing import LEGEND, with_boxes
@@ -14,16 +14,23 @@ PAGE_EXAMPLES = 12
 LONGEST_SIDE = 480
 
 
+def answer_picture(image: Image.Image, truth: Box | None, answer: Answer, name: str, caption: str) -> Illustration:
+    """Draw the true box and a model's answer on the image. A point becomes a small square."""
+    point = answer.point and [answer.point[0] - 4, answer.point[1] - 4, 8, 8]
+    drawn = with_boxes(image, truth=truth, answer=answer.bbox or point)
+    drawn.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    return Illustration.of(name, f"{caption}: {'right' if answer.hit else f'wrong ({answer.cause})'}", drawn)
+
+
 def example_blocks(row: ScoredRow, image: Image.Image, family: str, number: int) -> list[Block]:
     """Show a training run's first two answers to a row, and what its stages said."""
-    pictures, answers = [], {name: each for name, each in (row.answers or {}).items() if name.startswith(f"{family}/")}
-    for name, answer in list(answers.items())[:2]:
-        arm, verdict = name.partition("/")[2], "right" if answer.hit else f"wrong ({answer.cause})"
-        drawn = with_boxes(image, truth=row.label.bbox, answer=answer.bbox)
-        drawn.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        pictures.append(
-            Illustration.of(f"example-{number}-{arm}.png", f"{family.upper()} ({ARM_NAMES[arm]}): {verdict}", drawn)
+    answers = {arm: answer for arm in ARM_NAMES if (answer := (row.answers or {}).get(f"{family}/{arm}"))}
+    pictures = [
+        answer_picture(
+            image, row.label.bbox, answer, f"example-{number}-{arm}.png", f"{family.upper()}, {ARM_NAMES[arm]}"
         )
+        for arm, answer in list(answers.items())[:2]
+    ]
     texts = [["True values", ", ".join(row.label.values or ())]]
     if row.predicted:
         texts.insert(0, ["Prompt", row.predicted.prompt])
@@ -32,6 +39,7 @@ def example_blocks(row: ScoredRow, image: Image.Image, family: str, number: int)
 
 
 def examples_page(rows: Sequence[ScoredRow], image_of: Callable[[str], Image.Image], results: Results) -> str:
+    """Write the page of `tie evaluate --examples`."""
     blocks: list[Block] = [
         Heading(f"TIE on {results.data}", 1),
         f"A seeded sample, right or wrong. Preset: {results.preset}. Prompt designer: {results.designer}.",

@@ -9,8 +9,10 @@ from vl_common import public_names
 __getattr__, __dir__, __all__ = public_names(
     __name__,
     {
-        "comparison": ["compare_models", "comparison_markdown"],
-        "diagnosis": ["diagnose", "diagnosis_markdown"],
+        "comparison.leaderboard": ["compare_models"],
+        "comparison.report": ["comparison_markdown"],
+        "diagnosis.report": ["diagnosis_markdown"],
+        "diagnosis.steps": ["diagnose"],
         "engine": ["evaluate", "evaluate_model", "scoreboard_markdown"],
         "folders": ["read_evaluation"],
     },

@@ -140,7 +140,7 @@ def _rows_in_file(model: OpenedModel, opened: ReferringSet) -> ReferringSet:
     return replace(opened, rows=[row for row in opened.rows if has_ordinary_rows or not row.label.bbox])
 
 
-def _is_unfinished(out: Path, described: Mapping[str, Any]) -> bool:
+def is_unfinished(out: Path, described: Mapping[str, Any]) -> bool:
     """Say whether `out` holds this very evaluation with failed requests, which running it again is meant to fill in."""
     try:
         earlier = read_results(out)
@@ -211,7 +211,7 @@ def evaluate(
             warn_of_unused({"designer": answering.designer}, "without `text=tie`")
         if out:
             same = {**opened.description, "model": scored.name, "protocol": scored.protocol, "text": text}
-            overwrite = overwrite or _is_unfinished(Path(out), same)
+            overwrite = overwrite or is_unfinished(Path(out), same)
             check_destination(Path(out), SCOREBOARD, overwrite)
         if by_stage and opened.description["photographs"]:  # CLEVR's figure is in the dataset's audit
             add_learned_shortcut(opened)

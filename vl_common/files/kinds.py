@@ -138,7 +138,7 @@ DIAGNOSIS = Format(
     "model diagnosis",
     1,
     manifest=fields(**_STAGED),
-    record=fields(sentence=str, failed_requests=int, steps=dict[str, _Score]),
+    record=fields(sentence=str, steps=dict[str, _Score]),
 )
 
 PREDICTIONS_FILE = "predictions.jsonl"

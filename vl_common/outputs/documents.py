@@ -124,7 +124,7 @@ Block = Heading | Verdict | Caution | Glossary | Table | BarChart | LineChart | 
 
 def linked_files(blocks: Sequence[Block]) -> dict[str, bytes]:
     """Give the files to save beside the Markdown: its pictures, and each chart as SVG and, for a paper, as PDF."""
-    files = {}
+    files: dict[str, bytes] = {}
     for block in blocks:
         if isinstance(block, BarChart | LineChart):
             figure = block.figure()
@@ -235,10 +235,3 @@ def to_html(blocks: Sequence[Block]) -> str:
     """Write the blocks as a page that needs no network. The first block is its title."""
     named = [(type(block).__name__, block) for block in blocks]
     return fill_template("vl_common", "document.html.j2", {"blocks": named})
-
-
-def report_files(stem: str, blocks: Sequence[Block]) -> dict[str, bytes]:
-    """Give a report's files by name: its page, its Markdown, its LaTeX, and its pictures and charts."""
-    forms = {"html": to_html(blocks), "md": to_markdown(blocks), "tex": to_latex(blocks)}
-    texts = {f"{stem}.{suffix}": text.encode(errors="backslashreplace") for suffix, text in forms.items()}
-    return texts | linked_files(blocks)

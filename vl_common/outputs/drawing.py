@@ -1,12 +1,15 @@
-"""The one way to draw a box. The truth is green everywhere, a model's answer is magenta, and any other is white."""
+"""Draws on pictures. The truth is green everywhere, a model's answer is magenta, and any other is white."""
 
+import io
+import textwrap
 from collections.abc import Iterable, Sequence
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 TRUTH_COLOR, ANSWER_COLOR, OTHER_COLOR = "#1ee85a", "#ff3ddb", "#ffffff"
 LEGEND = "The true box is green, and the model's answer is magenta."
 
+_GAP = 8
 _Box = Sequence[float] | None
 
 
@@ -28,3 +31,29 @@ def with_boxes(
             for out, paint, thickness in ((margin + 1, "black", line + 2), (margin, color, line)):
                 pen.rectangle((left - out, top - out, right + out, bottom + out), None, paint, thickness)
     return drawn
+
+
+def captioned(image: Image.Image, caption: str) -> Image.Image:
+    """Return the image with a caption in a white band below, for a picture that stands alone as a file."""
+    size = max(13, image.width // 36)
+    lines = textwrap.wrap(caption, max(10, int(1.9 * image.width / size)))
+    canvas = ImageOps.expand(image, (0, 0, 0, round(size * (1.3 * len(lines) + 0.8))), "white")
+    place = size / 2, image.height + size / 3
+    ImageDraw.Draw(canvas).multiline_text(place, "\n".join(lines), "black", ImageFont.load_default(size))
+    return canvas
+
+
+def _fitted(image: Image.Image, side: int) -> Image.Image:
+    scale = side / max(image.size)
+    return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+
+
+def picture_row(panels: Sequence[tuple[Image.Image, str]], width: int) -> bytes:
+    """Return a card's picture as a PNG: the images side by side, each fitted into a square and with its caption."""
+    drawn = [captioned(_fitted(image, width), caption) for image, caption in panels]
+    sheet = Image.new("RGB", (len(drawn) * (width + _GAP) - _GAP, max(each.height for each in drawn)), "white")
+    for number, each in enumerate(drawn):
+        sheet.paste(each, (number * (width + _GAP), 0))
+    buffer = io.BytesIO()
+    sheet.save(buffer, "PNG")
+    return buffer.getvalue()

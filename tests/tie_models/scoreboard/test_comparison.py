@@ -2,7 +2,6 @@ import json
 import shutil
 from pathlib import Path
 
-import datasets
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -111,7 +110,7 @@ def test_the_page_keeps_to_its_limit_and_says_what_it_left_out(scored, tmp_path,
     compare_models([scored / "zero"], tmp_path / "out")
     misses = (tmp_path / "out/comparison.html").read_text().partition('id="part"')[2]
     assert len(misses) < 60_000
-    assert "a seeded sample of" in misses and "images fit" in misses
+    assert "a seeded sample of" in misses and "fit into the page" in misses
 
 
 @pytest.mark.slow
@@ -131,7 +130,7 @@ def test_misses_are_filtered_by_model_and_cause_on_a_phone(scored, tmp_path):
 
 
 def test_different_rows_are_refused_unless_the_shared_ones_are_asked_for(scored):
-    with pytest.raises(UserError, match=r"different rows.*limit=5.*shared_rows. compares the 5"):
+    with pytest.raises(UserError, match=r"different rows.*a sample.*shared_rows=True. to compare the 5"):
         compare_models([scored / "perfect", scored / "sample"])
     comparison = compare_models([scored / "perfect", scored / "sample"], shared_rows=True)
     assert (comparison["rows"], comparison["pairs"][0]["p"]) == (5, None)
@@ -194,8 +193,17 @@ def test_both_folders_are_published_with_their_cards(scored, hub, command, tmp_p
     assert ('name = "owner/scores"' in files["README.md"].decode(), ".dataset.json" in files) == (True, False)
 
 
-def test_a_scored_folder_loads_as_its_card_says(scored):
-    assert len(datasets.load_dataset(str(scored / "sample"), split="test")) == 5
+def test_a_table_without_images_gets_a_page_with_none_of_clevrs_words(tmp_path):
+    rows = [
+        {"id": str(number), "width": 50, "height": 50, "text": "a cat", "bbox": [0, 0, 9, 9]} for number in range(12)
+    ]
+    (tmp_path / "cats.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    boxes = {row["id"]: [20, 20, 9, 9] for row in rows}
+    score_boxes(tmp_path / "cats.jsonl", tmp_path / "mine", boxes, split=None, truth_format="xywh")
+    compare_models(tmp_path / "mine", tmp_path / "out")
+    page = (tmp_path / "out/comparison.html").read_text()
+    assert page.count('<figure class="miss') == 12
+    assert not any(word in page for word in ("mplicit", "attribute", "data:image/jpeg"))
 
 
 def test_photographs_of_any_size_are_scored_and_compared(tmp_path):

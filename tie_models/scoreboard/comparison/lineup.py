@@ -9,7 +9,7 @@ from typing import Any
 
 from tie_models.measures.judging import judge
 from tie_models.measures.records import ScoredRow
-from tie_models.scoreboard.diagnosis import read_implicit_step
+from tie_models.scoreboard.diagnosis.steps import read_implicit_step
 from tie_models.scoreboard.folders import Evaluation, format_of, noted_dataset, read_evaluation
 from tie_models.scoreboard.interface import ReferringRow
 from tie_models.scoreboard.options import RowOptions
@@ -71,7 +71,7 @@ def read_models(folders: Sequence[Path]) -> list[Evaluation]:
 
 def _described(model: Evaluation, rows: int) -> str:
     results = model.results
-    sample = f", `limit={results.limit}`" if results.limit else ""
+    sample = ", a sample" if results.limit else ""
     return f"{model.folder} has {counted(rows, 'row')} of {results.data} ({results.config}, {results.split}{sample})"
 
 
@@ -94,10 +94,10 @@ def on_common_rows(models: Sequence[Evaluation], shared_rows: bool) -> tuple[lis
         common = [key for key in common if key in rows]
         is_exact = rows.keys() == first.keys() and all(rows[key].expression == first[key].expression for key in rows)
         if not common or not (is_exact or shared_rows):
-            advice = f"`shared_rows` compares the {len(common):,} that they share" if common else "They share none"
+            advice = f", or pass `shared_rows=True` to compare the {len(common):,} that they share" if common else ""
             raise UserError(
                 f"these were scored on different rows: {_described(models[0], len(first))}, and "
-                f"{_described(model, len(rows))}. Score them on the same dataset, split, config and limit. {advice}"
+                f"{_described(model, len(rows))}. Score them on the same dataset, split, config and limit{advice}"
             )
     answered = [key for key in common if all(rows[key].hit is not None for rows in own_rows)]
     if not answered:
@@ -138,8 +138,7 @@ def _dataset_rows(data: str | Path, model: Evaluation, same_fingerprint: bool) -
     for row in model.rows:
         if row.id not in rows or rows[row.id].label.bbox != row.label.bbox:
             raise UserError(f"`data`: {data} is not the dataset that {model.folder} was scored on: {row.id} differs")
-    if model.rows[0].label.learned_shortcut_hits is None:
-        add_learned_shortcut(opened)
+    add_learned_shortcut(opened)
     return rows
 
 
@@ -154,19 +153,7 @@ def find_dataset(models: Sequence[Evaluation], data: str | Path | None) -> dict[
     return {}
 
 
-def with_labels(models: Sequence[Evaluation], dataset: Mapping[str, ReferringRow]) -> list[Evaluation]:
-    """Judge every model against the fullest label of each row, since older folders lack the other objects' boxes."""
-    labels = []
-    for answers in zip(*(model.rows for model in models), strict=True):
-        known = [row.label for row in answers] + ([dataset[answers[0].id].label] if dataset else [])
-        labels.append(max(known, key=lambda label: (bool(label.boxes), label.learned_shortcut_hits is not None)))
-    return [
-        replace(
-            model,
-            rows=[
-                judge(row.model_copy(update={"label": label, "answers": None}), label)
-                for row, label in zip(model.rows, labels, strict=True)
-            ],
-        )
-        for model in models
-    ]
+def judged_again(model: Evaluation, dataset: Mapping[str, ReferringRow]) -> Evaluation:
+    """Judge a model against the dataset's labels, since those of an older folder lack the other objects' boxes."""
+    rows = [row.model_copy(update={"label": dataset[row.id].label, "answers": None}) for row in model.rows]
+    return replace(model, rows=[row.with_answer(judge(row, row.label)) for row in rows])

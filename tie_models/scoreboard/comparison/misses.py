@@ -8,6 +8,7 @@ from markupsafe import escape
 
 from tie_models.measures.records import ScoredRow
 from tie_models.scoreboard.interface import ReferringRow
+from vl_common.errors import UserError
 from vl_common.outputs.documents import Block, PagePart
 from vl_common.outputs.drawing import ANSWER_COLOR, OTHER_COLOR, TRUTH_COLOR
 from vl_common.seeds import Stream
@@ -35,7 +36,8 @@ def _shortened(text: str | None) -> str:
 
 def _misses_that_fit(models: Mapping[str, Sequence[ScoredRow]]) -> tuple[list[Miss], int]:
     """List the misses row by row, and count their bytes. The order is seeded, so those that fit are a fair sample."""
-    names, shown, size = list(models), [], 0
+    shown: list[Miss] = []
+    names, size = list(models), 0
     for answers in Stream("misses").shuffled(list(zip(*models.values(), strict=True))):
         for place, row in enumerate(answers):
             if not row.hit:
@@ -52,7 +54,10 @@ def _pictures_that_fit(misses: Sequence[Miss], dataset: Mapping[str, ReferringRo
     pictures: dict[str, Picture] = {}
     for _, row in misses:
         if row.image_id not in pictures and row.id in dataset:
-            image, buffer = dataset[row.id].image().copy(), io.BytesIO()
+            try:
+                image, buffer = dataset[row.id].image().copy(), io.BytesIO()
+            except UserError:  # a table may give only its images' sizes
+                continue
             image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
             image.save(buffer, "JPEG", quality=75)
             room -= buffer.tell() * 4 // 3 + 100  # as Base64, in a style rule
@@ -78,7 +83,6 @@ def miss_blocks(models: Mapping[str, Sequence[ScoredRow]], dataset: Mapping[str,
         "by_cause": dict(Counter(row.cause for _, row in misses).most_common()),
         "solved": {row.id for rows in models.values() for row in rows if row.hit},
         "pictures": _pictures_that_fit(misses, dataset, MOST_BYTES - _REPORT_BYTES - size),
-        "has_dataset": bool(dataset),
         "megabytes": MOST_BYTES // 10**6,
         "colors": {"truth": TRUTH_COLOR, "answer": ANSWER_COLOR, "partner": OTHER_COLOR},
         "shortened": _shortened,

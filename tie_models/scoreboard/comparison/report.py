@@ -6,7 +6,6 @@ from itertools import combinations
 from tie_models.measures.judging import CAUSES
 from tie_models.measures.scoring import CHANCE, MEASURES, RIGHTLY_DECLINED, SHORTCUTS, WRONGLY_DECLINED
 from tie_models.outputs.report import PROTOCOL_SENTENCES
-from tie_models.scoreboard.breakdowns import LEVEL, MOST_LINES, WORDS, breakdown_blocks
 from tie_models.scoreboard.comparison.standings import (
     RANKINGS,
     Figures,
@@ -19,6 +18,7 @@ from tie_models.scoreboard.comparison.standings import (
 )
 from tie_models.scoreboard.diagnosis.findings import STEPS
 from tie_models.scoreboard.diagnosis.report import step_words
+from tie_models.scoreboard.reporting import LEVEL, MOST_LINES, WORDS, breakdown_blocks
 from vl_common.outputs.charts import Bar, BarChart, Line, LineChart
 from vl_common.outputs.documents import (
     Block,
@@ -51,13 +51,13 @@ def _ranking_blocks(comparison: Figures, ranking: str, ranked: Sequence[Figures]
     for place, model in enumerate(ranked, 1):
         rank, label, accuracy = str(model.get("rank", place)), label_of_model(model), accuracy_of(model)
         means = [number_text(model["scores"][name]["all"]["mean"]) for name in further]
-        cells = [rank, label, interval_text(accuracy), *means, model.get("text", MISSING)]
+        cells = [rank, label, interval_text(accuracy), *means]
         lines.append((Bar(f"{rank}. {label}", accuracy), cells))
     for title, groups in _baselines(comparison).items():
-        cells = ["", title, interval_text(groups["all"]), *[MISSING] * len(further), "baseline"]
+        cells = ["", title, interval_text(groups["all"]), *[MISSING] * len(further)]
         lines.append((Bar(title, groups["all"], is_baseline=True), cells))
     bars, rows = zip(*sorted(lines, key=lambda line: -line[0].score["mean"]), strict=True)
-    header = ["Rank", "Model", "Accuracy", *(MEASURES[name] for name in further), "Text"]
+    header = ["Rank", "Model", "Accuracy", *(MEASURES[name] for name in further)]
     caption = (
         f"{RANKINGS[ranking]}, on {_where(comparison)}: accuracy (%) with 95% intervals. {PROTOCOL_SENTENCES[ranking]}"
     )
@@ -144,7 +144,7 @@ def _glossary(comparison: Figures) -> Glossary:
     words = {"Brackets": f"These are {comparison['method']}.", **_WORDS}
     if not comparison["baselines"]:
         del words["Baseline"]
-    if comparison.get("is_clevr_implicit", True):
+    if comparison.get("is_clevr_implicit"):
         texts = {model.get("text") for model in models} - {"implicit"}
         steps = {step for model in models for step in (model.get("diagnosis") or {}).get("steps", ())}
         words |= WORDS | step_words(texts | steps)
@@ -154,10 +154,12 @@ def _glossary(comparison: Figures) -> Glossary:
 def comparison_blocks(comparison: Figures) -> list[Block]:
     """Lay out what `compare_models` returns: each ranking first, and then the details."""
     found, models = rankings(comparison), comparison["models"]
+    texts = {model.get("text", "implicit") for model in models}
+    read = f" Every model reads the {min(texts)} text." if len(texts) == 1 else ""
     blocks: list[Block] = [
         Heading(f"{counted(len(models), 'model')} on {_where(comparison)}", 1),
         f"Scores are in percent, on the same {counted(comparison['rows'], 'row')} "
-        f"from {counted(comparison['images'], 'image')}.",
+        f"from {counted(comparison['images'], 'image')}.{read * comparison.get('is_clevr_implicit', False)}",
         *map(Caution, comparison["warnings"]),
     ]
     for ranking, ranked in found.items():

@@ -6,19 +6,18 @@ from itertools import combinations, pairwise
 from typing import Any
 
 from tie_models.measures.judging import CAUSES
-from tie_models.measures.records import TRAINING_RUN, Results, ScoredRow, Scores
+from tie_models.measures.records import TRAINING_RUN, Results
 from tie_models.measures.scoring import (
     RIGHTLY_DECLINED,
-    SHORTCUTS,
     WRONGLY_DECLINED,
     answer_outcomes,
     score,
     shortcut_outcomes,
 )
 from tie_models.outputs.report import what_ran
-from tie_models.scoreboard.breakdowns import LEVEL, accuracy_by_group, breakdown_groups, paired_difference
-from tie_models.scoreboard.diagnosis import read_diagnosis
+from tie_models.scoreboard.diagnosis.steps import read_diagnosis
 from tie_models.scoreboard.folders import Evaluation, format_of
+from tie_models.scoreboard.reporting import LEVEL, accuracy_by_group, paired_difference
 from vl_common.bootstrap import MIN_IMAGES, holm
 from vl_common.files.kinds import DIAGNOSIS
 
@@ -50,13 +49,6 @@ def _diagnosis(model: Evaluation) -> dict[str, Any] | None:
 
 def accuracy_of(model: Figures) -> Figures:
     return model["scores"]["accuracy"]["all"]
-
-
-def baseline_scores(rows: Sequence[ScoredRow]) -> Scores:
-    """Score the shortcuts that every row's label allows, the best first."""
-    scores = score(rows, lambda row: shortcut_outcomes(row.label), breakdown_groups)
-    whole = [name for name in SHORTCUTS if name in scores and scores[name]["all"]["rows"] == len(rows)]
-    return {name: scores[name] for name in sorted(whole, key=lambda name: -scores[name]["all"]["mean"])}
 
 
 def model_figures(models: Sequence[Evaluation], best_baseline: str | None) -> list[dict[str, Any]]:

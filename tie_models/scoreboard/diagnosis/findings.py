@@ -13,7 +13,7 @@ import numpy as np
 
 from tie_models.measures.judging import ANOTHER_OBJECT, NO_ANSWER, PARTNER, is_on
 from tie_models.measures.records import ScoredRow
-from tie_models.scoreboard.breakdowns import LEVEL, paired_difference
+from tie_models.scoreboard.reporting import LEVEL, paired_difference
 from vl_common.bootstrap import MIN_IMAGES, clustered_interval, clustered_p_value, holm
 
 TWINS = "twins"
@@ -106,7 +106,9 @@ def step_scores(answers: Answers) -> dict[str, dict[str, Any]]:
 
 def _habit(has_it: Sequence[bool], rows: Sequence[ScoredRow]) -> float | None:
     """Give the percentage of rows that show a habit, if they are enough to call it one."""
-    share = _interval(100.0 * np.array(has_it), rows) if rows else {"low": None}
+    if not rows:
+        return None
+    share = _interval(100.0 * np.array(has_it), rows)
     return share["mean"] if (share["low"] or 0) > 50 and share["mean"] >= _HABIT else None
 
 
@@ -163,8 +165,9 @@ def _weak_attributes(answers: Answers, hits: Hits) -> Iterator[Finding]:
     accuracy, left = np.mean([hits[step] for step in comparing], axis=0), np.arange(len(rows))
     names = sorted({name for row in rows for name in row.label.attributes or ()})
     while True:
-        features = {name: np.array([name in (rows[place].label.attributes or ()) for place in left]) for name in names}
-        if (name := _harder(features, accuracy[left], [rows[place] for place in left])) is None:
+        remaining = [rows[place] for place in left.tolist()]
+        features = {name: np.array([name in (row.label.attributes or ()) for row in remaining]) for name in names}
+        if (name := _harder(features, accuracy[left], remaining)) is None:
             return
         weak, left = left[features[name]], left[~features[name]]
         if (accuracy - _chance(rows))[left].mean() < _BEYOND_CHANCE:

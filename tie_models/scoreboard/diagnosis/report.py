@@ -5,23 +5,23 @@ from typing import Any
 
 from tie_models.measures.judging import CAUSES
 from tie_models.measures.records import ScoredRow
-from tie_models.scoreboard.breakdowns import LEVEL, WORDS, breakdown_blocks
+from tie_models.outputs.example_pages import answer_picture
 from tie_models.scoreboard.diagnosis.findings import TWINS
 from tie_models.scoreboard.interface import ReferringRow
+from tie_models.scoreboard.reporting import LEVEL, WORDS, breakdown_blocks
 from vl_common.outputs.charts import Bar, BarChart
 from vl_common.outputs.documents import (
     Block,
     Caution,
     Glossary,
     Heading,
-    Illustration,
     Panels,
     Table,
     Verdict,
     to_markdown,
     without_pictures,
 )
-from vl_common.outputs.drawing import LEGEND, with_boxes
+from vl_common.outputs.drawing import LEGEND
 from vl_common.outputs.text import MISSING, counted, interval_text, number_text, p_value_text
 from vl_common.seeds import Stream
 
@@ -43,8 +43,6 @@ _WORDS = {
     ),
 }
 _TWINS_SHOWN = 6
-_LONGEST_SIDE = 480
-_LONGEST_REPLY = 120
 
 Diagnosis = Mapping[str, Any]
 """What diagnosis.json holds."""
@@ -55,26 +53,17 @@ def step_words(steps: Collection[str]) -> dict[str, str]:
     return dict(entry for step, entry in _WORDS.items() if step in steps)
 
 
-def _picture(row: ScoredRow, source: ReferringRow, name: str) -> Illustration:
-    point = row.point and [row.point[0] - 4, row.point[1] - 4, 8, 8]
-    drawn = with_boxes(source.image(), truth=row.label.bbox, answer=row.bbox or point)
-    drawn.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    caption = f"{'Right' if row.hit else f'Wrong: {row.cause}'}."
-    if reply := row.reply:
-        caption += f" Reply: {'…' * (len(reply) > _LONGEST_REPLY)}{reply[-_LONGEST_REPLY:]}"
-    return Illustration.of(f"pictures/{name}.png", caption, drawn)
-
-
 def twin_blocks(answers: Sequence[ScoredRow], dataset: Sequence[ReferringRow]) -> list[Block]:
     """Show a seeded sample of twins side by side, right or wrong, with the model's answers to the implicit text."""
-    rows, sources = {row.id: row for row in answers if row.hit is not None}, {row.id: row for row in dataset}
+    rows, images = {row.id: row for row in answers if row.hit is not None}, {row.id: row.image for row in dataset}
     twins = [(row, rows[row.label.twin]) for row in rows.values() if row.label.twin in rows and row.id == row.cluster]
     blocks: list[Block] = []
     for number, both in enumerate(Stream("twins").shuffled(twins)[:_TWINS_SHOWN], 1):
         pictures = [
-            _picture(row, sources[row.id], f"twins-{number}{side}") for row, side in zip(both, "ab", strict=True)
+            answer_picture(images[row.id](), row.label.bbox, row, f"pictures/twins-{number}{side}.png", f"Twin {side}")
+            for row, side in zip(both, "ab", strict=True)
         ]
-        blocks += [Heading(both[0].expression, 3), Panels(pictures), f"Rows {both[0].id} and {both[1].id}."]
+        blocks += [Heading(both[0].expression, 3), Panels(pictures), f"The rows are {both[0].id} and {both[1].id}."]
     return [Heading("Twins"), f"This is a seeded sample, right or wrong. {LEGEND}", *blocks] if blocks else []
 
 
@@ -113,20 +102,22 @@ def diagnosis_blocks(diagnosis: Diagnosis, twins: Sequence[Block] = ()) -> list[
     }
     words |= WORDS | step_words(diagnosis["steps"]) | {cause.capitalize(): CAUSES[cause] for cause in causes}
     findings = {finding["weakness"].capitalize(): finding["sentence"] for finding in diagnosis["findings"]}
+    found: list[Block] = [Heading("Findings"), Glossary(findings)] if findings else []
+    misses: list[Block] = [Heading("Misses by cause", 3), _misses_table(diagnosis, causes)] if causes else []
     return [
         Heading(title, 1),
         Verdict(diagnosis["sentence"]),
         steps_chart(diagnosis),
         f"Each step asks for the same referents, in {counted(diagnosis['rows'], 'row')}, and adds one demand.{given}",
         *map(Caution, diagnosis["warnings"]),
-        *([Heading("Findings"), Glossary(findings)] if findings else []),
+        *found,
         Heading("Step by step"),
         _steps_table(diagnosis, title),
         "One row's texts are:",
         Glossary(diagnosis["example"]),
         Heading("In detail"),
         *breakdown_blocks(diagnosis["groups"], {"chance": diagnosis["chance"]}, "objects", "Step"),
-        *([Heading("Misses by cause", 3), _misses_table(diagnosis, causes)] if causes else []),
+        *misses,
         *twins,
         Heading("What ran"),
         diagnosis["description"],

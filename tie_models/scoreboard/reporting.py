@@ -1,14 +1,21 @@
-"""What the leaderboard and the diagnosis share: paired differences, and accuracy broken down by the kind of row."""
+"""What the leaderboard and the diagnosis share: paired differences, breakdowns, warnings, and the report's files."""
 
+import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from tie_models.measures.records import ScoredRow
-from tie_models.measures.scoring import score
+from hub_cards.outputs.cards import local_name, render_card, write_card
+from tie_models.measures.records import Results, ScoredRow, Scores
+from tie_models.measures.scoring import CHANCE, SHORTCUTS, score, shortcut_outcomes
+from tie_models.outputs.report import cautions
+from tie_models.scoreboard.folders import CARD_METADATA
 from vl_common.bootstrap import clustered_interval, clustered_p_value
+from vl_common.files.folders import write_atomic
 from vl_common.outputs.charts import Line, LineChart
-from vl_common.outputs.documents import Block, Heading, Table
+from vl_common.outputs.documents import Block, Heading, Table, linked_files, to_html, to_latex, to_markdown
 from vl_common.outputs.text import interval_text
 
 LEVEL = 0.05
@@ -42,7 +49,7 @@ def paired_difference(points: Sequence[float], rows: Sequence[ScoredRow]) -> dic
     return {**interval.stored(), "p": clustered_p_value(points, clusters, bounds=bounds)}
 
 
-def breakdown_groups(row: ScoredRow) -> list[str]:
+def _groups(row: ScoredRow) -> list[str]:
     """Name the groups that a row counts in, such as `objects-7`, `attribute-color`, `same` and `attributes-2`."""
     label, groups = row.label, ["all"]
     if count := len(label.candidate_boxes):
@@ -54,7 +61,25 @@ def breakdown_groups(row: ScoredRow) -> list[str]:
 
 
 def accuracy_by_group(rows: Sequence[ScoredRow]) -> dict[str, dict[str, Any]]:
-    return score(rows, lambda row: [("accuracy", bool(row.hit))], breakdown_groups)["accuracy"]
+    return score(rows, lambda row: [("accuracy", bool(row.hit))], _groups)["accuracy"]
+
+
+def baseline_scores(rows: Sequence[ScoredRow]) -> Scores:
+    """Score the shortcuts that every row's label allows, the best first. Chance is exact, so it has no interval."""
+    scores = score(rows, lambda row: shortcut_outcomes(row.label), _groups)
+    for group in scores.get(CHANCE, {}).values():
+        group.update(low=None, high=None)
+    whole = [name for name in SHORTCUTS if name in scores and scores[name]["all"]["rows"] == len(rows)]
+    return {name: scores[name] for name in sorted(whole, key=lambda name: -scores[name]["all"]["mean"])}
+
+
+def repeated_cautions(results: Mapping[str, Results]) -> list[str]:
+    """Repeat what the terminal says of each of these scores, once for all the names that it concerns."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name, own in results.items():
+        for caution in cautions(own.model_copy(update={"failed_requests": 0})):  # each report words that itself
+            names[caution].append(name)
+    return [f"{'; '.join(concerned)}: {caution}" for caution, concerned in names.items()]
 
 
 def breakdown_blocks(
@@ -86,3 +111,16 @@ def breakdown_blocks(
         caption = f"Accuracy (%) by {title}, with 95% intervals."
         blocks.append(Table(header, cells, caption, baselines=range(len(models), len(cells))))
     return blocks
+
+
+def write_report(
+    folder: Path, out: Path, stem: str, record: Mapping[str, Any], blocks: Sequence[Block], **metadata: Any
+) -> None:
+    """Write STEM.json, .html, .md and .tex, the figures and a card into `folder`, which will become `out`."""
+    markdown = to_markdown(blocks)
+    texts = {"json": json.dumps(record, indent=2), "html": to_html(blocks), "md": markdown, "tex": to_latex(blocks)}
+    files = {f"{stem}.{suffix}": text.encode(errors="backslashreplace") for suffix, text in texts.items()}
+    for name, content in (files | linked_files(blocks)).items():
+        write_atomic(folder / name, content)
+    context = {"stem": stem, "record": record, "report": markdown, "name": local_name(out)}
+    write_card(folder, render_card("scoreboard_report.md.j2", CARD_METADATA | metadata, **context))
