@@ -16,6 +16,7 @@ _TEXT_SUFFIXES = {".csv", ".html", ".json", ".jsonl", ".md", ".svg", ".tex", ".t
 # Neither the middle of a web address nor a stretch of an embedded image counts.
 _START = rb"(?<![\w+/.-])"
 _TOKEN = re.compile(_START + rb"hf_[A-Za-z0-9]{30,}")
+_MODEL_NAMED_BY_PATH = re.compile(rb'"model": "((?:/|~|\.\./|[A-Za-z]:\\)[^"]*)')
 
 
 def _local_prefixes(folder: Path) -> set[bytes]:
@@ -54,6 +55,8 @@ def _has_picture_metadata(path: Path) -> bool:
 def _detail(line: bytes, prefixes: set[bytes]) -> str | None:
     if b"hf_" in line and _TOKEN.search(line):
         return "what looks like a Hugging Face token"
+    if named := _MODEL_NAMED_BY_PATH.search(line):
+        return f"the local path {named[1].decode(errors='replace')[:200]}"
     for prefix in prefixes:
         if prefix in line and (match := re.search(_START + re.escape(prefix) + rb"[^\s\"<,]*", line)):
             return f"the local path {match.group().decode(errors='replace')[:200]}"

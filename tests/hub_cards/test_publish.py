@@ -196,6 +196,7 @@ def edit_manifest(folder, **changes):
         (lambda folder: edit_manifest(folder, files=None), "files is null"),
         (lambda folder: edit_manifest(folder, files=["README.md", "../notes.txt"]), "outside the folder"),
         (lambda folder: edit_manifest(folder, note=str(Path.home() / "photos")), "holds the local path"),
+        (lambda folder: edit_manifest(folder, model="/srv/private/step-9"), "holds the local path /srv"),
         (lambda folder: (folder / "README.md").write_text(f"use hf_{'x' * 34}"), "line 1, holds what looks like"),
     ],
 )
