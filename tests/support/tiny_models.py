@@ -24,6 +24,11 @@ def noise(seed=0, size=(40, 30)):
     return Image.fromarray(np.random.default_rng(seed).integers(256, size=(*size[::-1], 3), dtype=np.uint8))
 
 
+def encoded(model, images, prompts):
+    """What a `LocalModel` gives its network."""
+    return model.encoder.inputs(images, [model.encoder.full_text(prompt) for prompt in prompts if prompt])
+
+
 def tokenizer(*marks, **named):
     """`marks` and `named` are further special tokens, which take the places of the last words."""
     named = {"image_token": "<image>", **named}

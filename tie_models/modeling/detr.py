@@ -9,7 +9,6 @@ from tie_models.modeling.checkpoints import load_model
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.mdetr import Mdetr
 from vl_common.errors import UserError
-from vl_common.files.textfiles import read_json
 from vl_common.models.local.weights import load_part, read_tensors, refuse_unusable
 from vl_common.models.revisions import find_model
 
@@ -72,7 +71,7 @@ def full_size_grounder(model_class: Any, detr: str, text_encoder: str) -> Ground
     version = find_model(detr)
     if version.model_type != "detr":
         raise UserError(f"{detr} is not a DETR model")
-    theirs, weights = read_json(version.config), read_tensors(detr)
+    theirs, weights = version.config, read_tensors(detr)
     language = load_model(AutoModel, text_encoder, add_pooling_layer=False)
     tokenizer = load_part(AutoTokenizer, text_encoder)
     backbone = theirs.get("backbone_config") or {}

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import groupby
 from queue import SimpleQueue
 from threading import Thread
@@ -46,16 +45,9 @@ class Question:
         return self.image() if callable(self.image) else self.image
 
 
-@dataclass(frozen=True)
-class _Request:
-    """A question that the cache cannot answer."""
-
-    address: Address
-    digest: str
-    question: Question
-
-
-_Answered = tuple[list[_Request], Sequence[Reply | Failure]]
+_Batch = dict[int, Question]
+"""Questions whose images are loaded, by their positions."""
+_Answered = dict[int, Reply | Failure]
 
 
 def ask(
@@ -133,7 +125,7 @@ class _Asking:
             note(f"{model.name}: {len(missing):,} to ask, {len(outcomes):,} reused{share}.")
         # Refusals come back sooner than replies, so more must fail than can be in flight beside the first request.
         patience = min(len(missing), _FAILURES_THAT_RULE_A_MODEL_OUT + model.concurrency - 1)
-        arrivals = self._arrivals(self._requests(missing, patience))
+        arrivals = self._arrivals(self._batches(self._in_order(missing, patience)))
         if group.is_main and not self.quiet:
             arrivals = track(arrivals, f"Asking {model.name}", len(missing))
         has_replied = bool(outcomes)
@@ -159,7 +151,8 @@ class _Asking:
                     missing.setdefault(address, position)
         return stored, list(missing.values())
 
-    def _requests(self, missing: list[int], first: int) -> Iterator[_Request]:
+    def _in_order(self, missing: list[int], first: int) -> Iterator[tuple[int, Question]]:
+        """Yield the missing questions with their positions, in the order that suits the model."""
         questions, rounds = self.questions, [missing]
         if isinstance(self.model, ServedModel):
             # A flagged image's questions are neighbours, so a server is first tried on some from all over the list.
@@ -168,21 +161,57 @@ class _Asking:
         elif isinstance(self.model, LocalModel) and isinstance(questions, Sequence):
             # Choices about one image come together, to share its features.
             rounds = [sorted(missing, key=lambda place: self.digests[place] if questions[place].choices else "")]
-        for positions in rounds:
-            for position, question in _picked(questions, positions):
-                yield _Request(self.addresses[position], self.digests[position], question)
+        for positions in filter(None, rounds):
+            if isinstance(questions, Sequence):
+                yield from ((position, questions[position]) for position in positions)
+            else:
+                wanted = set(positions)
+                yield from ((position, each) for position, each in enumerate(questions) if position in wanted)
 
-    def _arrivals(self, requests: Iterable[_Request]) -> Iterator[tuple[Address, Reply | Failure]]:
+    def _batches(self, questions: Iterable[tuple[int, Question]]) -> Iterator[_Batch]:
+        """Load the images, a batch at a time. A local model takes all the choices about one image together."""
+        is_local = isinstance(self.model, LocalModel)
+        for digest, neighbours in groupby(
+            questions, lambda each: is_local and each[1].choices and self.digests[each[0]]
+        ):
+            if digest:
+                batch = dict(neighbours)
+                image = next(iter(batch.values())).load()
+                yield {position: replace(question, image=image) for position, question in batch.items()}
+                continue
+            batch, pixels = {}, 0
+            for position, question in neighbours:
+                image = question.load()
+                batch[position], pixels = replace(question, image=image), pixels + image.width * image.height
+                if len(batch) == self.model.batch_size or pixels > _MOST_PIXELS_IN_A_BATCH:
+                    yield batch
+                    batch, pixels = {}, 0
+            if batch:
+                yield batch
+
+    def _arrivals(self, batches: Iterator[_Batch]) -> Iterator[tuple[Address, Reply | Failure]]:
         """Yield each outcome as it arrives. A reply is stored before the next request goes, so a kill loses little."""
-        model = self.model
-        answer, batches = partial(_answer, model), _batches(model, requests)
+        most = self.model.concurrency
         # A served model runs an event loop, and so needs a thread of its own in a notebook.
-        needs_threads = model.concurrency > 1 or isinstance(model, ServedModel)
-        answered = _as_they_arrive(answer, batches, model.concurrency) if needs_threads else map(answer, batches)
-        for batch, outcomes in answered:
-            arrived = {request.address: self._judged(each) for request, each in zip(batch, outcomes, strict=True)}
+        needs_threads = most > 1 or isinstance(self.model, ServedModel)
+        for answered in _as_they_arrive(self._answer, batches, most) if needs_threads else map(self._answer, batches):
+            arrived = {self.addresses[position]: self._judged(each) for position, each in answered.items()}
             self.cache.store({address: each for address, each in arrived.items() if isinstance(each, Reply)})
             yield from arrived.items()
+
+    def _answer(self, batch: _Batch) -> _Answered:
+        model, questions = self.model, list(batch.values())
+        outcomes: Sequence[Reply | Failure]
+        try:
+            if questions[0].choices and isinstance(model, LocalModel):
+                outcomes = model.choose(questions[0].load(), [(each.prompt or "", each.choices) for each in questions])
+            else:
+                outcomes = model.replies([each.load() for each in questions], [each.prompt for each in questions])
+        except Exception as error:
+            if labels := [each.label for each in questions if each.label]:
+                error.add_note(f"{model.name} was being asked about {', '.join(labels)}. Its earlier replies are kept.")
+            raise
+        return dict(zip(batch, outcomes, strict=True))
 
     def _judged(self, outcome: Reply | Failure) -> Reply | Failure:
         if isinstance(outcome, Failure):
@@ -209,49 +238,7 @@ def _addresses(model: ImageModel, questions: Iterable[Question]) -> list[Address
     return [(key(each.prompt, tuple(each.choices)), each.digest or image_digest(each.load())) for each in questions]
 
 
-def _picked(questions: Iterable[Question], positions: Sequence[int]) -> Iterator[tuple[int, Question]]:
-    if isinstance(questions, Sequence):
-        yield from ((position, questions[position]) for position in positions)
-    elif wanted := set(positions):
-        yield from ((position, question) for position, question in enumerate(questions) if position in wanted)
-
-
-def _batches(model: ImageModel, requests: Iterable[_Request]) -> Iterator[list[_Request]]:
-    """Load the images, a batch at a time. A local model takes all the choices about one image together."""
-
-    def shared_image(request: _Request) -> str | None:
-        return request.digest if request.question.choices and isinstance(model, LocalModel) else None
-
-    for digest, neighbours in groupby(requests, shared_image):
-        batch: list[_Request] = []
-        pixels = 0
-        for request in neighbours:
-            image = batch[0].question.load() if digest and batch else request.question.load()
-            batch.append(replace(request, question=replace(request.question, image=image)))
-            pixels += math.prod(image.size)
-            if not digest and (len(batch) == model.batch_size or pixels > _MOST_PIXELS_IN_A_BATCH):
-                yield batch
-                batch, pixels = [], 0
-        if batch:
-            yield batch
-
-
-def _answer(model: ImageModel, batch: list[_Request]) -> _Answered:
-    questions = [request.question for request in batch]
-    images, prompts = [each.load() for each in questions], [each.prompt for each in questions]
-    try:
-        if questions[0].choices and isinstance(model, LocalModel):
-            return batch, model.choose(images[0], prompts, [each.choices for each in questions])
-        return batch, model.replies(images, prompts)
-    except Exception as error:
-        if labels := [each.label for each in questions if each.label]:
-            error.add_note(f"{model.name} was being asked about {', '.join(labels)}. Its earlier replies are kept.")
-        raise
-
-
-def _as_they_arrive(
-    answer: Callable[[list[_Request]], _Answered], batches: Iterator[list[_Request]], most: int
-) -> Iterator[_Answered]:
+def _as_they_arrive(answer: Callable[[_Batch], _Answered], batches: Iterator[_Batch], most: int) -> Iterator[_Answered]:
     """Answer up to `most` batches at once, and yield each when it is done.
 
     After an error nothing more is sent, but what is in flight, and paid for, is awaited before it is raised.
@@ -259,7 +246,7 @@ def _as_they_arrive(
     """
     arrivals: SimpleQueue[_Answered | BaseException] = SimpleQueue()
 
-    def work(batch: list[_Request]) -> None:
+    def work(batch: _Batch) -> None:
         try:
             arrivals.put(answer(batch))
         except BaseException as error:

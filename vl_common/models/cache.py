@@ -27,7 +27,12 @@ CACHE = Format("caption cache", 1)
 _SECONDS_TO_WAIT_FOR_A_WRITER = 120
 _ENDED = "ended"  # in place of an image's digest, it marks a run that ended with failed requests
 # `endings` is optional in this format: a reply without a row there may or may not have been cut short.
-_TABLES = {"captions": "caption TEXT NOT NULL", "endings": "cut_short INTEGER NOT NULL"}
+_TABLES = """
+    CREATE TABLE IF NOT EXISTS captions
+        (settings TEXT, image TEXT, caption TEXT NOT NULL, PRIMARY KEY (settings, image)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS endings
+        (settings TEXT, image TEXT, cut_short INTEGER NOT NULL, PRIMARY KEY (settings, image)) WITHOUT ROWID;
+"""
 
 
 def default_cache_folder() -> Path:
@@ -94,7 +99,7 @@ class ReplyCache:
 
     def forget(self, key: str) -> None:
         with self._database:
-            for table in _TABLES:
+            for table in ("captions", "endings"):
                 self._database.execute(f"DELETE FROM {table} WHERE settings = ?", (key,))
 
 
@@ -117,29 +122,10 @@ def open_cache(
         with closing(sqlite3.connect(path if keep else ":memory:", timeout=_SECONDS_TO_WAIT_FOR_A_WRITER)) as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             CACHE.check_version(version, path)
-            _add_tables(database)
+            database.executescript(_TABLES if version else f"{_TABLES} PRAGMA user_version = {CACHE.version};")
             cache = ReplyCache(database, str(Path(run).resolve()) if run else "")
             yield cache
             for key in list(cache._ended):
                 cache._settle(key)
     except sqlite3.Error as error:
         raise UserError(f"cannot use the reply cache {path}: {error}. Name another folder with `cache`.") from error
-
-
-def _add_tables(database: sqlite3.Connection) -> None:
-    present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-    statements = [
-        f"CREATE TABLE IF NOT EXISTS {table} (settings TEXT, image TEXT, {column}, PRIMARY KEY (settings, image))"
-        " WITHOUT ROWID;"
-        for table, column in _TABLES.items()
-        if table not in present
-    ]
-    if not statements:
-        return
-    try:
-        database.executescript(f"BEGIN IMMEDIATE; {' '.join(statements)} PRAGMA user_version = {CACHE.version}; COMMIT")
-    except sqlite3.OperationalError:
-        if "captions" not in present:
-            raise
-        database.rollback()  # a read-only cache can still be read
-        database.execute(f"CREATE TEMP TABLE endings (settings TEXT, image TEXT, {_TABLES['endings']})")

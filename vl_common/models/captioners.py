@@ -48,12 +48,10 @@ def open_captioner(given: CaptionerLike, options: ModelOptions) -> Captioner:
         function = open_function(given if callable(given) else str(given), options, argument="captioner")
         options.warn_of_unused(f"on {function.name}, which is a function", used=options_in(CACHE))
         return Captioner(function, None)
-    if isinstance(given, FunctionModel):
-        options.warn_of_unused(f"on {given.name}, which is a function", used=("cache", "no_cache"))
-        return Captioner(given, None)
     if not isinstance(given, str | Path):
-        options.warn_of_unused(f"on {given.name}, which is already open", used=("prompt", "cache", "no_cache"))
-        return Captioner(given, options.prompt or getattr(given, "family", Family()).caption_prompt)
+        options.warn_of_unused(f"on {given.name}, which brings its own settings", used=("cache", "no_cache"))
+        family = getattr(given, "family", Family())
+        return Captioner(given, None if isinstance(given, FunctionModel) else family.caption_prompt)
     name = str(given)
     if not is_served or name.lower() == "smolvlm":  # `llava` is also what Ollama calls its own copy
         name = SHORT_NAMES.get(name.lower(), name)

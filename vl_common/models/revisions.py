@@ -26,31 +26,30 @@ class ModelVersion:
     """The Hub revision that was asked for."""
     revision: str
     """The Hub commit, or a hash of the folder's model files."""
-    config: Path
-
-    def read_config(self) -> dict[str, Any]:
-        config = read_json(self.config)
-        return config if isinstance(config, dict) else {}
+    config: dict[str, Any]
+    """What its config.json holds."""
 
     @property
     def model_type(self) -> str:
-        return str(self.read_config().get("model_type", ""))
+        return str(self.config.get("model_type", ""))
 
 
 def find_model(name: str) -> ModelVersion:
     """Resolve a folder, `owner/name` or `owner/name@revision`."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        if not (folder / "config.json").is_file():
-            raise UserError(f"{name} is not a saved model: it has no config.json")
-        with loading_model(name):
-            return ModelVersion(str(folder), "main", files_digest(_model_files(folder)), folder / "config.json")
-    if folder.is_absolute() or name.startswith((".", "~")):
+    location, branch = split_revision(name)
+    folder = Path(location)
+    if not folder.is_dir() and (folder.is_absolute() or name.startswith((".", "~"))):
         raise UserError(f"cannot load the model {name}: there is no such folder")
-    repo, branch = split_revision(name)
+    if folder.is_dir() and not (folder / "config.json").is_file():
+        raise UserError(f"{name} is not a saved model: it has no config.json")
     with loading_model(name):
-        config = Path(hf_hub_download(repo, "config.json", revision=branch))
-    return ModelVersion(repo, branch, config.parent.name, config)  # .../snapshots/COMMIT/config.json
+        if folder.is_dir():
+            file, revision = folder / "config.json", files_digest(_model_files(folder))
+        else:
+            file = Path(hf_hub_download(location, "config.json", revision=branch))
+            revision = file.parent.name  # .../snapshots/COMMIT/config.json
+    config = read_json(file)
+    return ModelVersion(location, branch, revision, config if isinstance(config, dict) else {})
 
 
 def _model_files(folder: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -19,78 +19,59 @@ def choice_probabilities(
     model: Any,
     tokenizer: Any,
     encode: Callable[[str], Mapping[str, Any]],
-    texts: Sequence[str],
-    choices: Sequence[Sequence[str]],
+    questions: Sequence[tuple[str, Sequence[str]]],
     rows_at_a_time: int,
 ) -> list[list[float]]:
-    """Compute the probability of each text's choices. All the texts are about one image.
-
-    A choice may take several tokens, and "1" gets no credit for a reply that goes on to be "12".
+    """Compute the probability of each question's choices. A choice may take several tokens.
 
     Args:
-        encode: gives the model's inputs for the image and a text.
-        texts: whole prompts, with the chat template applied.
-        rows_at_a_time: how many questions go on together from one pass over the image. With 0, each has its own pass.
+        encode: gives the model's inputs for a text and the one image that all the questions are about.
+        questions: each one's text, with the chat template applied, and its choices. If there are several, the image
+            must come before the place where their texts differ.
+        rows_at_a_time: how many rows go on together from one pass over the image. With 0, each has its own pass.
     """
 
     def tokens_of(text: str) -> Tokens:
         return tuple(tokenizer(text, add_special_tokens=False)["input_ids"])
 
-    texts = [_ready_to_answer(text) for text in texts]
-    answers = [
-        [tokens_of(text + " " * (not text[-1].isspace()) + choice) for choice in some]
-        for text, some in zip(texts, choices, strict=True)
-    ]
-    # A row is all that comes before an answer's last token. One that starts another needs no pass of its own.
-    starts = {answer[:-1] for some in answers for answer in some}
-    rows = sorted(row for row in starts if not any(other != row and other[: len(row)] == row for other in starts))
-    # Each answer is scored from where it parts from its rivals, and the token before that is in no shared part.
-    first, inputs = tokens_of(texts[0]), encode(texts[0])
-    forks = [_common_length([answer[:-1] for answer in some]) for some in answers]
-    shared = min(_common_length([first, *rows]), min(forks) - 1)
+    # An answer is a whole text with one of its choices. It is scored from its fork, where it may part from its rivals.
+    answers = [[tokens_of(_answered(text, choice)) for choice in choices] for text, choices in questions]
+    forks = {answer: _common_length(each[:-1] for each in rivals) for rivals in answers for answer in rivals}
+    # The model reads all but an answer's last token. A row that starts a longer one needs no pass of its own.
+    rows = {answer[:-1] for answer in forks}
+    longest_rows = sorted(row for row in rows if not any(_extends(other, row) for other in rows))
+
+    first, inputs = tokens_of(questions[0][0]), encode(questions[0][0])
+    shared = min(_common_length([first, *rows]), min(forks.values()) - 1)
     encoded = inputs["input_ids"][0].tolist()  # `first`, with the image's place filled by its many tokens
-    head = encoded[: len(encoded) - len(first) + shared]
-    if len(texts) > 1 and tuple(encoded[len(head) :]) != first[shared:]:  # the template puts the image last
-        alone = (
-            (model, tokenizer, encode, [text], [some], rows_at_a_time)
-            for text, some in zip(texts, choices, strict=True)
-        )
-        return [choice_probabilities(*each)[0] for each in alone]
+    head, tails = encoded[: len(encoded) - len(first) + shared], [row[shared:] for row in longest_rows]
 
-    following: dict[Tokens, torch.Tensor] = {}  # the next token's probabilities, after each start of an answer
-    wanted = {
-        answer[:end]
-        for some, fork in zip(answers, forks, strict=True)
-        for answer in some
-        for end in range(fork, len(answer))
-    }
-    tails = [row[shared:] for row in rows]
-    for row, states in zip(rows, _logits(model, inputs, head, tails, rows_at_a_time), strict=True):
-        for end in range(shared + 1, len(row) + 1):
-            if row[:end] in wanted:
-                following[row[:end]] = states[end - shared - 1].float().softmax(0)
-    return [_chances(some, fork, following) for some, fork in zip(answers, forks, strict=True)]
-
-
-def _common_length(rows: Sequence[Tokens]) -> int:
-    """Count the tokens that all the rows start with."""
-    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))
-
-
-def _ready_to_answer(text: str) -> str:
-    """Close any thought that the prompt's template opens, so that the answer comes next."""
-    _, closing = thought_opened_by(text)
-    return f"{text}{closing}\n\n" if closing else text
-
-
-def _chances(answers: Sequence[Tokens], fork: int, following: Mapping[Tokens, torch.Tensor]) -> list[float]:
-    """Multiply each answer's tokens' probabilities from `fork` on, and take off the longer answers that it starts."""
     chances: dict[Tokens, float] = {}
-    for answer in sorted(answers, key=len, reverse=True):
-        steps = torch.stack([following[answer[:end]][answer[end]] for end in range(fork, len(answer))])
-        longer = sum(chance for other, chance in chances.items() if other != answer and other[: len(answer)] == answer)
-        chances[answer] = steps.double().prod().item() - longer
-    return [chances[answer] for answer in answers]
+    for row, logits in zip(longest_rows, _logits(model, inputs, head, tails, rows_at_a_time), strict=True):
+        for answer, fork in forks.items():
+            if row[: len(answer) - 1] == answer[:-1]:
+                steps = logits[fork - shared - 1 : len(answer) - shared - 1].float().softmax(1)
+                chances[answer] = steps[range(len(steps)), list(answer[fork:])].prod().item()
+    # "1" gets no credit for a reply that goes on to be "12".
+    return [
+        [chances[answer] - sum(chances[rival] for rival in rivals if _extends(rival, answer)) for answer in rivals]
+        for rivals in answers
+    ]
+
+
+def _answered(text: str, choice: str) -> str:
+    """Write a choice where the reply begins, after closing any thought that the chat template opens."""
+    if closing := thought_opened_by(text)[1]:
+        return f"{text}{closing}\n\n{choice}"
+    return text + choice if text[-1].isspace() else f"{text} {choice}"
+
+
+def _extends(longer: Tokens, start: Tokens) -> bool:
+    return len(longer) > len(start) and longer[: len(start)] == start
+
+
+def _common_length(rows: Iterable[Tokens]) -> int:
+    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))
 
 
 def _logits(

@@ -28,17 +28,15 @@ def generate_replies(
     prompts, limit = None if model.config.is_encoder_decoder else inputs.get("input_ids"), decoding["max_new_tokens"]
     start = 1 if prompts is None else prompts.shape[1]  # after the start token, or the prompt
 
-    def looping_rows(tokens: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-        return torch.tensor([is_looping(row) for row in tokens[:, start:][:, -_LOOP_TOKENS:].tolist()]).to(
-            tokens.device
-        )
+    def stops(tokens: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        latest = tokens[:, start:][:, -_LOOP_TOKENS:].tolist()
+        return torch.tensor([is_looping(row) for row in latest], device=tokens.device)
 
     if is_plainly_greedy(model, decoding):
         rows = greedy_tokens(model, inputs, limit, is_looping)
     else:
-        stops = {"stopping_criteria": [looping_rows]} if limit > _LOOP_TOKENS else {}
-        rows = model.generate(**inputs, **decoding, **stops)[:, start:].tolist()
-    ends = _end_tokens(model, tokenizer, decoding)
+        rows = model.generate(**inputs, **decoding, stopping_criteria=[stops])[:, start:].tolist()
+    ends = _end_tokens(model, tokenizer)
     dropped = ends | {tokenizer.bos_token_id} if keep_special_tokens else _special_tokens(tokenizer)
     # Where the last token is forced to be an end, the one before tells whether the model had finished.
     last = -2 if model.generation_config.forced_eos_token_id is not None and len(rows[0]) > 1 else -1
@@ -46,10 +44,11 @@ def generate_replies(
     replies = []
     for row in rows:
         text = opening + tokenizer.decode([token for token in row if token not in dropped]).strip()
-        is_lost_in_thought = (
-            is_looping([token for token in row if token not in ends]) and text and not without_thinking(text)
+        reached_limit = len(row) >= limit and row[last] not in ends
+        is_thinking = bool(text) and not without_thinking(text)
+        replies.append(
+            Reply(text, reached_limit or (is_thinking and is_looping([each for each in row if each not in ends])))
         )
-        replies.append(Reply(text, bool(is_lost_in_thought) or (len(row) >= limit and row[last] not in ends)))
     return replies
 
 
@@ -60,13 +59,13 @@ def is_looping(tokens: Sequence[int]) -> bool:
     return len(tail) == _LOOP_TOKENS and any(tail[period:] == tail[:-period] for period in periods)
 
 
-def _end_tokens(model: Any, tokenizer: Any, decoding: Mapping[str, Any]) -> set[int]:
+def _end_tokens(model: Any, tokenizer: Any) -> set[int]:
     """Find the tokens that end a reply, or pad one that has ended. BLIP ends with its separator."""
     config = model.generation_config
-    named = decoding.get("eos_token_id", config.eos_token_id)
+    named = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
     separator = getattr(model.config.get_text_config(), "sep_token_id", None)
     others = [config.pad_token_id, tokenizer.pad_token_id, tokenizer.eos_token_id, separator]
-    return {token for token in [*(named if isinstance(named, list) else [named]), *others] if token is not None}
+    return {token for token in [*named, *others] if token is not None}
 
 
 def _special_tokens(tokenizer: Any) -> set[int]:

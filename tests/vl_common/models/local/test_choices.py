@@ -11,7 +11,7 @@ from vl_common.models.local.choices import choice_probabilities
 from vl_common.models.naming import open_model
 
 import tiny_models
-from tiny_models import noise, save
+from tiny_models import encoded, noise, save
 
 PROMPTS = ["w1 w2", "w1 w3 w4 w5", "w6", "w1 w2 w7"]
 # The tiny tokenizer has a token a word, so these stand for 1, 2, 3, 12, 13 and 21.
@@ -22,7 +22,7 @@ def plain_choice(model, image, prompt):
     """One whole pass for each choice."""
     chances = {}
     for choice in CHOICES:
-        tokens, inputs = model.tokenizer(choice)["input_ids"], model.encode([image], [prompt])
+        tokens, inputs = model.encoder.tokenizer(choice)["input_ids"], encoded(model, [image], [prompt])
         ids = torch.cat([inputs["input_ids"], torch.tensor([tokens])], 1)
         with torch.inference_mode():
             logits = model.network(**{**inputs, "input_ids": ids, "attention_mask": torch.ones_like(ids)}).logits
@@ -38,7 +38,7 @@ def plain_choice(model, image, prompt):
 def test_choices_about_one_image_are_those_of_a_pass_for_each(tmp_path, family, layout):
     model = open_model(save(getattr(tiny_models, family), tmp_path, spread=0.5), batch_size=3)
     if layout == "image last":
-        model.processor.chat_template = "w8 {{ messages[0].content[1].text }} <image> w9 w0"
+        model.encoder.processor.chat_template = "w8 {{ messages[0].content[1].text }} <image> w9 w0"
     if layout == "no sharing":
         model.family = replace(model.family, shares_prefix=False)
     questions = [Question(noise(number), prompt, CHOICES) for prompt in PROMPTS for number in range(2)]
@@ -67,17 +67,15 @@ def test_qwens_positions_in_three_dimensions_survive_the_sharing():
         words = tokenizer(text.replace("<image>", "<image>" * 6), return_tensors="pt")
         return {**words, **pixels, "mm_token_type_ids": (words["input_ids"] == 4).long()}
 
-    texts = [f"w9 <start><image> {prompt} w0" for prompt in PROMPTS]
+    texts = [(f"w9 <start><image> {prompt} w0", CHOICES) for prompt in PROMPTS]
     with torch.inference_mode():
-        shared, apart = (
-            choice_probabilities(network, tokenizer, encode, texts, [CHOICES] * 4, rows) for rows in (3, 0)
-        )
+        shared, apart = (choice_probabilities(network, tokenizer, encode, texts, rows) for rows in (3, 0))
     torch.testing.assert_close(shared, apart, rtol=1e-3, atol=0)
 
 
 def test_a_short_choice_gets_no_credit_for_a_longer_one_that_starts_with_it(tmp_path):
     model = open_model(save(tiny_models.smolvlm, tmp_path))
-    first, second = model.tokenizer("w11 w12")["input_ids"]
+    first, second = model.encoder.tokenizer("w11 w12")["input_ids"]
 
     def write_first_then_second(module, inputs, logits):
         logits[0, -2, first] = logits[0, -1, second] = 20

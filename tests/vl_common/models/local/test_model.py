@@ -21,7 +21,7 @@ from vl_common.models.protocol import Failure, Reply
 from vl_common.replies import read_box
 
 import tiny_models
-from tiny_models import noise, save
+from tiny_models import encoded, noise, save
 
 HAS_EXTRA = bool(find_spec("torchvision") and find_spec("num2words"))
 needs_extra = pytest.mark.skipif(not HAS_EXTRA, reason="the torchvision extra is not installed")
@@ -53,7 +53,7 @@ def captions(name, images=IMAGES, **options):
 
 def scripted(model, text):
     """Make `model` write `text`, and then end. Returns the list that will hold each prompt that it reads."""
-    network, tokenizer, prompts = model.network, model.tokenizer, []
+    network, tokenizer, prompts = model.network, model.encoder.tokenizer, []
     script = iter([*tokenizer.convert_tokens_to_ids(text.split()), tokenizer.eos_token_id])
 
     def write(module, inputs, logits):
@@ -99,7 +99,7 @@ def test_a_model_without_a_chat_template_answers_its_own_prompt_in_location_toke
     prompts = scripted(model, answer)
     (reply,) = model.replies(IMAGES[:1], [model.family.box_prompt.format(text="w7 w8")])
     assert read_box(reply.text, model.family.box_format, (480, 320)) == pytest.approx([48, 160, 120, 80], abs=0.5)
-    words = model.tokenizer.convert_ids_to_tokens(prompts[0])
+    words = model.encoder.tokenizer.convert_ids_to_tokens(prompts[0])
     instruction = 1 if family == "paligemma" else len(["Locate", "the", "phrases", "in", "the", "caption:"])
     assert words[words.index("[CLS]") + 1 :][: instruction + 2] == ["[UNK]"] * instruction + ["w7", "w8"]
 
@@ -190,7 +190,7 @@ def test_float16_runs_and_its_overflow_is_an_error(saved):
 def test_llava_sees_the_whole_image_where_its_box_format_puts_it(saved):
     model, image = open_model(saved("llava")), Image.new("RGB", (480, 320), "blue")
     image.paste("red", (0, 40, 60, 160))  # which a central crop would cut off
-    red, _, blue = model.encode([image], ["w1"])["pixel_values"][0]
+    red, _, blue = encoded(model, [image], ["w1"])["pixel_values"][0]
     rows, columns = (red > 1).nonzero().T
     seen = [edge.item() / 32 for edge in (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)]
     assert read_box(str(seen), model.family.box_format, image.size) == pytest.approx([0, 40, 60, 120], abs=1)
@@ -202,7 +202,7 @@ def test_llava_sees_the_whole_image_where_its_box_format_puts_it(saved):
 def test_no_processor_crops_away_the_edge_of_an_image(saved, family, capsys):
     model, images = open_model(saved(family)), [Image.new("RGB", (90, 30)) for _ in range(2)]
     images[1].paste("white", (0, 0, 4, 30))
-    plain, marked = model.encode(images, [model.family.caption_prompt] * 2)["pixel_values"]
+    plain, marked = encoded(model, images, [model.family.caption_prompt] * 2)["pixel_values"]
     assert not torch.equal(plain, marked)
     assert (model.settings.get("square") == "stretched") == (family == "git")
     assert "crops" not in capsys.readouterr().err

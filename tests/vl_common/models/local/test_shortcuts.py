@@ -11,7 +11,7 @@ from vl_common.models.local.cpu_kernels import InPlaceGelu, Int8Linear, speed_up
 from vl_common.models.local.smolvlm import can_resize_ahead, greedy_tokens, is_plainly_greedy, resized_ahead
 from vl_common.models.naming import open_model
 
-from tiny_models import VISION, llava, noise, save, smolvlm
+from tiny_models import VISION, encoded, llava, noise, save, smolvlm
 
 
 def test_the_cpu_kernels_keep_a_vision_towers_output():
@@ -68,7 +68,10 @@ def test_int8_is_recorded_and_is_refused_where_it_would_not_run(tmp_path):
 @pytest.mark.parametrize("prompts", [["w1 w2"] * 3, ["w1", "w2 w3 w4", "w5 w6"]], ids=["even", "padded"])
 def test_our_attention_gives_the_fused_attentions_logits_at_every_step(tmp_path, prompts):
     local = open_model(save(smolvlm, tmp_path, spread=0.5))
-    inputs, model = local.encode([noise(20 + number, (20 + number, 30)) for number in range(3)], prompts), local.network
+    inputs, model = (
+        encoded(local, [noise(20 + number, (20 + number, 30)) for number in range(3)], prompts),
+        local.network,
+    )
     options = {"max_new_tokens": 4, "min_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
     expected = model.generate(**inputs, **options).logits
     cpu_attention.use_in(model)
@@ -89,8 +92,8 @@ def test_resizing_ahead_gives_the_processors_own_pixels(size):
 
 def test_rows_that_leave_the_batch_get_the_tokens_that_generate_gives(tmp_path):
     local = open_model(save(smolvlm, tmp_path, spread=0.5))
-    inputs = local.encode(
-        [noise(20 + number, (20 + number, 30)) for number in range(6)], ["w1", "w2 w3 w4", "w5 w6"] * 2
+    inputs = encoded(
+        local, [noise(20 + number, (20 + number, 30)) for number in range(6)], ["w1", "w2 w3 w4", "w5 w6"] * 2
     )
     model, ends = local.network, list(range(5, 15))
     model.generation_config.eos_token_id = ends
