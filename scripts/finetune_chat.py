@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> Any:
         "per_device_train_batch_size": given.batch_size,
         "per_device_eval_batch_size": given.batch_size,
         "learning_rate": given.learning_rate,
-        "bf16": on_gpu and torch.cuda.is_bf16_supported(),
+        "bf16": on_gpu and torch.cuda.is_bf16_supported(including_emulation=False),
         "gradient_checkpointing": on_gpu,
         "logging_steps": 1,
         "save_strategy": "no",
