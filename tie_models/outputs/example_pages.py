@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from PIL import Image
 
 from tie_models.measures.records import Answer, Box, Results, ScoredRow
-from tie_models.outputs.report import ARM_NAMES
-from vl_common.outputs.documents import Block, Heading, Illustration, Panels, Table, to_html
+from tie_models.outputs.report import ARM_NAMES, cautions
+from vl_common.outputs.documents import Block, Caution, Glossary, Heading, Illustration, Panels, to_html
 from vl_common.outputs.drawing import LEGEND, with_boxes
 from vl_common.seeds import Stream
 
@@ -31,19 +31,21 @@ def example_blocks(row: ScoredRow, image: Image.Image, family: str, number: int)
         )
         for arm, answer in list(answers.items())[:2]
     ]
-    texts = [["True values", ", ".join(row.label.values or ())]]
+    texts = {"Row": row.id, "True values": ", ".join(row.label.values or ())}
     if row.predicted:
-        texts.insert(0, ["Prompt", row.predicted.prompt])
-        texts += [[strategy.capitalize(), ", ".join(values)] for strategy, values in row.predicted.values.items()]
-    return [Heading(row.expression, 3), Panels(pictures), Table(["Row", row.id], texts)]
+        texts["Prompt"] = row.predicted.prompt
+        texts |= {strategy.capitalize(): ", ".join(values) for strategy, values in row.predicted.values.items()}
+    return [Heading(row.expression, 3), Panels(pictures), Glossary(texts)]
 
 
 def examples_page(rows: Sequence[ScoredRow], image_of: Callable[[str], Image.Image], results: Results) -> str:
     """Write the page of `tie evaluate --examples`."""
     blocks: list[Block] = [
-        Heading(f"TIE on {results.data}", 1),
+        Heading(f"TIE on {results.data} (config {results.config}, split {results.split})", 1),
         f"A seeded sample, right or wrong. Preset: {results.preset}. Prompt designer: {results.designer}.",
+        "The prompt is the expression with a mask for each value. Each strategy's words for the masks follow it.",
         LEGEND,
+        *map(Caution, cautions(results)),
     ]
     for number, row in enumerate(Stream("examples").shuffled(rows)[:PAGE_EXAMPLES]):
         blocks += example_blocks(row, image_of(row.image_id), str(results.best_grounder), number)

@@ -43,7 +43,7 @@ Hits = dict[str, np.ndarray]
 class Finding(NamedTuple):
     weakness: str
     clause: str
-    """It makes a sentence after "It"."""
+    """The rest of a sentence that starts with "It"."""
     points: float
     """Roughly what the weakness costs, by which findings are ordered."""
 
@@ -66,12 +66,12 @@ def _chance(rows: Sequence[ScoredRow]) -> np.ndarray:
 
 
 def _interval(percent: np.ndarray, rows: Sequence[ScoredRow]) -> dict[str, Any]:
-    """Its draws are those of a scored folder, so that a step has the same interval there."""
+    """Give a mean and its interval, with as many draws as a scored folder takes, so that the two agree."""
     return clustered_interval(percent.tolist(), [row.cluster for row in rows], 1000, bounds=(0, 100)).stored()
 
 
 def _paired_tests(points: Mapping[str, np.ndarray], rows: Sequence[ScoredRow]) -> dict[str, dict[str, Any]]:
-    """Test several differences as one family. One `is_clear` if it is above 0 by Holm's p."""
+    """Test several differences as one family. A difference is clear if it is above 0 by Holm's p."""
     tests = [paired_difference(each.tolist(), rows) for each in points.values()]
     for test, p in zip(tests, holm([test["p"] for test in tests]), strict=True):
         test |= {"p_holm": p, "is_clear": p is not None and p < LEVEL and test["low"] > 0}
@@ -113,6 +113,7 @@ def _habit(has_it: Sequence[bool], rows: Sequence[ScoredRow]) -> float | None:
 
 
 def _objects_under(row: ScoredRow) -> set[int]:
+    """Give the places of the objects that the answer is on. Twins list their objects in the same order."""
     return {place for place, box in enumerate(row.label.candidate_boxes) if (row.bbox or row.point) and is_on(row, box)}
 
 
@@ -191,6 +192,7 @@ def _confused_sides(answers: Answers, hits: Hits) -> Iterator[Finding]:
     across = np.array([row.label.side in ("left", "right") for row in rows])
     axes = {"left and right": across, "front and rear": ~across}
     swapped = _clear({name: (partner - hits[first]) * on_it for name, on_it in axes.items()}, rows)
+    # With two candidates every miss is the partner, so only a swap can show.
     confused = _clear({name: (partner - by_luck) * on_it for name, on_it in axes.items()}, rows)
     for name in dict.fromkeys(swapped + confused):
         share = np.mean([row.cause == PARTNER for row, on_it in zip(rows, axes[name], strict=True) if on_it])
@@ -211,6 +213,7 @@ def _costly_steps(steps: Steps, hits: Hits, rows: Sequence[ScoredRow]) -> Iterat
 
 
 def _crowding(answers: Answers, hits: Hits) -> Iterator[Finding]:
+    """Find whether scenes with more than the median number of objects are harder."""
     rows = answers["implicit"]
     counts = np.array([len(row.label.candidate_boxes) for row in rows])
     few = int(np.median(counts))
@@ -279,4 +282,5 @@ def opening_sentence(steps: Steps, findings: Sequence[Finding]) -> str:
         start = f"It finds {plain['mean']:.0f}% of described objects"
     if findings:
         return f"{start} and {findings[0].clause}."
-    return f"{start} and gets {implicit} when it must compare, with no measurable drop at any step."
+    is_level = all(step["drop"]["low"] <= 0 for step in steps.values() if step["drop"])
+    return f"{start} and gets {implicit} when it must compare{', with no measurable drop at any step' * is_level}."

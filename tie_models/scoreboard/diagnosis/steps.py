@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from clevr_implicit_builder.expressions.descriptions import row_text
+from clevr_implicit_builder.scenes.schema import CLEVR
 from hub_cards.storage.data_configs import config_entries
 from hub_cards.storage.integrity import check_folder
 from tie_models.measures.records import TRAINING_RUN
@@ -63,7 +65,7 @@ def _one_grounder(evaluation: Evaluation, stage: str | None) -> Evaluation:
     return replace(kept, results=kept.results.model_copy(update={"text": evaluation.results.text}))
 
 
-def _summary(scored: Mapping[str, Evaluation], warnings: list[str]) -> dict[str, Any]:
+def _summary(scored: Mapping[str, Evaluation], opened: ReferringSet, warnings: list[str]) -> dict[str, Any]:
     """Compute what diagnosis.json holds. A row whose request failed is left out of every step, with its twin."""
     every_row = [row for step in scored.values() for row in step.rows]
     failed = {name for row in every_row if row.hit is None for name in (row.id, row.label.twin) if name}
@@ -88,7 +90,7 @@ def _summary(scored: Mapping[str, Evaluation], warnings: list[str]) -> dict[str,
             "failed_requests": sum(step.results.failed_requests for step in scored.values()),
             "replies_reused": sum(step.results.replies_reused for step in scored.values()),
             "method": METHOD,
-            "example": {text: own[0].text or own[0].expression for text, own in answers.items()},
+            "example": {text: row_text(opened.rows[0].cells, text, opened.schema or CLEVR) for text in scored},
             "causes": {text: dict(Counter(row.cause for row in own if row.cause)) for text, own in answers.items()},
             "groups": {text: accuracy_by_group(own) for text, own in answers.items()},
             "chance": baseline_scores(rows)[CHANCE],
@@ -172,7 +174,7 @@ def diagnose(
         scored = score_texts(asked, opened, texts, name)
         if asked.kind == TRAINING_RUN:
             scored = {text: _one_grounder(step, stage) for text, step in scored.items()}
-        diagnosis = _summary(scored, warnings)
+        diagnosis = _summary(scored, opened, warnings)
         if group.is_main:
             for caution in diagnosis["warnings"]:
                 warn(caution)
