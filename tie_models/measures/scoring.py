@@ -13,6 +13,7 @@ MEASURES = {"accuracy": "Accuracy at IoU 0.5", "accuracy@0.75": "At 0.75", "accu
 """The titles of the measures of a drawn box. A point or a choice has only an accuracy."""
 RIGHTLY_DECLINED, WRONGLY_DECLINED = "declined/rightly", "declined/wrongly"
 HELD_OUT_GROUPS = ("not held out", "held out")
+TWINS = "twins"
 SOLVER = "grounding/solver"
 OUTERMOST, CHANCE, LARGEST, LEARNED = "grounding/outermost", "baseline/chance", "baseline/largest", "baseline/learned"
 SHORTCUTS = {
@@ -104,3 +105,10 @@ def score(
         interval = clustered_interval(values, images, resamples=1000, bounds=(0, 100))
         scores[measure][group] = {**interval.stored(), "rows": len(values)}
     return dict(scores)
+
+
+def twin_scores(rows: Sequence[ScoredRow]) -> Scores:
+    """Score the rows that have a twin by whether both are hits. No rule that ignores attributes can get both."""
+    hits = {row.id: row.hit for row in rows if row.label.twin and row.hit is not None}
+    twinned = [row for row in rows if row.id in hits and row.label.twin in hits]
+    return score(twinned, lambda row: [(TWINS, bool(row.hit and hits[row.label.twin]))])

@@ -15,6 +15,7 @@ from tie_models.measures.scoring import (
     RIGHTLY_DECLINED,
     SHORTCUTS,
     SOLVER,
+    TWINS,
     WRONGLY_DECLINED,
 )
 from tie_models.runs import grounder_stage, shown_size
@@ -282,6 +283,9 @@ def _report_blocks(results: Results) -> Iterator[Block]:
     yield from map(Caution, cautions(results))
     if RIGHTLY_DECLINED in results.scores:
         yield from _declining_blocks(results.scores)
+    if TWINS in results.scores:
+        both = shown(results.scores, TWINS)
+        yield f"Both twins right: {both}. That is the score on these rows, and the figures below count single rows."
     if results.kind == TRAINING_RUN:
         yield from _stage_blocks(results)
     elif "accuracy" in results.scores:

@@ -11,23 +11,21 @@ from clevr_implicit_builder.expressions.descriptions import row_text
 from tie_models.measures.judging import CAUSES, judge
 from tie_models.measures.metrics import scene_matches
 from tie_models.measures.records import MISSING, PARSE_FAILURE, REQUEST_FAILED, TRAINING_RUN, Answer, Results, ScoredRow
-from tie_models.measures.scoring import score
+from tie_models.measures.scoring import score, twin_scores
 from tie_models.modeling.batches import use_all_cores
 from tie_models.outputs.example_pages import examples_page
 from tie_models.outputs.report import cautions, results_markdown
-from tie_models.runs import ARMS
-from tie_models.scoreboard.answer_files import PREDICTIONS_FILE
 from tie_models.scoreboard.folders import Evaluation, read_results, write_evaluation
 from tie_models.scoreboard.interface import OpenedModel, Query, ReferringSet
 from tie_models.scoreboard.models import open_scored
 from tie_models.scoreboard.options import AnswerOptions, RowOptions
 from tie_models.scoreboard.reading import is_a_point, likelier_format
-from tie_models.scoreboard.rows import UNANSWERABLE, add_learned_shortcut, open_rows
+from tie_models.scoreboard.rows import open_rows
 from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.files.folders import check_destination, write_atomic
 from vl_common.files.kinds import SCOREBOARD
-from vl_common.models.options import ModelOptions, warn_of_unused
+from vl_common.models.options import ModelOptions
 from vl_common.models.processes import process_group
 from vl_common.provenance import provenance
 
@@ -52,7 +50,7 @@ def _queries(model: OpenedModel, opened: ReferringSet, text: str) -> tuple[list[
         if model.kind == TRAINING_RUN:
             query = replace(query, explicit=row.cells["explicit"] if is_own_wording else words)
         queries.append(query)
-    if text != "tie" or model.kind == TRAINING_RUN or model.rewrite is None:
+    if text != "tie" or model.rewrite is None:
         return queries, None
     texts, rewriter = model.rewrite(queries)
     return [replace(query, text=words) for query, words in zip(queries, texts, strict=True)], rewriter
@@ -101,6 +99,7 @@ def score_texts(
         with open_scored("google/siglip-base-patch16-224", AnswerOptions(), ModelOptions(), rows) as model:
             scored = score_texts(model, rows, ["plain", "implicit"])
     """
+    opened = replace(opened, rows=[row for row in opened.rows if row.id not in model.leaves_out])
     asked = {text: _queries(model, opened, text) for text in texts}
     if "torch" in sys.modules:  # a file or a served model has no need of it
         use_all_cores()
@@ -124,20 +123,10 @@ def score_texts(
             **model.describe(queries),
             **_counts(rows),
             **provenance("accelerate"),
-            scores=score(rows),
+            scores=score(rows) | twin_scores(rows),
         )
         evaluations[text] = Evaluation(results, rows)
     return evaluations
-
-
-def _rows_in_file(model: OpenedModel, opened: ReferringSet) -> ReferringSet:
-    """A file may answer the config `unanswerable` alone. The ordinary rows are then left out, and not all missed."""
-    answers = model.ask(_queries(model, opened, "implicit")[0])
-    answered = [row for row, answer in zip(opened.rows, answers, strict=True) if answer.reply or answer.declined]
-    if all(row.label.bbox for row in answered):
-        raise UserError(f"{model.name} answers none of the {UNANSWERABLE} rows; check `config`")
-    has_ordinary_rows = any(row.label.bbox for row in answered)
-    return replace(opened, rows=[row for row in opened.rows if has_ordinary_rows or not row.label.bbox])
 
 
 def is_unfinished(out: Path, described: Mapping[str, Any]) -> bool:
@@ -195,31 +184,17 @@ def evaluate(
         options: The other flags of `tie evaluate`: the fields of `RowOptions`, `AnswerOptions` and `ModelOptions`.
     """
     selection, answering, asking = shared_out(options)
-    if answering.tie and text != "tie":
-        raise UserError("`tie` needs `text=tie`")
-    if page and Path(page).suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"`page` needs an .html file, not {page}")
-    opened, group, arm = open_rows(data, selection), process_group(), text if text in ARMS else None
-    with open_scored(model, answering, asking, opened, out, arm=arm, objects=objects, prompts=prompts) as scored:
+    opened, group = open_rows(data, selection), process_group()
+    with open_scored(model, answering, asking, opened, out, text, objects=objects, prompts=prompts) as scored:
         by_stage = scored.kind == TRAINING_RUN
-        text = "implicit" if text is None or (by_stage and arm) else text
-        if page and not by_stage:
-            raise UserError("`page` is for a training run's stages; `tie compare` shows other models' answers")
-        if by_stage:
-            warn_of_unused({"tie": answering.tie}, "on a training run, which writes its own text")
-        if not scored.trained_on and scored.rewrite and text != "tie":
-            warn_of_unused({"designer": answering.designer}, "without `text=tie`")
+        text = text or ("tie" if by_stage else "implicit")
+        if page and not (by_stage and Path(page).suffix.lower() in (".html", ".htm")):
+            raise UserError("`page` needs an .html file and a training run; `tie compare` shows other models' answers")
         if out:
             same = {**opened.description, "model": scored.name, "protocol": scored.protocol, "text": text}
             overwrite = overwrite or is_unfinished(Path(out), same)
             check_destination(Path(out), SCOREBOARD, overwrite)
-        if by_stage and opened.description["photographs"]:  # CLEVR's figure is in the dataset's audit
-            add_learned_shortcut(opened)
-        if scored.kind == PREDICTIONS_FILE and opened.schema and selection.config == UNANSWERABLE:
-            opened = _rows_in_file(scored, opened)
         evaluation = score_texts(scored, opened, [text], name)[text]
-        if by_stage and text == "implicit":
-            evaluation.results.text = arm or "tie"  # that of its headline answer
         if group.is_main:
             for caution in cautions(evaluation.results):
                 warn(caution)

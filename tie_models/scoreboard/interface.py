@@ -84,6 +84,8 @@ class ModelRequest:
     rows: ReferringSet
     cache: Callable[[], ReplyCache]
     """Gives the reply cache, which stays open until the results are written."""
+    text: str | None = None
+    """The one text that it will be asked, if the user named one."""
 
     def prompt(self) -> str | None:
         """Return the user's own wording of the question, if there is one."""
@@ -126,3 +128,5 @@ class OpenedModel:
     """Counts the rows of CLEVR-Implicit whose scenes it was trained on."""
     rewrite: Callable[[Sequence[Query]], tuple[list[str], dict[str, Any]]] | None = None
     """Gives the texts that TIE writes for it, and says which run wrote them."""
+    leaves_out: Collection[str] = ()
+    """The ids of rows that it is not to be scored on."""

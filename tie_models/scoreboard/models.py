@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from PIL import Image
 
-from tie_models.measures.records import Answer
+from tie_models.measures.records import TRAINING_RUN, Answer
 from tie_models.scoreboard.answer_files import open_file
 from tie_models.scoreboard.chat import open_chat_model
 from tie_models.scoreboard.contrastive import open_contrastive_model
@@ -134,14 +134,14 @@ def _is_run(request: ModelRequest) -> bool:
     return False
 
 
-def _open_run(request: ModelRequest, **at_hand: Any) -> OpenedModel:
+def _open_run(request: ModelRequest, **for_stages: Any) -> OpenedModel:
     """TIE's own stages never decline and know only the dataset's wording, so other rows go to the predictor."""
     from tie_models.scoreboard.training_runs import open_predictor, open_stages
 
     rows = request.rows
     if request.answering.predictor or rows.schema is None or rows.has_unanswerable_rows:
         return open_predictor(request)
-    return open_stages(request, **at_hand)
+    return open_stages(request, **for_stages)
 
 
 def _rewritten(request: ModelRequest, queries: Sequence[Query]) -> tuple[list[str], dict[str, Any]]:
@@ -182,7 +182,7 @@ class ModelKind:
 
 _EVERY_MODEL_OPTION = tuple(vars(ModelOptions()))
 _FOR_A_READER = [name for name in _EVERY_MODEL_OPTION if name != "prompt"]
-_RUN = ModelKind("a training run", _is_run, _open_run, ("device", "grounder"))
+_RUN = ModelKind("a training run", _is_run, _open_run, ("device", "designer", "grounder"))
 _FILE = ModelKind("a predictions file", _is_file, open_file, ("box_format", "prediction_column"))
 KINDS = (
     ModelKind(
@@ -209,20 +209,24 @@ def open_scored(
     options: ModelOptions,
     rows: ReferringSet,
     run: str | Path | None = None,
+    text: str | None = None,
     **for_stages: Any,
 ) -> Iterator[OpenedModel]:
     """Open a model for some rows. Write the results inside the `with` block, so that a run that stops can resume.
 
     Args:
         run: The folder that the results go to.
+        text: The one text that it will be asked, if the user named one.
         for_stages: Goes to `open_stages`, if the model is a training run that is scored stage by stage.
     """
     with ExitStack() as stack:
         reply_cache = cache(lambda: stack.enter_context(open_cache(options.cache, keep=not options.no_cache, run=run)))
-        request = ModelRequest(model, answering, options, rows, reply_cache)
+        request = ModelRequest(model, answering, options, rows, reply_cache, text)
         kind = next(kind for kind in KINDS if kind.recognises(request))
-        used = ["answer", "predictor", *kind.uses, *(() if kind is _FILE else ("tie", "designer"))]
+        is_rewritten = text == "tie" and kind is not _FILE
+        used = ["answer", "predictor", *kind.uses, *(("tie", "designer") if is_rewritten else ())]
         given = {**vars(answering), **options.given()}
         warn_of_unused({name: value for name, value in given.items() if name not in used}, f"on {kind.description}")
         opened = kind.open(request, **(for_stages if kind is _RUN else {}))
-        yield opened if kind is _FILE else replace(opened, rewrite=partial(_rewritten, request))
+        writes_its_own = opened.kind == TRAINING_RUN
+        yield replace(opened, rewrite=partial(_rewritten, request)) if is_rewritten and not writes_its_own else opened

@@ -15,7 +15,7 @@ from tie_models.data.examples import Examples
 from tie_models.measures.judging import label_of
 from tie_models.scoreboard.interface import ReferringRow, ReferringSet
 from tie_models.scoreboard.options import RowOptions
-from tie_models.scoreboard.tables import open_table, referring_rows, usual_split
+from tie_models.scoreboard.referring_tables import chosen_split, open_table, referring_rows
 from vl_common.errors import UserError
 from vl_common.files.formats import MANIFEST
 from vl_common.files.kinds import DATASET
@@ -41,12 +41,12 @@ def open_rows(data: str | Path, options: RowOptions | None = None) -> ReferringS
     manifest = _manifest(data)
     if manifest and not names_columns:
         return _clevr_implicit(data, options, described, manifest)
-    table = open_table(data, options)
+    table, split = open_table(data, options)
     if not (names_columns or Path(data).is_file()) and set(table.names) >= _OWN_COLUMNS:  # a copy with no manifest
         return _clevr_implicit(data, options, described, {})
     rows, columns = referring_rows(table, options)
     fingerprint = f"{derive_seed(*((row.id, row.expression, row.label.bbox) for row in rows)):016x}"
-    described |= {"split": table.split, "fingerprint": fingerprint, "columns": columns}
+    described |= {"split": split, "fingerprint": fingerprint, "columns": columns}
     return ReferringSet(data, described, _sampled(rows, options.limit), rows, table.names)
 
 
@@ -73,7 +73,7 @@ def _clevr_implicit(
     if options.truth_format not in (None, "xywh"):
         raise UserError(f"the true boxes of {data} are xywh, so `truth_format` cannot be {options.truth_format}")
     config = described["config"]
-    split = options.split or usual_split(load_splits(data, config), data)
+    split = chosen_split(load_splits(data, config), options.split, data)
     parts, names = [], set()
     for each in [config, "default"] if config == UNANSWERABLE else [config]:
         dataset = load_split(data, split, each)
@@ -82,20 +82,21 @@ def _clevr_implicit(
         names.update(dataset.column_names)
         parts.append(_rows_of(Examples(dataset)))
     schema, recipe = read_schema(data), Recipe.from_settings(manifest.get("settings", {}))
-    for row in (row for rows in parts for row in rows) if recipe.hold_out else ():
-        row.label.held_out = recipe.holds_out(row.cells["attributes"])
+    whole = [row for rows in parts for row in rows]
+    if recipe.hold_out:
+        for row in whole:
+            row.label.held_out = recipe.holds_out(row.cells["attributes"])
     described |= {"split": split, "photographs": schema.photographs}
     described |= {"fingerprint": manifest.get("fingerprint"), "recipe": manifest.get("settings")}
     sample = [row for rows in parts for row in _sampled(rows, options.limit)]
-    return ReferringSet(data, described, sample, [row for rows in parts for row in rows], names, schema)
+    return ReferringSet(data, described, sample, whole, names, schema)
 
 
 def _rows_of(examples: Examples) -> list[ReferringRow]:
-    images = {name: (size, partial(examples.image, name)) for name, size in examples.sizes.items()}
+    sizes, loaders = examples.sizes, {name: partial(examples.image, name) for name in examples.sizes}
     return [
-        ReferringRow(row["id"], row["image_id"], row["expression"], size, label_of(row), load, row)
-        for row in examples.rows
-        for size, load in [images[row["image_id"]]]
+        ReferringRow(row["id"], image_id, row["expression"], sizes[image_id], label_of(row), loaders[image_id], row)
+        for row, image_id in zip(examples.rows, examples.column("image_id"), strict=True)
     ]
 
 

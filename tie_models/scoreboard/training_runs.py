@@ -1,6 +1,7 @@
 """Asks the models of a training run: stage by stage, as the predictor, or only to rewrite another model's texts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from tie_models.measures.records import TRAINING_RUN, Answer, TieOutput
 from tie_models.modeling.batches import use_all_cores
 from tie_models.predictions import design, fill_prompts, predict
 from tie_models.predictor.pipeline import TiePipeline, load_grounder
-from tie_models.runs import TrainingRun, grounder_stage
+from tie_models.runs import ARMS, TrainingRun, grounder_stage
 from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query
 from tie_models.scoreboard.reading import ask_pipeline
+from tie_models.scoreboard.rows import add_learned_shortcut
 from vl_common.errors import UserError
 from vl_common.models.options import warn_of_unused
 from vl_common.models.processes import process_group
@@ -58,16 +60,18 @@ def _load(request: ModelRequest, name: str | Path | None, argument: str) -> tupl
 
 def open_stages(
     request: ModelRequest,
-    arm: str | None = None,
     objects: Mapping[str, torch.Tensor] | None = None,
     prompts: Mapping[str, str] | None = None,
 ) -> OpenedModel:
     """Open a run so that each of its grounders gives an answer of its own. `evaluate` describes the arguments."""
     request.protocol("a training run", "box")
     run, pipeline, device = _load(request, request.model, "model")
-    best = run.best_grounder()
+    warn_of_unused({"tie": request.answering.tie}, "on a training run, which writes its own text")
+    best, arm = run.best_grounder(), request.text if request.text in ARMS else None
     if arm:
         run.stage(grounder_stage(arm, best))
+    if request.rows.description["photographs"]:  # CLEVR's figure is in the dataset's audit
+        add_learned_shortcut(request.rows)
     grounders = {
         (family, own_arm): partial(load_grounder, run, grounder_stage(own_arm, family), torch.device(device))
         for family, own_arm in run.grounders()
@@ -75,6 +79,8 @@ def open_stages(
     }
 
     def ask(queries: Sequence[Query]) -> list[Answer]:
+        if arm == "explicit":  # only the grounder reads that text, and the stages before it keep the expression
+            queries = [replace(each, text=row.expression) for each, row in zip(queries, request.rows.rows, strict=True)]
         split = _Queries(queries)
         seen = SplitWithDetections(split, objects) if objects else SplitWithDetections.by(pipeline.detector, split)
         outputs = predict(pipeline.designer, pipeline.filler, grounders, seen, run.schema, prompts)

@@ -80,7 +80,7 @@ def test_an_object_that_holds_the_truth_beside_a_guess_is_not_scored_as_perfect(
 def test_a_named_column_is_read(scored, column):
     cells = {"bbox": TRUE, "first": OTHER, "second": WRONG, "result": {"other": OTHER, "mine": WRONG}}
     assert scored(cells | four("a b c d", WRONG), prediction_column=column)[1] == WRONG
-    with pytest.raises(UserError, match="no column 'third'; it has bbox, first"):
+    with pytest.raises(UserError, match="no column 'third'; it has id, bbox, first"):
         scored(cells, prediction_column="third")
 
 

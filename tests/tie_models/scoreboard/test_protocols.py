@@ -56,6 +56,13 @@ def test_a_function_with_candidates_chooses_by_index_or_box(tiny_dataset, rows, 
     assert "was given the true boxes" in results_markdown(results)
 
 
+def test_twins_count_only_if_both_are_right(tiny_dataset, lines_file):
+    twins = load_split(tiny_dataset, "test", "diagnostic").remove_columns("image")
+    lines = ({"id": row["id"], "choice": row["partner" if k in (3, 4, 6) else "target"]} for k, row in enumerate(twins))
+    results = evaluate(tiny_dataset, lines_file(lines), config="diagnostic", answer="choice")
+    assert (accuracy(results), "Both twins right: 25.0" in results_markdown(results)) == (62.5, True)
+
+
 def test_a_file_chooses_by_the_index_of_an_object(tiny_dataset, rows, lines_file):
     path = lines_file({"id": row["id"], "target": row["target"], "choice": row["partner"]} for row in rows)
     assert evaluate(tiny_dataset, path, answer="choice")["causes"] == {"partner": len(rows)}

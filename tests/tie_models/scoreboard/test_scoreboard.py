@@ -158,6 +158,17 @@ def test_a_function_reads_the_chosen_text(tiny_dataset, smoke_run, rows, text):
     assert (results["missing"], accuracy(results)) == (len(rows), 0)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("text", ["implicit", "explicit"])
+def test_one_text_of_a_run_scores_as_among_all_its_grounders(tiny_dataset, smoke_run, text):
+    alone, whole = (
+        evaluate_model(tiny_dataset, smoke_run, text=text, predictor=False),
+        read_evaluation(smoke_run).results,
+    )
+    assert (alone["text"], "grounding/mdetr/tie" in alone["scores"]) == (text, False)
+    assert all(alone["scores"][name] == whole.scores[name] for name in ("prompt", "cloze/base", f"iou/mdetr/{text}"))
+
+
 def test_a_function_is_named_on_the_command_line(tiny_dataset, rows, tmp_path, command):
     (tmp_path / "mine.py").write_text(f"def find(image, text):\n    return {rows[0]['bbox']}\n")
     status, *_ = command(main, "evaluate", tiny_dataset, "--model", f"{tmp_path}/mine.py:find", "--out", tmp_path / "o")

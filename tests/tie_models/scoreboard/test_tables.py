@@ -131,12 +131,12 @@ XYWH = ["--truth-format", "xywh"]
 @pytest.mark.parametrize(
     ("rows", "flags", "message"),
     [
-        ([ROW], [], "pass --truth-format, since the true boxes' format is never guessed. They would fit"),
+        ([ROW], [], "format is never guessed. Pass --truth-format. They would fit"),
         ([{**ROW, "bbox": [60, 40, 90, 55]}], XYWH, "Check --truth-format. They would fit their images as xyxy."),
         ([{**ROW, "bbox": [0.1, 0.1, 0.2, 0.2]}], XYWH, "may be fractions"),
         ([{**ROW, "bbox": [1, 2, 3]}], XYWH, "line 1: the box [1, 2, 3] is not a list of four numbers"),
         ([ROW], [*XYWH, "--text-column", "words"], "--text-column: DATA has no column 'words'; it has id, sentence"),
-        ([{"sentence": "the red", **SIZE}], XYWH, "no usual column of true boxes"),
+        ([{"sentence": "the red", **SIZE}], XYWH, "no usual column for --box-column"),
         ([{"sentence": "the red", "bbox": BOXES["red"]}], XYWH, "no image, and no 'width' and 'height'"),
         ([{**ROW, "sentence": " "}], XYWH, "neither a sentence nor a list"),
         ([ROW, ROW], XYWH, "repeats the id '1'"),
