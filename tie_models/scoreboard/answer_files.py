@@ -69,7 +69,8 @@ def _sampled_cells(table: StoredTable, protocol: Protocol) -> dict[str, dict[str
     def cells_of(column: str) -> dict[str, Any]:
         return {place: cell for place in sample if (cell := table.value(place, column)) is not None}
 
-    groups, found = table.coordinate_columns(protocol == "point"), {}
+    groups = table.coordinate_columns(protocol == "point")
+    found: dict[str, dict[str, Any]] = {}
     taken = _NEVER_ANSWERS.union(*(group.split(",") for group in groups))
     for name in (name for name in table.names if name not in taken):
         keys = (key for cell in cells_of(name).values() if isinstance(cell, Mapping) for key in cell)

@@ -191,7 +191,7 @@ def _truth(
 ) -> tuple[dict[str, Box], BoxFormat]:
     """Read the true boxes in the format that the user declared, or that names such as `xmin` settle."""
     first = next(filter(None, (table.value(place, column) for place in table.rows)), None)
-    layouts = getattr(four_numbers(first), "layouts", ())
+    layouts: Sequence[str] = getattr(four_numbers(first), "layouts", ())
     declared = asked or (layouts[0] if len(layouts) == 1 else None)
     fault = "the true boxes' format is never guessed. Pass `truth_format`."
     if declared:
@@ -216,7 +216,8 @@ def referring_rows(table: StoredTable, options: RowOptions) -> tuple[list[Referr
     columns = _columns(table, options)
     pictures, rows = _pictures(table, columns), []
     truth, box_format = _truth(table, columns["box_column"], pictures, options.truth_format)
-    for name, place in (table.places_by_id() or dict(enumerate(table.rows))).items():
+    places = table.places_by_id() or {str(number): place for number, place in enumerate(table.rows)}
+    for name, place in places.items():
         (image_id, size, load), where = pictures[place], f"{table.source}, {place}"
         listed = parsed(table.value(place, "candidates"), where)
         holds_boxes = isinstance(listed, list) and all(isinstance(each, list | Mapping) for each in listed)
@@ -225,7 +226,7 @@ def referring_rows(table: StoredTable, options: RowOptions) -> tuple[list[Referr
         if label.bbox and candidates and label.bbox not in candidates:
             raise UserError(f"{where}: the true box is not among the 'candidates'")
         for suffix, sentence in _sentences(table.value(place, columns["text_column"]), where).items():
-            rows.append(ReferringRow(f"{name}{suffix}", image_id, sentence, size, label, load))
+            rows.append(ReferringRow(name + suffix, image_id, sentence, size, label, load))
     if empty := sum(min(box[2:]) == 0 for box in truth.values()):
         warn(f"{empty:,} true boxes have no area, so no model can hit them. A row with no referent has an empty cell")
     return rows, {**columns, "truth_format": str(box_format)}
