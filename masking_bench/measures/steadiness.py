@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
@@ -118,10 +118,12 @@ def paired_effect(results: Iterable[Result], factor: str, first: Any, second: An
     pairs = [sorted(rows, key=lambda row: getattr(row, factor) != first) for rows in groups if len(rows) == 2]
     if not pairs:
         return None
-    images = [one.image_id for one, _ in pairs]
-    difference = difference_interval([one.similarity - other.similarity for one, other in pairs], images)
+    by_image = defaultdict(list)
+    for one, other in pairs:
+        by_image[one.image_id].append(one.similarity - other.similarity)
+    difference = difference_interval([*map(fmean, by_image.values())], list(by_image))
     changed = fmean(one.caption != other.caption for one, other in pairs)
-    return Effect(factor, first, second, len(set(images)), difference, changed)
+    return Effect(factor, first, second, len(by_image), difference, changed)
 
 
 def adjusted_effect(results: Sequence[Result], factor: str, first: Any, second: Any) -> Effect | None:
