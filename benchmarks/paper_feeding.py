@@ -24,7 +24,8 @@ from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.words import build_tokenizer
 from tie_models.presets import PAPER
-from tie_models.training.loop import LoopOptions, fit, make_accelerator
+from tie_models.training.loop import fit, make_accelerator
+from tie_models.training.options import LoopOptions
 from tie_models.training.tasks import grounder
 
 TARGET = 0.1

@@ -21,7 +21,8 @@ from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.presets import PAPER, FullSizeModels
 from tie_models.runs import FAMILIES
-from tie_models.training.loop import LoopOptions, Task, fit, make_accelerator
+from tie_models.training.loop import Task, fit, make_accelerator
+from tie_models.training.options import LoopOptions
 from tie_models.training.tasks.cloze import cloze_task
 from tie_models.training.tasks.grounder import grounder_task
 from tie_models.training.tasks.prompt import prompt_task

@@ -25,12 +25,6 @@ ARMS = ("implicit", "tie", "explicit")
 """An arm is a grounder trained on one kind of text: the expression, TIE's prediction, or the true explicit text."""
 
 
-def checked_arm(text: str) -> str:
-    if text not in ARMS:
-        raise UserError(f"`text` must be one of {', '.join(ARMS)}, not {text!r}")
-    return text
-
-
 def grounder_stage(arm: str, family: str) -> str:
     return f"{family}-{arm}"
 

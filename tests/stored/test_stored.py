@@ -10,8 +10,8 @@ import pytest
 from clevr_implicit_builder import verify_dataset
 from hub_cards.publish import push
 from masking_bench import FunctionCaptioner, load_run, run_benchmark, summarize, write_report
-from tie_models.runs import Run
-from tie_models.training.run import train
+from tie_models.runs import TrainingRun
+from tie_models.training.run import train_tie
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_a_version_1_dataset_can_be_published(v1, hub):
 
 @pytest.mark.slow
 def test_a_version_1_run_resumes_from_its_cache_and_training_state(v1, monkeypatch, capsys):
-    monkeypatch.setattr("tie_models.examples.Examples.detect", pytest.fail)
-    train(v1 / "clevr-implicit", v1 / "tie-run", preset="smoke", stage="vltvg-explicit")
+    monkeypatch.setattr("tie_models.data.examples.Examples.detect", pytest.fail)
+    train_tie(v1 / "clevr-implicit", v1 / "tie-run", preset="smoke", stage="vltvg-explicit")
     assert "Resuming vltvg-explicit at step 3" in capsys.readouterr().err
-    assert Run.open(v1 / "tie-run").curve("vltvg-explicit")[-1]["step"] == 6
+    assert TrainingRun.open(v1 / "tie-run").curve("vltvg-explicit")[-1]["step"] == 6

@@ -26,12 +26,15 @@ from tie_models.modeling.detector import (
     standard,
 )
 from tie_models.modeling.grounder_parts import imagenet_normalised
+from tie_models.modeling.tokens import SCORE
 
 POINTS = 5
 """A region is read at this many points across, and as many down."""
 REGION_MARGIN = 1.1
 UNLABELLED_WEIGHT = 0.1
 """How much a centre is punished where no referent is, since it may well be another object's."""
+THRESHOLD, TYPICAL_SCORE = 0.2, 0.55
+"""That punishment holds every object's score down, so scores count from a low threshold and are then scaled up."""
 
 
 class RegionDetectorConfig(DetectorConfig):
@@ -40,7 +43,7 @@ class RegionDetectorConfig(DetectorConfig):
     def __init__(self, resnet: dict[str, Any] | None = None, features: int = 192, **kwargs: Any) -> None:
         """`resnet` holds the settings of a ResNet's first two stages. `features` is how many a grid cell keeps."""
         self.resnet, self.features = resnet, features
-        super().__init__(**kwargs)
+        super().__init__(**{"threshold": THRESHOLD, **kwargs})
 
 
 class Backbone(nn.Module):
@@ -135,6 +138,10 @@ class RegionDetector(Detector):
     def grid(self, image: Image.Image) -> Tensor:
         """The backbone's features as they are cached: (rows, columns, features), in 16 bits."""
         return self.backbone(overview(standard(image)).to(self.device))[0].half().cpu().contiguous()
+
+    def detect(self, image: Image.Image | Tensor) -> Tensor:
+        tokens = super().detect(image)
+        return torch.cat([tokens[:, :SCORE], (tokens[:, SCORE:] / TYPICAL_SCORE).clamp(max=1)], 1)
 
     def _view(self, image: Image.Image | Tensor) -> Tensor:
         """It also takes an image's cached `grid`."""

@@ -102,13 +102,10 @@ def render_cards(run: TrainingRun) -> dict[str, str]:
     needed = [*([] if by_rules else ["prompt"]), "cloze", grounder_stage("tie", run.best_grounder())]
     unused = ("prompt_model", "prompt") if by_rules else ()
     preset = run.manifest["settings"]["preset"]
+    scores = model_index("TIE", _pipeline_scores(run, results, run.families))
     run_card = render_card(
         "tie_run.md.j2",
-        {
-            **_metadata(run),
-            "pipeline_tag": _GROUNDING,
-            **model_index("TIE", _pipeline_scores(run, results, run.families)),
-        },
+        {**_metadata(run), "pipeline_tag": _GROUNDING, **scores},
         stages=stages,
         by_rules=by_rules,
         example=_example(run.schema),
@@ -168,7 +165,7 @@ def _read_results(run: TrainingRun) -> Results:
 
 
 def _controls(run: TrainingRun) -> str:
-    """The study's headline, where the run has a study with controls."""
+    """Render the study's headline, where the run has a study with controls."""
     path = run.folder / kinds.STUDY_FOLDER / kinds.SCORES_FILE
     study = kinds.STUDY.read(path) if path.is_file() else {}
     return to_markdown(headline_blocks(study)) if "headline" in study else ""
@@ -229,7 +226,7 @@ def _papers_figure(split: str, metric: str) -> float | None:
 
 
 def _pipeline_scores(run: TrainingRun, results: Results, families: Iterable[str]) -> list[Score]:
-    """Only TIE's trained steps. Baselines, rules, and ceilings that read labels would pass for its score."""
+    """Give only TIE's trained steps, since a baseline or a ceiling that reads labels would pass for its score."""
     metrics = [*(f"grounding/{family}/tie" for family in families), "cloze/multi-step", "prompt"]
     trained = [metric for metric in metrics if run.has(_stage_of(metric))]
     wanted = [(split, metric) for split in results for metric in trained if metric in results[split]["scores"]]

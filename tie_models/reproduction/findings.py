@@ -1,6 +1,8 @@
 """Whether the paper's findings hold here, judged by rule from paired intervals."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 from tie_models.measures.records import ScoredRow, Scores
@@ -11,7 +13,7 @@ from tie_models.runs import CONTROL_ARMS, FAMILIES
 from vl_common.bootstrap import Interval, clustered_interval
 
 MARGIN = 2.0
-"""Points. The paper calls gaps of about this size comparable."""
+"""The paper calls gaps of about this many points comparable."""
 RULE = (
     "A gap is the first score minus the second on the same rows, in points. A claim that one is higher holds when "
     f"the gap's interval is above 0; a claim of no difference or no harm, when the interval stays within {MARGIN:g} "
@@ -24,41 +26,33 @@ class Claim(NamedTuple):
     first: str
     second: str
     expects: str = "higher"
-    """Or `equal`, or `no lower`."""
+    """What the first score should be against the second: `higher`, `equal` or `no lower`."""
     split: str = "test"
     kind: str | None = None
 
 
-def _implicit_claims() -> Iterator[Claim]:
-    multi = "cloze/multi-step"
-    yield Claim("Multi-step beats Base on same (Table 3)", multi, "cloze/base", kind="same")
-    yield Claim("Multi-step beats Base on different (Table 3)", multi, "cloze/base", kind="different")
-    yield Claim("Path-select is level with Multi-step (Table 3)", "cloze/path-select", multi, "equal")
-    for family in FAMILIES:
-        for text, first, second, split in (
-            ("TIE beats implicit text, which gets fewer samples (Table 4)", "tie", "implicit", "test"),
-            ("true explicit text beats TIE (Table 4)", "explicit", "tie", "test"),
-            ("implicit training beats single-referent training (Table 5)", "implicit", "refplus-on-implicit", "test"),
-            ("on TIE's text, explicit training wins (Table 7)", "explicit-on-tie", "implicit-on-tie", "validation"),
-            (
-                "after explicit training, TIE's text wins (Table 7)",
-                "explicit-on-tie",
-                "explicit-on-implicit",
-                "validation",
-            ),
-        ):
-            model = f"grounding/{family}"
-            yield Claim(f"{family.upper()}: {text}", f"{model}/{first}", f"{model}/{second}", split=split)
+_CLOZE_CLAIMS = (
+    Claim("Multi-step beats Base on same (Table 3)", "cloze/multi-step", "cloze/base", kind="same"),
+    Claim("Multi-step beats Base on different (Table 3)", "cloze/multi-step", "cloze/base", kind="different"),
+    Claim("Path-select is level with Multi-step (Table 3)", "cloze/path-select", "cloze/multi-step", "equal"),
+)
+_ON_VALIDATION = partial(Claim, split="validation")
+_GROUNDER_CLAIMS = (
+    Claim("TIE beats implicit text, which gets fewer samples (Table 4)", "tie", "implicit"),
+    Claim("true explicit text beats TIE (Table 4)", "explicit", "tie"),
+    Claim("implicit training beats single-referent training (Table 5)", "implicit", "refplus-on-implicit"),
+    _ON_VALIDATION("on TIE's text, explicit training wins (Table 7)", "explicit-on-tie", "implicit-on-tie"),
+    _ON_VALIDATION("after explicit training, TIE's text wins (Table 7)", "explicit-on-tie", "explicit-on-implicit"),
+    *(Claim(f"TIE beats {ARM_TITLES[arm]} (our control)", "tie", arm) for arm in CONTROL_ARMS),
+)
 
 
-def _control_claims(record: ScoredRow) -> Iterator[Claim]:
-    """One for each control that `record` has a box from."""
-    for family in FAMILIES:
-        for arm in (arm for arm in CONTROL_ARMS if f"{family}/{arm}" in (record.answers or ())):
-            model = f"grounding/{family}"
-            yield Claim(
-                f"{family.upper()}: TIE beats {ARM_TITLES[arm]} (our control)", f"{model}/tie", f"{model}/{arm}"
-            )
+def _grounder_claims(scores: Scores) -> Iterator[Claim]:
+    """Make each claim about each family, as far as the run has trained its grounders."""
+    for family, claim in product(FAMILIES, _GROUNDER_CLAIMS):
+        first, second = f"grounding/{family}/{claim.first}", f"grounding/{family}/{claim.second}"
+        if second in scores:
+            yield claim._replace(text=f"{family.upper()}: {claim.text}", first=first, second=second)
 
 
 def verdict(gap: Interval, expects: str) -> str:
@@ -95,8 +89,8 @@ def _ranking(scores: Scores) -> dict[str, Any]:
 def findings(
     implicit: Mapping[str, Sequence[ScoredRow]], refplus: Sequence[Any], scores: Scores
 ) -> list[dict[str, Any]]:
-    """`implicit` holds each split's records; `refplus` and `scores` are the test split's."""
+    """Judge every claim. `implicit` holds each split's records; `refplus` and `scores` are the test split's."""
     harmless = Claim("VLTVG: TIE does no harm to explicit text (Table 6)", "refplus-tie", "refplus", "no lower")
-    claims = [*_implicit_claims(), *_control_claims(implicit["test"][0])]
+    claims = [*_CLOZE_CLAIMS, *_grounder_claims(scores)]
     judged = [_judged(claim, implicit[claim.split], implicit_outcomes) for claim in claims]
     return [*judged, _judged(harmless, refplus, refplus_outcomes), _ranking(scores)]

@@ -24,8 +24,8 @@ from tie_models.runs import ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, Train
 from tie_models.scoreboard.folders import stored_row
 from tie_models.training.curves import plot_curves
 from tie_models.training.jobs import Job, Report, Train, control_stages, jobs_for
-from tie_models.training.loop import LoopOptions
-from tie_models.training.run import DEFAULT_DATA, RunOptions, chosen_preset, is_to_be_built, trained
+from tie_models.training.options import DEFAULT_DATA, RunOptions
+from tie_models.training.run import trained
 from tie_models.training.stages import Stages
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder, write_atomic
@@ -127,13 +127,16 @@ def _another_seed(first: Stages, options: RunOptions, seed: int) -> tuple[Traini
     compared = [Train(grounder_stage(arm, family)) for family in FAMILIES for arm in ("implicit", "tie")]
     before = [job for job in jobs_for(None, preset) if isinstance(job, Train) and job.stage not in GROUNDER_STAGES]
     wanted: list[Job] = [*before, *compared, *map(Train, control_stages(preset)), Report("test")]
-    options = replace(options, data=first.data, out=out, preset=preset, seed=seed, custom_grounders={})
+    options = replace(
+        options, data=first.data, out=out, preset=preset, settings=None, budget=1, seed=seed, grounder=None
+    )
     with trained(options, wanted, lender=first.run) as stages:
         return stages.run, experiments.records_with_controls(stages, "test")
 
 
-def _refuse_unfit(data: str | Path, preset: Preset) -> None:
-    if not is_to_be_built(data):
+def _refuse_unfit(options: RunOptions, preset: Preset) -> None:
+    data = options.data
+    if not options.data_is_to_be_built:
         if read_schema(data).photographs:
             raise UserError(f"the paper's experiments are on CLEVR scenes; for {data}, use `tie train`")
         if missing := [split for split in SPLITS if split not in load_splits(data)]:
@@ -143,24 +146,11 @@ def _refuse_unfit(data: str | Path, preset: Preset) -> None:
 
 
 def reproduce(
-    data: str | Path = DEFAULT_DATA,
-    out: str | Path = "runs/tie",
-    *,
-    preset: str | Preset = "cpu",
-    seed: int = 0,
-    budget: float = 1.0,
-    workers: int | None = None,
-    seeds: int | Sequence[int] = 1,
-    settings: Mapping[str, Any] | None = None,
-    gradient_accumulation: int = 1,
-    data_workers: int | None = None,
-    report_to: str | Sequence[str] = (),
-    precision: str | None = None,
-    grounder: str | Sequence[str] | None = None,
+    data: str | Path = DEFAULT_DATA, out: str | Path = "runs/tie", *, seeds: int | Sequence[int] = 1, **options: Any
 ) -> Path | None:
     """Train whatever the run at `out` lacks, and write the paper's tables and figures to `out/reproduce`.
 
-    It resumes as `train_tie` does, and its other arguments are that function's.
+    It resumes as `train_tie` does, and takes that function's options, apart from `stage` and `config`.
 
     Args:
         seeds: How many seeds the headline has, counting from `seed`, or a list of them. Each further one is a run of
@@ -172,13 +162,12 @@ def reproduce(
     Example:
         report = reproduce("clevr-implicit", "runs/tie", seeds=3)
     """
-    out, recipe = Path(out), chosen_preset(preset, data, budget, settings)
-    loop = LoopOptions(gradient_accumulation, data_workers, report_to, precision)
-    options = RunOptions(data, out, recipe, budget, "default", seed, workers, loop, by_family(grounder))
-    _, *other_seeds = chosen_seeds(seed, seeds)
-    _refuse_unfit(data, recipe)
-    wanted = [*jobs_for(None, recipe, options.custom_grounders), *map(Train, [*control_stages(recipe), *EXTRA_STAGES])]
-    with trained(options, wanted) as stages:
+    asked = RunOptions(data=data, out=Path(out), config="default", **options)
+    preset, folder = asked.changed_preset(), asked.out / STUDY_FOLDER
+    seed, *other_seeds = chosen_seeds(asked.seed, seeds)
+    _refuse_unfit(asked, preset)
+    further = map(Train, [*control_stages(preset), *EXTRA_STAGES])
+    with trained(asked, [*jobs_for(None, preset, by_family(asked.grounder)), *further]) as stages:
         baselines = Baselines(stages.examples("train").rows)
         implicit = {split: experiments.implicit_records(stages, split, baselines) for split in tables.SPLITS}
         refplus = {split: experiments.refplus_records(stages, split) for split in tables.SPLITS}
@@ -186,7 +175,7 @@ def reproduce(
         runs = [stages.run]
         by_seed: dict[int, Sequence[ScoredRow]] = {seed: implicit["test"]}
         for other in other_seeds:
-            run, by_seed[other] = _another_seed(stages, options, other)
+            run, by_seed[other] = _another_seed(stages, asked, other)
             runs.append(run)
         if not stages.accelerator.is_main_process:
             return None
@@ -195,6 +184,6 @@ def reproduce(
         records: dict[str, Sequence[Any]] = {**implicit, "prompts": designers}
         records |= {f"refplus-{split}": lines for split, lines in refplus.items()}
         records |= {f"test-seed-{other}": by_seed[other] for other in other_seeds}
-        _write(out / STUDY_FOLDER, results, _document(stages, results, implicit["test"], runs), records)
+        _write(folder, results, _document(stages, results, implicit["test"], runs), records)
         write_cards(stages.run)
-    return out / STUDY_FOLDER / "report.html"
+    return folder / "report.html"

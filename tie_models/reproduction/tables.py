@@ -21,7 +21,7 @@ from tie_models.reproduction.experiments import CONTROL_STRATEGIES
 from tie_models.reproduction.findings import RULE
 from tie_models.runs import FAMILIES, shown_size
 from vl_common.outputs.documents import Block, Heading, Table
-from vl_common.outputs.text import interval_text
+from vl_common.outputs.text import interval_text, number_text
 
 ERROR_CAUSES = (PARTNER, ANOTHER_OBJECT, NO_OBJECT)
 SPLITS = ("test", "validation")
@@ -32,19 +32,8 @@ def _beside_the_paper(title: str, remark: str, *tables: Block) -> list[Block]:
     return [Heading(title), f"{remark} {NOT_COMPARABLE}", *tables]
 
 
-def _columns(*names: str) -> list[str]:
-    return [f"{name}, {whose}" for name in names for whose in ("ours", "paper")]
-
-
 def finding_blocks(results: Results) -> list[Block]:
-    rows = [
-        [
-            one["claim"],
-            interval_text(one["gap"], signed=True) if one["gap"] else "–",
-            one["verdict"],
-        ]
-        for one in results["findings"]
-    ]
+    rows = [[one["claim"], interval_text(one["gap"], signed=True), one["verdict"]] for one in results["findings"]]
     models = " and ".join(model_title(results, family) for family in FAMILIES)
     return [Heading("The paper's findings"), f"Judged on {models}. {RULE}", Table(["Finding", "Gap", "Here"], rows)]
 
@@ -61,45 +50,34 @@ def main_tables(results: Results) -> list[Block]:
         *_beside_the_paper(
             "Table 3: cloze accuracy",
             f"The paper trains a model for each column. Here one, with {shown_size(parameters['cloze'])} parameters, "
-            "serves all; training on one config picks a subset.",
+            "serves all.",
             *by_split(cloze_table),
         ),
         *_beside_the_paper(
             "Table 4: grounding accuracy at IoU 0.5",
-            "Every arm starts from the same weights and takes the same steps, but TIE's also has the cloze model.",
+            "A grounder has the same start and steps on every text, but after TIE it also has the cloze model.",
             *by_split(partial(grounding_table, parameters=parameters)),
         ),
     ]
 
 
+def _by_split(title: str, scores: Results, metric: str, papers: Results, key: str) -> list[str]:
+    """Make a table's row: for each split, our score on `metric`, and the paper's figure under `key` if it has one."""
+    row = [title]
+    for split in SPLITS:
+        row += [shown(scores[split], metric), number_text(papers[split].get(key), 2)]
+    return row
+
+
 def contrast_tables(results: Results) -> list[Block]:
-    scores, refplus = results["scores"], results["refplus"]
+    scores = results["scores"]
     table_5 = [
-        [model_title(results, family)]
-        + [
-            cell
-            for split in SPLITS
-            for cell in (
-                shown(scores[split], f"grounding/{family}/refplus-on-implicit"),
-                f"{TABLE_5[split][family]:.2f}",
-            )
-        ]
+        _by_split(model_title(results, family), scores, f"grounding/{family}/refplus-on-implicit", TABLE_5, family)
         for family in FAMILIES
     ]
-    table_5.append(["Outermost object", *(cell for split in SPLITS for cell in (shown(scores[split], OUTERMOST), "–"))])
-    table_6 = [
-        [name]
-        + [
-            cell
-            for split in SPLITS
-            for cell in (shown(refplus[split], arm), f"{TABLE_6[split][arm]:.2f}" if arm in TABLE_6[split] else "–")
-        ]
-        for name, arm in (
-            ("Before TIE", "refplus"),
-            ("After TIE", "refplus-tie"),
-            ("Texts that TIE changed", "changed"),
-        )
-    ]
+    table_5.append(_by_split("Outermost object", scores, OUTERMOST, TABLE_5, OUTERMOST))
+    titles = {"refplus": "Before TIE", "refplus-tie": "After TIE", "changed": "Texts that TIE changed"}
+    table_6 = [_by_split(title, results["refplus"], metric, TABLE_6, metric) for metric, title in titles.items()]
     table_7 = [
         [
             model_title(results, family),
@@ -110,10 +88,8 @@ def contrast_tables(results: Results) -> list[Block]:
         for family in FAMILIES
         for transfer, theirs in TABLE_7[family].items()
     ]
-    header, source = (
-        _columns("Test", "Validation"),
-        f"The single-referent expressions come from {results['refplus_source']}.",
-    )
+    header = ["Test, ours", "Test, paper", "Validation, ours", "Validation, paper"]
+    source = f"The single-referent expressions come from {results['refplus_source']}."
     return [
         *_beside_the_paper(
             "Table 5: trained on single-referent expressions, given implicit ones",

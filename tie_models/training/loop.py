@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, Dataset
 
@@ -22,6 +21,7 @@ from tie_models.modeling.checkpoints import save_model, saving_to
 from tie_models.presets import Schedule
 from tie_models.runs import CURVE
 from tie_models.training.optimizer import learning_rate, make_optimizer
+from tie_models.training.options import LoopOptions
 from tie_models.training.precision import stage_precision
 from tie_models.training.state import load_state, save_state
 from vl_common.console import note, track, warn
@@ -40,37 +40,6 @@ MAX_DATA_WORKERS = 8
 STEPS_BETWEEN_LOGS = 10
 
 Batch = dict[str, torch.Tensor]
-
-
-@dataclass(frozen=True)
-class LoopOptions:
-    """How the loop runs. None of it changes the recipe, so a run may resume with other options."""
-
-    gradient_accumulation: int = 1
-    """Each batch goes through the model in this many parts."""
-    data_workers: int | None = None
-    """Processes that prepare batches. By default a CPU has one for the detector, and otherwise none."""
-    report_to: str | Sequence[str] = ()
-    """Names of accelerate's trackers, as a list or with commas."""
-    precision: str | None = None
-
-    @property
-    def trackers(self) -> list[str]:
-        """As in transformers, "none" is no tracker."""
-        names = self.report_to.split(",") if isinstance(self.report_to, str) else self.report_to
-        return [name for name in (name.strip().lower() for name in names) if name not in ("", "none")]
-
-    def __post_init__(self) -> None:
-        if self.gradient_accumulation < 1:
-            raise UserError(f"`gradient_accumulation` must be 1 or more, not {self.gradient_accumulation}")
-        if (self.data_workers or 0) < 0:
-            raise UserError(f"`data_workers` must be 0 or more, not {self.data_workers}")
-        for name in self.trackers:
-            if name not in LOGGER_TYPE_TO_CLASS:
-                raise UserError(f"`report_to` must be among {', '.join(LOGGER_TYPE_TO_CLASS)}, not {name!r}")
-            if name not in map(str, get_available_trackers()):
-                package = "'clevr-implicit[tensorboard]'" if name == "tensorboard" else name
-                raise UserError(f"`report_to='{name}'` needs its package: pip install {package}")
 
 
 @dataclass

@@ -1,9 +1,9 @@
 """Trains TIE stage by stage, then scores it."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from pydantic import TypeAdapter, ValidationError
 from transformers import AutoModel
 
 from clevr_implicit_builder.scenes.schema import Schema
-from clevr_implicit_builder.scenes.vocabulary import KINDS
 from clevr_implicit_builder.storage.dataset import annotations, read_manifest, read_schema
 from tie_models.data.leakage import SCENES_FILE, record_scenes
 from tie_models.data.training_splits import ONE_IN, Splits
@@ -21,12 +20,13 @@ from tie_models.modeling.custom_grounder import check_interface
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.words import check_words
 from tie_models.outputs.cards import write_cards
-from tie_models.presets import CPU, PHOTOGRAPHS, Preset, get_preset
+from tie_models.presets import CPU, Preset
 from tie_models.runs import FAMILIES, RUN, TrainingRun, by_family
 from tie_models.training.curves import plot_curves
 from tie_models.training.jobs import Job, Plan, Report, Train, jobs_for, make_plan
-from tie_models.training.loop import LoopOptions, make_accelerator
-from tie_models.training.overrides import agrees, with_settings
+from tie_models.training.loop import make_accelerator
+from tie_models.training.options import DEFAULT_DATA, LoopOptions, RunOptions
+from tie_models.training.overrides import agrees
 from tie_models.training.precision import run_precision, stage_precision
 from tie_models.training.stages import Stages
 from tie_models.training.tasks.cloze import pretrained_filler
@@ -43,56 +43,18 @@ from vl_common.provenance import provenance
 from vl_common.seeds import derive_seed
 from vl_common.threads import cores_per_process
 
-DEFAULT_DATA = "clevr-implicit"
 SMOKE_IMAGES = 20
 MAX_WORKERS = 4
 SHARED_STAGES = ("detector", "prompt")
 """The seeds of a study share these, so that every arm of every seed reads the same detections and prompts."""
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    """What a user asks of a training run. `train_tie` says what each one means."""
-
-    data: str | Path
-    out: Path
-    preset: Preset
-    """With the user's settings and `budget` already applied."""
-    budget: float
-    config: str
-    seed: int
-    workers: int | None
-    loop: LoopOptions
-    custom_grounders: Mapping[str, str]
-    """By family, each `file.py:Class`."""
-
-    def __post_init__(self) -> None:
-        if self.workers is not None and self.workers < 1:
-            raise UserError(f"`workers` must be 1 or more, not {self.workers}")
-        if self.config not in ("default", *KINDS):
-            raise UserError(f"`config` must be default, same or different, not {self.config!r}")
-
-
-def is_to_be_built(data: str | Path) -> bool:
-    """Whether this names the default dataset, and that does not exist yet."""
-    return str(data) == DEFAULT_DATA and not Path(data).exists()
-
-
-def chosen_preset(
-    preset: str | Preset | None, data: str | Path, budget: float, settings: Mapping[str, Any] | None
-) -> Preset:
-    """Return the named preset, or the one that suits the dataset, with the user's changes."""
-    if preset is None:
-        preset = PHOTOGRAPHS if not is_to_be_built(data) and read_schema(data).photographs else CPU
-    return with_settings(get_preset(preset), settings or {}).scaled(budget)
-
-
-def _dataset(options: RunOptions, may_build: bool) -> str | Path:
+def _dataset(options: RunOptions, preset: Preset, may_build: bool) -> str | Path:
     """Build the default dataset if it is missing. The smoke preset gets a tiny one of its own."""
-    if not is_to_be_built(options.data):
+    if not options.data_is_to_be_built:
         return options.data
     folder, images = Path(options.data), None
-    if options.preset.prompt_model is None:
+    if preset.prompt_model is None:
         folder, images = options.out.with_name(f"{options.out.name}-data"), SMOKE_IMAGES
     if may_build and not folder.exists():
         from clevr_implicit_builder.build import build_dataset
@@ -128,12 +90,12 @@ def _check_downloads(preset: Preset, stages: Sequence[str]) -> None:
             starting_grounder(preset, family)
 
 
-def _open_run(options: RunOptions, data: str | Path) -> tuple[TrainingRun, Preset]:
+def _open_run(options: RunOptions, asked: Preset, data: str | Path) -> tuple[TrainingRun, Preset]:
     """Start the run or reopen it, and return it with the preset that its manifest spells out."""
-    out, asked, schema = options.out, options.preset, read_schema(data)
+    out, schema, custom = options.out, read_schema(data), by_family(options.grounder)
     train = Splits(data, options.config).stored["train"]
     _check_schema(schema, asked, data)
-    for name in options.custom_grounders.values():
+    for name in custom.values():
         check_interface(name, token_size(asked, schema))
     fingerprint = (read_manifest(data) or {}).get("fingerprint") or f"{derive_seed(*annotations(train)):016x}"
     identity = {"seed": options.seed, "config": options.config, "dataset": fingerprint}
@@ -151,7 +113,11 @@ def _open_run(options: RunOptions, data: str | Path) -> tuple[TrainingRun, Prese
             f"{out} holds a run with a different {' and '.join(changed)}: "
             f"give the settings in its {MANIFEST}, or choose another `out`"
         )
-    return TrainingRun(out, manifest, options.custom_grounders), recorded
+    if custom:
+        named = {family: public_name(name) for family, name in custom.items()}
+        manifest["custom_grounders"] = manifest.get("custom_grounders", {}) | named
+        write_atomic(out / MANIFEST, RUN.dumps(manifest))
+    return TrainingRun(out, manifest, custom), recorded
 
 
 def _borrow(lender: TrainingRun, run: TrainingRun) -> None:
@@ -196,7 +162,7 @@ def _carry_out(stages: Stages, plan: Plan, options: RunOptions) -> None:
         )
         if stages.splits.holds_out:
             note(f"{data} has no validation split, so one training image in {ONE_IN} is held out for the curves")
-        given = [f"`{name}`" for name, usual in asdict(LoopOptions()).items() if getattr(options.loop, name) != usual]
+        given = [f"`{name}`" for name, usual in asdict(LoopOptions()).items() if getattr(options, name) != usual]
         if given and not any(isinstance(job, Train) for job in plan):
             warn(f"{' and '.join(given)} can have no effect, as nothing is left to train")
     if workers > 1:
@@ -213,21 +179,17 @@ def trained(options: RunOptions, wanted: Sequence[Job], lender: TrainingRun | No
     `lender` is a run of another seed, whose SHARED_STAGES are taken over.
     """
     quiet_transformers()
-    out, accelerator = options.out, make_accelerator()
+    out, asked, accelerator = options.out, options.changed_preset(), make_accelerator()
     main, stage_names = accelerator.is_main_process, [job.stage for job in wanted if isinstance(job, Train)]
-    loop = replace(options.loop, precision=run_precision(options.loop.precision, options.preset, accelerator.device))
+    loop = replace(options, precision=run_precision(options.precision, asked, accelerator.device))
     with accelerator.main_process_first():
         check_destination(out, RUN, overwrite=True)
-        _check_downloads(options.preset, [name for name in stage_names if not (out / name).is_dir()])
-        data = _dataset(options, may_build=main)
-        run, preset = _open_run(options, data)
+        _check_downloads(asked, [name for name in stage_names if not (out / name).is_dir()])
+        data = _dataset(options, asked, may_build=main)
+        run, preset = _open_run(options, asked, data)
     with exclusive(out) if main else nullcontext():
         stages = Stages(run, preset, data, loop)
-        if named := {family: public_name(name) for family, name in run.named_grounders.items()}:
-            run.manifest["custom_grounders"] = run.custom_grounders | named
         if main:
-            if named:
-                write_atomic(out / MANIFEST, RUN.dumps(run.manifest))
             for name in filter(run.has, stage_names):
                 note(f"{name} is already trained; delete {out / name} to train it again")
             if lender:
@@ -247,21 +209,7 @@ def trained(options: RunOptions, wanted: Sequence[Job], lender: TrainingRun | No
 
 
 def train_tie(
-    data: str | Path = DEFAULT_DATA,
-    out: str | Path = "runs/tie",
-    *,
-    preset: str | Preset | None = None,
-    stage: str | None = None,
-    config: str = "default",
-    seed: int = 0,
-    budget: float = 1.0,
-    workers: int | None = None,
-    settings: Mapping[str, Any] | None = None,
-    gradient_accumulation: int = 1,
-    data_workers: int | None = None,
-    report_to: str | Sequence[str] = (),
-    precision: str | None = None,
-    grounder: str | Sequence[str] | None = None,
+    data: str | Path = DEFAULT_DATA, out: str | Path = "runs/tie", *, stage: str | None = None, **options: Any
 ) -> dict[str, Any] | None:
     """Train whatever `out` still lacks, and score it on the dataset's validation and test splits.
 
@@ -272,6 +220,7 @@ def train_tie(
         out: The run's folder.
         preset: By default `photographs` for a dataset of photographs, and otherwise `cpu`.
         stage: Run only this stage. `mdetr`, `vltvg` and `grounding` stand for several, and `report` only scores.
+        seed: Of the weights and the order of the data; by default 0.
         config: `same` or `different` trains and scores on that subset alone.
         budget: Multiplies every stage's steps.
         workers: How many stages train at a time, in a single process on a CPU.
@@ -290,12 +239,10 @@ def train_tie(
         results = train_tie("clevr-implicit", "runs/quick", budget=0.1)
         print(results["scores"]["grounding/mdetr/tie"]["all"]["mean"])
     """
-    loop = LoopOptions(gradient_accumulation, data_workers, report_to, precision)
-    recipe = chosen_preset(preset, data, budget, settings)
-    options = RunOptions(data, Path(out), recipe, budget, config, seed, workers, loop, by_family(grounder))
-    wanted = jobs_for(stage, recipe, options.custom_grounders)
-    with trained(options, wanted) as stages:
+    asked = RunOptions(data=data, out=Path(out), **options)
+    wanted = jobs_for(stage, asked.changed_preset(), by_family(asked.grounder))
+    with trained(asked, wanted) as stages:
         split = "test" if "test" in stages.splits.stored else "validation"
         if Report(split) in wanted and stages.accelerator.is_main_process:
-            return SCOREBOARD.read(options.out / RESULTS_FOLDER / split / SCORES_FILE)
+            return SCOREBOARD.read(asked.out / RESULTS_FOLDER / split / SCORES_FILE)
     return None

@@ -26,7 +26,8 @@ from tie_models.presets import Preset
 from tie_models.runs import CONTROL_ARMS, TrainingRun
 from tie_models.scoreboard.engine import evaluate
 from tie_models.training.jobs import FITTING, DesignPrompts, Detect, FillTexts, Job, Report, Train
-from tie_models.training.loop import LoopOptions, Task, fit, make_accelerator
+from tie_models.training.loop import Task, fit, make_accelerator
+from tie_models.training.options import LoopOptions
 from tie_models.training.tasks.cloze import cloze_task
 from tie_models.training.tasks.detector import detector_task
 from tie_models.training.tasks.grounder import grounder_task

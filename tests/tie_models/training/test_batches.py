@@ -1,9 +1,15 @@
 import torch
 
+from clevr_implicit_builder.expressions.recipe import Recipe
+from clevr_implicit_builder.storage.dataset import StoredImages, load_split
+from tie_models.data.examples import Examples
 from tie_models.modeling.tokens import BOX, FEATURES, SCORE
 from tie_models.modeling.words import VALUE_WORDS
+from tie_models.presets import SMOKE
 from tie_models.training.loop import batch_numbers
 from tie_models.training.tasks.augment import mirrored, mirrored_text, renamed
+from tie_models.training.tasks.detector import detector_task
+from tie_models.training.tasks.prompt import prompt_task
 
 
 def test_each_epoch_holds_every_example_once():
@@ -43,3 +49,28 @@ def test_a_flip_moves_the_boxes_and_swaps_the_words():
     scenes, boxes = mirrored(objects, objects[:, 0, BOX], torch.tensor([True, False]))
     assert (scenes[..., BOX.start].tolist(), boxes[:, 0].tolist()) == ([[0.75, 0], [0.25, 0]], [0.75, 0.25])
     assert mirrored_text("The left one, right of the bright cube") == "The right one, left of the bright cube"
+
+
+def test_the_detector_decodes_each_image_once_and_gets_the_same_batches(tiny_dataset, monkeypatch):
+    examples, decoded = Examples(load_split(tiny_dataset, "train")), []
+    load = StoredImages.__getitem__
+    monkeypatch.setattr(StoredImages, "__getitem__", lambda images, row: decoded.append(row) or load(images, row))
+    task, batches = detector_task(SMOKE, examples, examples), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        batches.append(task.batch(torch.arange(4)))
+    assert len(decoded) == 4
+    torch.testing.assert_close(*batches, atol=0, rtol=0)
+
+
+def test_t5_sees_no_comparison_that_the_dataset_holds_out(tiny_dataset):
+    examples = Examples(load_split(tiny_dataset, "train"))
+    examples = examples.with_rows([row for row in examples.rows if "color" not in row["attributes"]])
+
+    def masks_a_color(recipe):
+        task = prompt_task(SMOKE, examples, examples, recipe)
+        labels = task.batch(torch.arange(task.examples))["labels"]
+        mask, color = task.tokenizer.convert_tokens_to_ids(["[MASK]", "color"])
+        return bool(((labels[:, :-1] == mask) & (labels[:, 1:] == color)).any())
+
+    assert (masks_a_color(Recipe()), masks_a_color(Recipe.parse(hold_out="color"))) == (True, False)

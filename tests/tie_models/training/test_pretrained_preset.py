@@ -1,4 +1,4 @@
-"""The pretrained preset's code, on a tiny ResNet and a tiny BERT."""
+"""The pretrained preset, on a tiny ResNet and a tiny BERT, and once on the real models."""
 
 import shutil
 from dataclasses import replace
@@ -12,7 +12,7 @@ from clevr_implicit_builder.scenes.schema import CLEVR
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import TiePipeline, train_tie
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.modeling.tokens import from_pixels
+from tie_models.modeling.tokens import BOX, from_pixels, overlaps
 from tie_models.modeling.words import build_tokenizer, value_words
 from tie_models.presets import SMOKE
 from tie_models.training import loop
@@ -123,3 +123,15 @@ def test_a_backbone_that_is_no_resnet_is_refused_before_any_training(preset, tin
             tiny_dataset, tmp_path / "run", preset=preset, settings={"small.backbone": preset.small.word_embeddings}
         )
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.network
+def test_the_real_models_train_at_a_small_budget_and_find_objects_in_new_scenes(tiny_dataset, tmp_path):
+    settings = {"rule_prompts": True, "steps": 2, "small.detector.steps": 120, "small.detector.batch_size": 4}
+    results = train_tie(tiny_dataset, tmp_path, preset="pretrained", settings=settings, workers=1)
+    assert "grounding/vltvg/tie" in results["scores"]
+    detector, found = TiePipeline.from_pretrained(tmp_path).detector, []
+    for row in load_split(tiny_dataset, "test"):
+        boxes = from_pixels([thing["bbox"] for thing in row["objects"]], row["image"].size)
+        found += (overlaps(boxes[:, None], detector.detect(row["image"])[:, BOX])[0].amax(1) >= 0.5).tolist()
+    assert sum(found) / len(found) > 0.5
