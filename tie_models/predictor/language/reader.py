@@ -7,6 +7,7 @@ landmark of a relation is read in the same way, by a reader of its own. A token 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 
 from clevr_implicit_builder.scenes.schema import CLEVR
 from tie_models.predictor.language.comparisons import CUES
@@ -49,6 +50,7 @@ _DISTANCES = {
 }
 
 
+@lru_cache(maxsize=1024)  # a dataset or a folder of images repeats its sentences
 def read_sentence(text: str, vocabulary: Vocabulary | None = None) -> Reading:
     """Read what a text refers to. The default vocabulary is CLEVR's.
 

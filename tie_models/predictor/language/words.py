@@ -150,9 +150,10 @@ class Vocabulary:
         self._attribute_of |= {noun: NOUN for noun in nouns if noun not in self._attribute_of}
         own = set(self.attributes) - set(ATTRIBUTES)  # where "type" is an attribute, "same type" is not "same shape"
         for heading, phrases in _lexicon():
-            if all(tokens := [self._token(*part.split(":")) for part in heading]):
-                usable = (phrase for phrase in phrases if own.isdisjoint(phrase.split()))
-                self.phrases = dict.fromkeys(usable, tuple(filter(None, tokens))) | self.phrases
+            tokens = [token for part in heading if (token := self._token(*part.split(":")))]
+            for phrase in phrases if len(tokens) == len(heading) else ():
+                if own.isdisjoint(phrase.split()):
+                    self.phrases.setdefault(phrase, tokens)
         for name in self.attributes:
             self._add(name, Token("attribute", name))
             self._add(plural(name), Token("attribute", name))

@@ -1,6 +1,6 @@
 """TIE with no training, on colour questions about photographs of COCO's val2017.
 
-python benchmarks/photograph_questions.py COCO
+python benchmarks/predictor/photographs.py COCO --reader google/siglip-base-patch16-224
 
 The questions and their answers are model-labelled. The boxes are COCO's.
 """
@@ -35,11 +35,13 @@ QUESTIONS: list[tuple[int, str, str, str | tuple[str, int]]] = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coco", type=Path, help="a folder with val2017/ and annotations/instances_val2017.json")
-    folder = parser.parse_args().coco
+    parser.add_argument("--reader", help="the default is the pipeline's")
+    options = parser.parse_args()
+    folder = options.coco
     labels = read_json(folder / "annotations" / "instances_val2017.json")
     names = {category["id"]: category["name"] for category in labels["categories"]}
     use_all_cores()
-    pipeline, right = PhotographPipeline.from_pretrained(), 0
+    pipeline, right = PhotographPipeline.from_pretrained(reader=options.reader), 0
     for image, side, rest, answer in QUESTIONS:
         result = pipeline(folder / "val2017" / f"{image:012}.jpg", f"The {side} one of the only two {rest}")
         if isinstance(answer, str):
