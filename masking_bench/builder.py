@@ -83,7 +83,8 @@ def build_benchmark(
 
     `source` is as for `run_benchmark`.
 
-    >>> datasets.load_dataset(str(build_benchmark("photos", "masked")), split="test")  # doctest: +SKIP
+    Example:
+        datasets.load_dataset(str(build_benchmark("photos", "masked")), split="test")
     """
     out, grid, located, selection = Path(out), grid or Grid(), locate(source), selection or Selection()
     if is_built_benchmark(located):

@@ -41,7 +41,8 @@ def merge_runs(
 ) -> Path:
     """Write to `out` the run that would have captioned all of these images with all of these captioners.
 
-    >>> write_report(merge_runs(["part0", "part1"], "study"))  # doctest: +SKIP
+    Example:
+        write_report(merge_runs(["part0", "part1"], "study"))
 
     Args:
         embedder, judge: score every caption again with this one. Otherwise the runs must share theirs.

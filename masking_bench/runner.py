@@ -59,7 +59,8 @@ def run_benchmark(
 ) -> Path | None:
     """Caption and score a source's masked images, and write the results to the folder `out`.
 
-    >>> write_report(run_benchmark("photos", "runs/mine", captioners=["smolvlm", describe]))  # doctest: +SKIP
+    Example:
+        write_report(run_benchmark("photos", "runs/mine", captioners=["smolvlm", describe]))
 
     Args:
         source: a folder of images, an image, a dataset (a path, a Hub name or an object), a CLEVR-Implicit

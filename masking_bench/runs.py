@@ -115,8 +115,9 @@ def group_by(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Ke
 def load_run(folder: str | Path) -> CaptionRun:
     """Read the folder that `run_benchmark` wrote.
 
-    >>> run = load_run("runs/first")  # doctest: +SKIP
-    >>> [(row.ratio, row.caption) for row in run.results]  # doctest: +SKIP
+    Example:
+        run = load_run("runs/first")
+        [(row.ratio, row.caption) for row in run.results]
     """
     folder = Path(folder)
     manifest = RUN.read_manifest(folder)

@@ -9,6 +9,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 from nbclient import NotebookClient
 
 from endpoint_stand_in import Endpoint
+from tiny_contrastive import save_contrastive
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 SCRIPTED_MODELS = """
@@ -24,7 +25,7 @@ JUDGE = None
 SMALL = {
     "1_explore_the_dataset": ("DATA, IMAGES = 'fresh', 6", None),
     "2_train_and_use_tie": ("PRESET, BUDGET, REPO_ID = 'smoke', 0.4, 'owner/name'", "model"),
-    "3_score_your_own_model": ("import os\nLIMIT, ENDPOINT = 6, os.environ['STAND_IN']", None),
+    "3_score_your_own_model": ("import os\nMODEL, LIMIT, ENDPOINT = 'siglip', 6, os.environ['STAND_IN']", None),
     "4_run_the_masking_benchmark": (f"RATIOS, REPO_ID = [0.5], 'owner/name'\n{SCRIPTED_MODELS}", "dataset"),
     "5_from_a_labelled_folder_to_a_score": ("PICTURES, BUDGET, SETTINGS = 30, 0.004, {'small.dealt_rows': 200}", None),
 }
@@ -71,6 +72,7 @@ def test_the_first_cell_installs_an_address_or_a_wheel_and_restarts(tmp_path, mo
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_pictures(path, hub, tiny_dataset, tmp_path, monkeypatch):
     shutil.copytree(tiny_dataset, tmp_path / "clevr-implicit")
+    save_contrastive(tmp_path / "siglip")
     notebook, (overrides, published) = nbformat.read(path, 4), SMALL[path.stem]
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     parameters.source += f"\n{overrides}"

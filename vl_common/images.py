@@ -55,6 +55,9 @@ def load_image(source: ImageSource, *, name: str | None = None) -> Image.Image:
     Raises:
         UserError: the image is missing, damaged or over `MAX_PIXELS`. The message calls it
             `name`, or by its path.
+
+    Example:
+        load_image("scene.png").size
     """
     with _opened(source, name) as image:
         turn = _UPRIGHT.get(_orientation(image))

@@ -1,12 +1,5 @@
 """A page for trying both papers in a browser. It needs the `demo` extra."""
 
-from vl_common import public_names
+import lazy_loader
 
-__getattr__, __dir__, __all__ = public_names(
-    __name__,
-    {
-        "launching": ["launch_demo"],
-        "settings": ["DemoSettings"],
-        "space": ["write_space"],
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

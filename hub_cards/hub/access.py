@@ -45,6 +45,9 @@ def find_repo(api: HfApi, repo_id: str, repo_type: str, public: bool | None) -> 
 def check_access(repo_id: str, *, repo_type: str = "model", public: bool | None = None) -> None:
     """Raise `UserError` unless the Hub answers and the token can write under the name's owner. It changes nothing.
 
+    Example:
+        check_access("owner/name")
+
     Args:
         repo_type: `model` or `dataset`.
         public: What will be passed to `push`, if that is known.

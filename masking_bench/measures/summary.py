@@ -78,7 +78,8 @@ class Summary:
 def summarize(run: CaptionRun) -> list[Summary]:
     """Give a summary for each captioner, in the order that they were named.
 
-    >>> [(each.captioner, each.resilience) for each in summarize(load_run("runs/first"))]  # doctest: +SKIP
+    Example:
+        [(each.captioner, each.resilience) for each in summarize(load_run("runs/first"))]
     """
     evidence = Evidence(run)
     objects = masked_objects(run.results, run.originals, evidence.truths, run.grid)
@@ -212,8 +213,9 @@ class Comparison:
 def compare(summaries: Sequence[Summary]) -> list[Comparison]:
     """Give the paired difference on every measure, unmasked and masked, for each pair of captioners.
 
-    >>> for each in compare(summarize(load_run("runs/two"))):  # doctest: +SKIP
-    ...     print(each.measure, each.captions, each.difference, each.better)
+    Example:
+        for each in compare(summarize(load_run("runs/two"))):
+            print(each.measure, each.captions, each.difference, each.better)
     """
     found = [each for a, b in combinations(summaries, 2) for each in _compare_pair(a, b)]
     families, blind = defaultdict(list), {summary.captioner for summary in summaries if summary.why_blind}

@@ -47,7 +47,8 @@ def write_report(
 ) -> Path:
     """Write a run's page, card, figures, CSV files and LaTeX tables into its folder, and return the page's path.
 
-    >>> write_report("runs/first", measures=[lambda caption: len(caption.split())])  # doctest: +SKIP
+    Example:
+        write_report("runs/first", measures=[lambda caption: len(caption.split())])
 
     Args:
         feature_model: for the t-SNE. With None, or when the default cannot be loaded, the page says that it is missing.

@@ -29,7 +29,11 @@ Key = TypeVar("Key", str, int)
 
 @dataclass(frozen=True)
 class Selection:
-    """Which images to take from a source, and how to read it."""
+    """Which images to take from a source, and how to read it.
+
+    Example:
+        run_benchmark("coco", "runs/mine", selection=Selection(sample=40))
+    """
 
     sample: int | None = None
     """Images from each source. By default, all of a folder and `DEFAULT_DATASET_SAMPLE` of a dataset."""

@@ -7,6 +7,8 @@ OK, NO_MATCH, AMBIGUOUS, NOT_UNDERSTOOD = STATUSES = ("ok", "no match", "ambiguo
 
 @dataclass(frozen=True)
 class TieResult:
+    """A pipeline's answer to one sentence about one image."""
+
     prompt: str
     explicit: str
     bbox: list[float]

@@ -4,16 +4,6 @@ Follow a row through `engine`: `rows` opens it, `models` asks about it, `reading
 `measures.judging` judges that, and `folders` stores it.
 """
 
-from vl_common import public_names
+import lazy_loader
 
-__getattr__, __dir__, __all__ = public_names(
-    __name__,
-    {
-        "comparison.leaderboard": ["compare_models"],
-        "comparison.report": ["comparison_markdown"],
-        "diagnosis.report": ["diagnosis_markdown"],
-        "diagnosis.steps": ["diagnose"],
-        "engine": ["evaluate", "evaluate_model", "scoreboard_markdown"],
-        "folders": ["read_evaluation"],
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,7 @@
 """Reads a referring set of any origin: a table with a text and a box in each row."""
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path

@@ -179,9 +179,7 @@ def test_a_report_mends_its_own_files_and_names_damage_to_the_results(photos, ru
 def entries_of(folder):
     """The page's entry for each image, as HTML."""
     page = write_report(folder, feature_model=None).read_text("utf-8")
-    return page, re.findall(
-        r"<details.*?</details>", page.partition('id="part"')[2].partition("<h2>")[0], re.DOTALL
-    )
+    return page, re.findall(r"<details.*?</details>", page.partition('id="part"')[2].partition("<h2>")[0], re.DOTALL)
 
 
 @pytest.mark.slow

@@ -1,0 +1,14 @@
+from .build import build_dataset as build_dataset
+from .build import merge_shards as merge_shards
+from .checks.audit import audit_dataset as audit_dataset
+from .checks.verify import verify_dataset as verify_dataset
+from .expressions.annotation import rows_for as rows_for
+from .expressions.descriptions import row_text as row_text
+from .outputs.card import audit_markdown as audit_markdown
+from .outputs.exports import export_dataset as export_dataset
+from .outputs.gallery import write_gallery as write_gallery
+from .scenes.schema import Schema as Schema
+from .sources.redraw import render_scenes as render_scenes
+from .storage.dataset import load_split as load_split
+from .storage.dataset import load_splits as load_splits
+from .storage.dataset import read_schema as read_schema

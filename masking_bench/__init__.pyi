@@ -1,0 +1,10 @@
+from .builder import build_benchmark as build_benchmark
+from .captioning import FunctionCaptioner as FunctionCaptioner
+from .grid import Grid as Grid
+from .measures.summary import compare as compare
+from .measures.summary import summarize as summarize
+from .merging import merge_runs as merge_runs
+from .report.page import write_report as write_report
+from .runner import run_benchmark as run_benchmark
+from .runs import load_run as load_run
+from .sources.listing import Selection as Selection
