@@ -192,7 +192,7 @@ def edit_manifest(folder, **changes):
         (lambda folder: (folder / "README.md").unlink(), "has no README.md"),
         (lambda folder: (folder / "data/test-00000.parquet").unlink(), "test-00000.parquet is missing"),
         (lambda folder: edit_manifest(folder, format=SHARD.name), "it is a CLEVR-Implicit shard"),
-        (lambda folder: edit_manifest(folder, format_version=2), "format version 2"),
+        (lambda folder: edit_manifest(folder, format_version=99), "format version 99"),
         (lambda folder: edit_manifest(folder, files=None), "files is null"),
         (lambda folder: edit_manifest(folder, files=["README.md", "../notes.txt"]), "outside the folder"),
         (lambda folder: edit_manifest(folder, note=str(Path.home() / "photos")), "holds the local path"),

@@ -82,7 +82,7 @@ def test_blanking_the_labels_changes_no_prediction(smoke_run, tiny_dataset, tmp_
         evaluate(data, None if bundled else smoke_run, out=tmp_path / name)
     blanked, original = predictions(tmp_path / "blanked"), predictions(tmp_path / "original")
     for answers in (*blanked.values(), *original.values()):
-        for boxes in answers["boxes"].values():
+        for boxes in answers.boxes.values():
             boxes.pop("explicit", None)  # the ceiling arm reads the true text by definition
     assert blanked == original
 

@@ -194,9 +194,10 @@ def test_the_published_detr_finds_a_person_and_says_which_nouns_it_lacks():
     from skimage.data import astronaut
 
     picture = Image.fromarray(astronaut())
-    pipeline = PhotographPipeline.from_pretrained(reader="unused", endpoint="http://127.0.0.1:1/v1")
-    pipeline.detector.processor.size = {"shortest_edge": 320, "longest_edge": 320}
-    (person,) = pipeline(picture, TEXT.format("left")).candidates
+    with Endpoint(lambda request: "orange") as server:
+        pipeline = PhotographPipeline.from_pretrained(reader="reader", endpoint=server.url)
+        pipeline.detector.processor.size = {"shortest_edge": 320, "longest_edge": 320}
+        (person,) = pipeline(picture, TEXT.format("left")).candidates
     assert iou(person.bbox, [20, 15, 345, 495]) > 0.7
     lacking = pipeline(picture, "The left one of two hats with the same color")
     assert (lacking.status, 'does not know "hats"' in lacking.warnings[0]) == ("not understood", True)
