@@ -53,6 +53,7 @@ def perform(step: str, folder: Path) -> None:
         judge=Letters(),
         cache=folder / "cache",
     )
+    assert out
     masking_bench.write_report(out, feature_model=None)
     if not (out / "recall.csv").exists():
         raise SystemExit("the annotations were not read")

@@ -76,12 +76,9 @@ def print_models(summaries: Sequence[Summary]) -> None:
     table(["Measure", "Captions", small.captioner, large.captioner, "500M − 256M", "p"], rows)
     for summary in summaries:
         print(f"{summary.captioner}: floor {summary.floor:.3f}")
+    levels: list[str | float] = [UNMASKED, *MAIN.ratios]
     rows = [
-        (
-            summary.captioner,
-            label_of(key),
-            *(score_text(summary.score(key, at), key) for at in (UNMASKED, *MAIN.ratios)),
-        )
+        (summary.captioner, label_of(key), *(score_text(summary.score(key, at), key) for at in levels))
         for key in ("similarity", "image_match", "chair_mention", "recall")
         for summary in summaries
     ]

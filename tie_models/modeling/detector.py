@@ -203,7 +203,7 @@ def _normalised(pixels: torch.Tensor) -> torch.Tensor:
 
 
 class Detector(PreTrainedModel):
-    config_class = DetectorConfig
+    config_class: type[DetectorConfig] = DetectorConfig
     main_input_name = "overviews"
 
     def __init__(self, config: DetectorConfig) -> None:
@@ -234,11 +234,12 @@ class Detector(PreTrainedModel):
             close_ups, wanted, guesses, labels: For some of the objects: a close-up around a disturbed box,
                 the true box, the disturbed one, and the index of each attribute's value, or UNKNOWN.
         """
-        located = self.locator(_normalised(overviews))
+        centres, located = self.locator(_normalised(overviews))
         logits, boxes = self.reader(_normalised(close_ups), guesses)
         pairs = zip(logits.split(self.config.classes, 1), labels.T, strict=True)
         attribute_loss = sum(functional.cross_entropy(part, label) for part, label in pairs if label.max() != UNKNOWN)
-        return {"loss": locator_loss(*located, truth) + attribute_loss + correction_loss(boxes, wanted, guesses)}
+        box_loss = correction_loss(boxes, wanted, guesses)
+        return {"loss": locator_loss(centres, located, truth) + attribute_loss + box_loss}
 
     def _view(self, image: Any) -> Any:
         """Prepare what both steps look at."""

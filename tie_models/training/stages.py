@@ -106,7 +106,7 @@ class Stages:
         small = self.preset.small
         if not (isinstance(detector, RegionDetector) and small and not small.backbone_rate and split in FITTING):
             return {}
-        examples, grids = self._allowed_rows(split), {}
+        examples, grids = self._allowed_rows(split), dict[str, torch.Tensor]()
         names = sorted(examples.first_rows)
 
         def compute(start: int) -> bytes:
@@ -206,7 +206,7 @@ class Stages:
         elif family == "detector":
             make = partial(detector_task, self.preset, *map(self._labelled_images, FITTING))
         elif family == "prompt":
-            make = partial(prompt_task, self.preset, *map(self._rows_to_fit, FITTING), read_recipe(self.data))
+            make = partial(prompt_task, self.preset, *map(self._rows_to_fit, FITTING), recipe=read_recipe(self.data))
         elif family == "cloze":
             train, validation = map(self._scenes_to_fit, FITTING)
             make = partial(cloze_task, self.preset, train, validation, alphabetical=arm == "alphabetical")

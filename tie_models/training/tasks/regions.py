@@ -56,7 +56,8 @@ def starting_region_detector(small: SmallModels, train: Examples) -> RegionDetec
         fine_tuned_from=small.backbone,
     )
     model, weights = RegionDetector(config), resnet.state_dict()
-    backbone = model.backbone.eval().requires_grad_(small.backbone_rate > 0).to(memory_format=torch.channels_last)
+    backbone = model.backbone.eval().requires_grad_(small.backbone_rate > 0)
+    backbone.resnet.to(memory_format=torch.channels_last)
     backbone.resnet.load_state_dict({name: weights[name] for name in backbone.resnet.state_dict()})
     some_images = map(train.image, sorted(train.first_rows)[:PROJECTION_IMAGES])
     backbone.fit_projection(overview(standard(image)) for image in some_images)
