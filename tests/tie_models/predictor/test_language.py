@@ -43,6 +43,9 @@ ALL = "color, shape, material and size"
         ("the one on the left of the two cubes", "The left one of the two cubes"),
         ("the ball on the left of the two cubes", "The sphere left of the two cubes"),
         ("the last cube from the left", "The rightmost cube"),
+        ("the cube which has a cylinder behind it", "The cube in front of any cylinder"),
+        ("Apart from the red cube, which is the leftmost object?", "The leftmost object (other than the red cubes)"),
+        ("Ignore the cubes. Which of the remaining objects is leftmost?", "The leftmost non-cube object"),
     ],
 )
 def test_a_sentence_is_read_into_its_meaning(text, wording):
@@ -65,6 +68,10 @@ def test_a_sentence_is_read_into_its_meaning(text, wording):
         ("the red cube, the blue ball", '"the blue ball"'),
         ("the other one", '"the other one"'),
         ("the left cube, not", '"not"'),
+        ("the cube that no sphere is behind", '"no sphere"'),
+        ("the cube without a ball behind it", '"behind it"'),
+        ("the ball behind the cube, not in front of it", '"in front of it"'),
+        ("There is a red cube. Which of the other cubes is behind it?", '"behind it"'),
         ("the left of the two objects that are not completely different", "not completely different"),
         ("the left of the three objects with the same color", '"the three objects"'),
         ("How many cubes are there?", '"how", "many"'),

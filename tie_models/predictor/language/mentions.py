@@ -248,7 +248,8 @@ def _place_exclusion(excluded: Mention, pick: Mention, group: Mention) -> None:
         raise NotUnderstood(excluded.tokens, "which does not say what to leave out")
     kind = Meaning(values=tuple(value for value in meaning.values if value[0] in ("shape", NOUN)))
     names_one_of_a_kind = meaning != kind and not excluded.is_plural
-    if names_one_of_a_kind and pick.tokens and pick.is_pronoun and group.meaning == NOTHING:
+    points_back = pick.is_pronoun and (pick.has("other") or (pick.has("one") and not pick.has("which")))
+    if names_one_of_a_kind and points_back and group.meaning == NOTHING:
         pick.add(kind)  # "not the red cube, the other one"
     is_counted = group.meaning.comparison or group.meaning.count
     is_a_member = not excluded.is_plural and (pick.is_bare or (excluded.is_pronoun and _is_only_a_side(meaning)))

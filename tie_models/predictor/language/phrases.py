@@ -136,7 +136,7 @@ _RULES: tuple[tuple[str, Rewrite], ...] = (
     ("relation (scene|(?=stop|comma|and|but|ask|of|with|that|is|$))", _as_place),
     ("(of|to)? scene", _dropped),
     # Numbers that count no objects: "is both red and shiny"; "in both color and size"; "with two different colors"
-    (f"(?<=is|has|with) number (?!of|{HEAD})", _if_words("both", _dropped)),
+    (f"(?<=is|has|with|not) number (?!of|{HEAD})", _if_words("both", _dropped)),
     (f"number (?={_NAMED} and|(of|to) {_NAMED}|side and|place)", _if_words("both", _dropped)),
     (f"(?<=with|has|of) number (?=different {_NAMED} (?!{HEAD}))", _dropped),
     # A value beside its attribute: "different red blue color"; "the same red color"; "red in color"; "color is red"

@@ -124,7 +124,7 @@ class _Reader:
 
     def _read_next(self) -> None:
         cursor = self.cursor
-        if self._read_joint() or self._read_denial() or self._read_late_landmark():
+        if self._read_late_landmark() or self._read_joint() or self._read_denial():
             return
         if cursor.sees(NOUN_PHRASE):
             self._read_mention()
@@ -172,11 +172,16 @@ class _Reader:
         if self.denial and not cursor.sees(f"(the|a)? (every|attribute)* {CUE}"):
             return self._read_exclusion(self._spent_denial())
         said.compared += self._spent_denial()  # "they are not twins"
-        follows_is, mention = cursor.follows("is"), self._read_noun_phrase()
+        follows_is, follows_of, mention = cursor.follows("is"), cursor.follows("of"), self._read_noun_phrase()
         fronted = said.mentions[0] if len(said.mentions) == 1 and not said.mentions[0].tokens else None
         if follows_is and self.subject and not mention.is_plural and not self.subject.is_plural:
             self.subject.add(mention.meaning)  # "which is the red one"
             self.subject.tokens += [token for token in mention.tokens if token.tag == "other"]
+        elif follows_of and self.subject and mention.has("other") and mention.is_plural:
+            # In "the leftmost of the rest", the rest is what the sentence left before this pick.
+            said.mentions.insert(said.mentions.index(self.subject), mention)
+            self.clause.append(mention)
+            self.subject = mention
         elif mention.has("other") and not all(each.is_bare or each.is_plural for each in self.clause):
             raise NotUnderstood(mention.tokens, SECOND_OBJECT)
         elif fronted and not fronted.meaning.sides:  # "behind the cube, two things match"
@@ -295,6 +300,8 @@ class _Reader:
             return self._subject().add(negation(Mention.of(tokens).meaning))
         # In "the one that is not a cube on the left", the place is not the cube's.
         excluded = self._read_inner(opening, alone=not cursor.sees("all? the|one|them|side"))
+        if subject and opening[0].words == "no" and cursor.sees("is|has"):  # "the cube that no ball is behind"
+            raise NotUnderstood([*opening, *excluded.tokens], SECOND_OBJECT)
         cursor.take("aside")
         self.has_just_denied = True
         if excluded.is_bare and excluded.has("other") and excluded.meaning.quantifier == "the":
@@ -321,11 +328,13 @@ class _Reader:
             return self._read_inner(opening)
         cursor.take(".")
         place, start = said.mentions.index(subject), subject.compared_from
+        turns_to_subject = place and subject.tokens and self.clause == [subject]  # a new clause, about a new object
         earlier = Statements(said.attributes, True, said.mentions[:place], said.compared[:start], said.excluded)
         self.said = Statements(said.attributes, said.is_inner, said.mentions[place:], said.compared[start:])
         self.clause, subject.compared_from = [subject], 0
         landmark = earlier.joined(cursor.tokens[self.start : cursor.place])
-        if landmark.is_bare or earlier.compared or landmark.is_plural != (phrase[0].tag == "them"):
+        agrees = landmark.is_plural == (phrase[0].tag == "them")
+        if landmark.is_bare or earlier.compared or not (turns_to_subject and agrees):
             raise NotUnderstood([*opening, *phrase], "since it is not clear what that stands for")
         return landmark if landmark.is_plural else Mention(landmark.tokens, replace(landmark.meaning, quantifier="the"))
 
