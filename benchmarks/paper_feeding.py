@@ -20,7 +20,6 @@ from transformers import PretrainedConfig, PreTrainedModel
 
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.words import build_tokenizer
 from tie_models.presets import PAPER
@@ -65,7 +64,6 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--workers", type=int, default=2)
     given = parser.parse_args()
-    quiet_transformers()
     split = SplitWithDetections(Examples(load_split(given.data, "train")), None)
     for workers in (0, given.workers):
         share = waiting_share(split, given.steps, given.step_ms / 1000, workers)

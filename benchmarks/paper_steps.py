@@ -18,7 +18,6 @@ from transformers import AutoTokenizer, ViltConfig, ViltForMaskedLM
 
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.presets import PAPER, FullSizeModels
 from tie_models.runs import FAMILIES
 from tie_models.training.loop import Task, fit, make_accelerator
@@ -50,7 +49,6 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument("--random-vilt", action="store_true", help="a full-size ViLT with random weights")
     given = parser.parse_args()
-    quiet_transformers()
     torch.manual_seed(0)
     examples, preset, sources = Examples(load_split(given.data, "train").take(ROWS)), PAPER, FullSizeModels()
     scenes, texts, accelerator, fell = (

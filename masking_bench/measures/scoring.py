@@ -24,6 +24,7 @@ from vl_common.files.folders import staged_folder
 from vl_common.models.contrastive import ContrastiveModel
 from vl_common.models.functions import open_function
 from vl_common.models.hub import loading_model, public_name
+from vl_common.models.local.weights import quiet_transformers
 from vl_common.models.options import ModelOptions
 from vl_common.models.processes import process_group
 from vl_common.models.revisions import find_model
@@ -61,6 +62,7 @@ class SentenceEmbedder:
         version = find_model(name)
         from sentence_transformers import SentenceTransformer
 
+        quiet_transformers()
         self.name, self.revision = public_name(name), version.revision
         with loading_model(name):
             self._model: Any = SentenceTransformer(

@@ -225,7 +225,7 @@ def compare(summaries: Sequence[Summary]) -> list[Comparison]:
         direction = "higher" if key == RESILIENCE else summaries[0].evidence.measures[key].better
         for place, p in zip(places, holm([found[place].p for place in places]), strict=True):
             each = found[place]
-            is_clear = (each.difference.low > 0 or each.difference.high < 0) and (len(places) == 1 or (p or 0) < 0.05)
+            is_clear = (each.difference.low > 0 or each.difference.high < 0) and p is not None and p < 0.05
             ahead = each.a if (each.difference.mean > 0) == (direction == "higher") else each.b
             better = ahead if is_clear and direction and ahead not in blind else None
             found[place] = replace(each, p_holm=p, better=better)

@@ -19,11 +19,6 @@ CHECKPOINT = Format("TIE checkpoint", 1)
 _PUBLISHED_VILT_NAMES = {r"^mlm_score\.bias$": "mlm_score.decoder.bias"}
 
 
-def quiet_transformers() -> None:
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()  # `load_model` reports missing tensors itself
-
-
 @contextmanager
 def saving_to(path: Path) -> Iterator[None]:
     """`writing_to`, for safetensors and tokenizers too. They report the system's error in their text alone."""

@@ -9,7 +9,7 @@ from typing import Any, overload
 import torch
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
-from tie_models.modeling.checkpoints import load_saved, quiet_transformers
+from tie_models.modeling.checkpoints import load_saved
 from tie_models.modeling.cloze import Filler
 from tie_models.modeling.detector import Detector, pixel_scene
 from tie_models.modeling.grounder import Grounder
@@ -26,6 +26,7 @@ from tie_models.predictor.result import TieResult
 from tie_models.runs import FAMILIES, TrainingRun, grounder_stage
 from vl_common.errors import UserError
 from vl_common.images import ImageSource, load_image
+from vl_common.models.local.weights import quiet_transformers
 from vl_common.models.processes import checked_device
 from vl_common.threads import in_threads
 

@@ -75,10 +75,6 @@ def open_chat_model(request: ModelRequest) -> OpenedModel:
     if request.model is None:
         raise UserError("`endpoint` needs `model`, the name under which the server knows the model")
     model = open_model(str(request.model), options, keep_special_tokens=True)
-    if isinstance(model, LocalModel):
-        from tie_models.modeling.checkpoints import quiet_transformers
-
-        quiet_transformers()
     if model.family.only_captions:
         raise UserError(f"{model.name} only writes captions, so it cannot be asked for a {protocol}")
     convention = _convention(request, model, protocol)

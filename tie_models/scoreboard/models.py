@@ -76,12 +76,10 @@ def _is_zero_shot_detector(request: ModelRequest) -> bool:
 
 def _open_zero_shot_detector(request: ModelRequest) -> OpenedModel:
     """Open a `transformers` zero-shot detector, such as Grounding DINO. It answers with its highest-scoring box."""
-    from tie_models.modeling.checkpoints import quiet_transformers
     from tie_models.modeling.zero_shot import ZeroShotDetector
 
     name, options = str(request.model), request.options
     request.protocol(f"the detector {public_name(name)}", "box")
-    quiet_transformers()
     device = options.device or process_group().own_device()
     detector = ZeroShotDetector.from_pretrained(name, device, options.trust_remote_code)
 

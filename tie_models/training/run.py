@@ -15,7 +15,7 @@ from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.storage.dataset import annotations, read_manifest, read_schema
 from tie_models.data.leakage import SCENES_FILE, record_scenes
 from tie_models.data.training_splits import ONE_IN, Splits
-from tie_models.modeling.checkpoints import load_model, quiet_transformers
+from tie_models.modeling.checkpoints import load_model
 from tie_models.modeling.custom_grounder import check_interface
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.words import check_words
@@ -39,6 +39,7 @@ from vl_common.files.folders import check_destination, claim_folder, exclusive, 
 from vl_common.files.formats import MANIFEST
 from vl_common.files.kinds import CURVES_PICTURE, RESULTS_FOLDER, SCOREBOARD, SCORES_FILE
 from vl_common.models.hub import public_name
+from vl_common.models.local.weights import quiet_transformers
 from vl_common.provenance import provenance
 from vl_common.seeds import derive_seed
 from vl_common.threads import cores_per_process

@@ -16,7 +16,6 @@ from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, 
 from tie_models.data.made_up_scenes import made_up_split
 from tie_models.data.training_splits import Splits, refplus_examples
 from tie_models.modeling.batches import shared_batches, use_all_cores
-from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.detector import Detector
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.regions import RegionDetector
@@ -36,6 +35,7 @@ from tie_models.training.tasks.regions import SCENE_LABELS, region_task, startin
 from vl_common.files.folders import file_checksum, write_atomic
 from vl_common.files.formats import Format, fields
 from vl_common.files.kinds import RESULTS_FOLDER
+from vl_common.models.local.weights import quiet_transformers
 from vl_common.seeds import derive_seed
 
 T = TypeVar("T")

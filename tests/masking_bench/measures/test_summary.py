@@ -135,7 +135,7 @@ def test_coverage_shows_that_squares_favour_the_centre_and_uniform_masks_do_not(
     assert uniform.centre == pytest.approx(uniform.border, abs=0.04)
 
 
-def test_a_captioner_that_fails_on_some_images_earns_nothing_there_and_is_not_the_steadier(zoo, run):
+def test_a_captioner_that_fails_on_some_images_earns_nothing_there_and_is_not_the_steadier(zoo, run, monkeypatch):
     def sound(image):
         blue = np.asarray(image)[..., 2]
         return f"a pen{blue.max()}" + " blurred" * bool((blue == 127).any())
@@ -148,6 +148,8 @@ def test_a_captioner_that_fails_on_some_images_earns_nothing_there_and_is_not_th
     assert half.resilience.mean == pytest.approx(whole.resilience.mean / 2)
     assert {(row.similarity, row.reference_similarity) for row in half.results if row.empty} == {(0, 0)}
     assert (compare(summaries)[0].measure, compare(summaries)[0].better) == ("resilience", "sound")
+    monkeypatch.setattr("masking_bench.measures.summary.clustered_p_value", lambda *_, **__: 0.051)
+    assert compare(summaries)[0].better is None
 
 
 def test_a_captioner_that_cannot_see_block_size_shows_no_effect_of_it(photo, run, tmp_path):

@@ -16,7 +16,6 @@ from PIL import Image
 from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
 from clevr_implicit_builder.scenes.schema import EVERYTHING, Schema
 from clevr_implicit_builder.scenes.vocabulary import MASK
-from tie_models.modeling.checkpoints import quiet_transformers
 from tie_models.modeling.tokens import from_pixels
 from tie_models.predictor.answering import doubts
 from tie_models.predictor.language.meaning import NOUN, Meaning
@@ -116,7 +115,6 @@ class PhotographPipeline:
         """
         options, reader = ModelOptions(**model_options), reader or DEFAULT_READER
         warn_of_unused({"prompt": options.prompt}, "on a reader")
-        quiet_transformers()
         reads: ChatReader | ContrastiveReader
         if not options.endpoint and contrastive.is_contrastive(reader):
             options.warn_of_unused("on a contrastive reader", used=(*contrastive.OPTIONS, "prompt"))

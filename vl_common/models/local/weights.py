@@ -46,8 +46,17 @@ def has_bfloat16(device: str) -> bool:
     return device != "mps" or torch.backends.mps.is_macos_or_newer(14, 0)
 
 
+def quiet_transformers() -> None:
+    """Turn off the library's progress bars and advice. `load_checkpoint` reports missing tensors itself."""
+    from transformers import logging
+
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+
+
 def load_part(part_class: Any, name: str | Path, **options: Any) -> Any:
     """Load a tokenizer, processor or config from a folder or `owner/name[@revision]`."""
+    quiet_transformers()
     location, revision = split_revision(name)
     with loading_model(name):
         return part_class.from_pretrained(location, **{"revision": revision, "trust_remote_code": False, **options})
