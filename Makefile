@@ -19,18 +19,17 @@ $(INSTALLED): setup.cfg constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	test -e demo/clevr-implicit || $(BIN)/clevr-implicit build --images 300 --seed 1 --out demo/clevr-implicit
-	$(BIN)/python -c 'from datasets import load_dataset; print(load_dataset("demo/clevr-implicit"))'
-	$(BIN)/tie evaluate demo/clevr-implicit --examples demo/predictions.html
-	@echo 'A check that training runs: 4% of the steps on 300 images, so its scores mean nothing.'
-	$(BIN)/accelerate launch train_tie.py --data demo/clevr-implicit --out demo/tie --budget 0.04 > demo/training-check.md
-	$(BIN)/masking-bench run --out demo/masking --sample 2 --ratios 0.5
+	test -e demo/clevr-implicit/data/diagnostic || $(BIN)/clevr-implicit build --images 100 --seed 1 --configs diagnostic --diagnostic-rows 48 --out demo/clevr-implicit --overwrite
 	$(BIN)/clevr-implicit show demo/clevr-implicit --out demo/gallery.html
+	$(BIN)/tie evaluate demo/clevr-implicit --examples demo/predictions.html
+	$(BIN)/masking-bench run --out demo/masking --sample 2 --ratios 0.5 --overwrite
+	$(BIN)/tie diagnose demo/clevr-implicit --model google/siglip-base-patch16-224 --out demo/diagnosis --overwrite
 	@echo
 	@echo 'Open next:'
-	@echo '  demo/gallery.html          the dataset'
-	@echo '  demo/predictions.html      what the bundled models answer'
-	@echo '  demo/masking/report.html   the masking benchmark'
+	@echo '  demo/diagnosis/diagnosis.html   where SigLIP fails a comparison'
+	@echo '  demo/gallery.html               the dataset'
+	@echo '  demo/predictions.html           what the bundled models answer'
+	@echo '  demo/masking/report.html        the masking benchmark'
 	@echo 'To try your own sentence, run: $(BIN)/tie demo'
 
 test: $(INSTALLED)
