@@ -53,8 +53,8 @@ def study(images: int, count: int | None, trial: int, image_noise: float, mask_n
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--image-noise", type=float, default=0.13, help="the standard deviation between images")
-    parser.add_argument("--mask-noise", type=float, default=0.18, help="and between one image's masks")
+    parser.add_argument("--image-noise", type=float, default=0.12, help="the standard deviation between images")
+    parser.add_argument("--mask-noise", type=float, default=0.14, help="and between one image's masks")
     options = parser.parse_args()
     mean = np.trapezoid([curve(ratio) for ratio in GRID.ratios], GRID.ratios) / np.ptp(GRID.ratios)
     truths = (
