@@ -1,6 +1,6 @@
 """The default training's wall time, against another checkout's, and both runs' test scores.
 
-    git worktree add ../peer f79595f
+    git worktree add ../peer RELEASE
     python benchmarks/training_speed.py ../peer clevr-implicit --out speed
 
 A shared machine's speed drifts by more than the gap to be measured. So the two runs take turns, each with every core
@@ -17,14 +17,13 @@ from pathlib import Path
 
 from vl_common.files.kinds import SCOREBOARD
 
-TARGET = 1.4
 TURN = 45.0
-"""Seconds, and TARGET times as many for the peer. Shorter turns would make both save more often than usual."""
+"""In seconds. Shorter turns would make both save more often than usual."""
 
 
 class Run:
-    def __init__(self, checkout: Path, data: Path, out: Path, turn: float) -> None:
-        self.out, self.turn, self.seconds = out, turn, 0.0
+    def __init__(self, checkout: Path, data: Path, out: Path) -> None:
+        self.out, self.seconds = out, 0.0
         command = ["accelerate", "launch", "train_tie.py", "--data", str(data), "--out", str(out)]
         environment = {**os.environ, "PYTHONPATH": str(checkout)}
         with out.with_suffix(".log").open("w") as log:
@@ -41,7 +40,7 @@ class Run:
         started = time.perf_counter()
         self.send(signal.SIGCONT)
         with suppress(subprocess.TimeoutExpired):
-            if self.process.wait(self.turn):
+            if self.process.wait(TURN):
                 raise SystemExit(f"a run failed: see {self.out.with_suffix('.log')}")
         self.send(signal.SIGSTOP)
         self.seconds += time.perf_counter() - started
@@ -57,8 +56,8 @@ def main() -> None:
         parser.error(f"{given.out} exists, and a run that resumes cannot be timed")
     given.out.mkdir(parents=True)
     data, out = given.data.resolve(), given.out.resolve()
-    ours = Run(Path(__file__).resolve().parents[1], data, out / "tie", TURN)
-    peer = Run(given.peer.resolve(), data, out / "peer", TARGET * TURN)
+    ours = Run(Path(__file__).resolve().parents[1], data, out / "tie")
+    peer = Run(given.peer.resolve(), data, out / "peer")
     try:
         while unfinished := [run for run in (ours, peer) if run.process.returncode is None]:
             for run in unfinished:
@@ -67,7 +66,7 @@ def main() -> None:
     finally:
         for run in (ours, peer):
             run.send(signal.SIGKILL)
-    print(f"{peer.seconds / ours.seconds:.2f} times as fast (target {TARGET})\n{'':28}{'ours':>8}{'peer':>8}")
+    print(f"{peer.seconds / ours.seconds:.2f} times as fast\n{'':28}{'ours':>8}{'peer':>8}")
     first, second = (SCOREBOARD.read(run.out / "results" / "test" / "results.json")["scores"] for run in (ours, peer))
     for name in (name for name in first if name in second):
         print(f"{name:28}{first[name]['all']['mean']:8.2f}{second[name]['all']['mean']:8.2f}")

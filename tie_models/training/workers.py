@@ -7,6 +7,7 @@ are loky's, because those of `multiprocessing` would run the user's script again
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -36,8 +37,7 @@ def _start(parent: int) -> None:
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(parent)
             while process.status() != psutil.STATUS_ZOMBIE:
-                with suppress(psutil.TimeoutExpired):
-                    process.wait(0.5)
+                time.sleep(0.5)
         os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
@@ -56,7 +56,8 @@ def _work(set_up: SetUp, job: Job) -> None:
 
 def _new_worker(threads: int) -> ProcessPoolExecutor:
     # Several progress bars would overwrite each other, so workers report in lines.
-    environment = {"OMP_NUM_THREADS": str(threads), "TTY_COMPATIBLE": "0"}
+    # A worker keeps the dataset in memory between jobs, which loky would take for a leak.
+    environment = {"OMP_NUM_THREADS": str(threads), "TTY_COMPATIBLE": "0", "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
     return ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=environment)
 
 
@@ -90,4 +91,4 @@ def side_by_side(plan: Plan, set_up: SetUp, workers: int, threads: int, may_add_
         ) from error
     finally:
         for worker in everyone:
-            worker.shutdown(kill_workers=True)
+            worker.shutdown(kill_workers=bool(running))  # a killed worker leaks its semaphores, with a warning
