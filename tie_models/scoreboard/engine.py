@@ -69,8 +69,8 @@ def _judged_rows(opened: ReferringSet, answers: Sequence[Answer]) -> list[Scored
 
 
 def _counts(rows: Sequence[ScoredRow]) -> dict[str, Any]:
-    """Count the rows by what became of them. A row that was declined is neither missing nor a parse failure."""
-    statuses, causes = Counter(row.status for row in rows if not row.declined), Counter(row.cause for row in rows)
+    """Count the rows by what became of them. Rightly declining is neither missing nor a parse failure."""
+    statuses, causes = Counter(row.status for row in rows if not row.hit), Counter(row.cause for row in rows)
     scored = [row for row in rows if row.status != REQUEST_FAILED]
     return {
         "rows": len(scored),
