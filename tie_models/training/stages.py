@@ -206,7 +206,8 @@ class Stages:
         elif family == "detector":
             make = partial(detector_task, self.preset, *map(self._labelled_images, FITTING))
         elif family == "prompt":
-            make = partial(prompt_task, self.preset, *map(self._rows_to_fit, FITTING), recipe=read_recipe(self.data))
+            rows, validation_rows = map(self._rows_to_fit, FITTING)
+            make = partial(prompt_task, self.preset, rows, validation_rows, read_recipe(self.data))
         elif family == "cloze":
             train, validation = map(self._scenes_to_fit, FITTING)
             make = partial(cloze_task, self.preset, train, validation, alphabetical=arm == "alphabetical")
