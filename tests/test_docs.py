@@ -45,7 +45,7 @@ def readers_folder(tiny_dataset, smoke_run, tmp_path_factory):
 
 
 @pytest.mark.network
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_a_pages_python_runs_from_top_to_bottom(page, readers_folder, monkeypatch):
     monkeypatch.chdir(readers_folder)
     script = ModuleType("script")
