@@ -53,7 +53,7 @@ class Encoder:
             return self.images(images=images, return_tensors="pt", **options)
         if not self._is_joint:
             raise UserError(f"{self._name} has no processor for images and text, so it cannot be asked questions")
-        if len(set(texts)) > 1:
+        if len(texts) > 1:  # with one prompt too, since images of two sizes may take different numbers of tokens
             options["padding"] = True
         if self.is_chat:  # its template may have written the start token already
             options["add_special_tokens"] = not (
