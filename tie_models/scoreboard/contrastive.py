@@ -56,7 +56,6 @@ def _choose_in_image(model: ContrastiveModel, template: str, queries: Sequence[Q
 
 def open_contrastive_model(request: ModelRequest) -> OpenedModel:
     """Open a contrastive model. It embeds each crop and each text once, and keeps the vectors between runs."""
-
     model, template = ContrastiveModel(str(request.model), request.options), request.prompt() or PROMPT
     request.protocol(f"the contrastive model {model.name}", "choice")
 
