@@ -18,18 +18,18 @@ from tie_models.presets import PAPER, FullSizeModels
 from tie_models.training.overrides import parse_assignments
 
 ROWS, ENOUGH = 8, 7
-STAGES = {"cloze": "cloze/multi-step", "mdetr-tie": "grounding/mdetr/tie", "vltvg-tie": "grounding/vltvg/tie"}
+STEPS = {"cloze": 50, "mdetr": 50, "vltvg": 300}
+"""MDETR starts from DETR's decoder and box head, which VLTVG has to learn."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=300, help="for each stage, on all eight rows")
     parser.add_argument("--random-vilt", action="store_true", help="a full-size ViLT with random weights")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as in tie train")
     given = parser.parse_args()
-    rows, run, vilt = (given.out / name for name in ("rows", "run", "random-vilt"))
+    rows, vilt = given.out / "rows", given.out / "random-vilt"
     if not rows.exists():
         chosen = load_split(given.data, "train").shuffle(seed=0).select(range(ROWS))
         for split in ("train", "validation"):
@@ -39,13 +39,17 @@ def main() -> None:
         for part in (ViltForMaskedLM(ViltConfig()), AutoTokenizer.from_pretrained(FullSizeModels().vltvg_text)):
             part.save_pretrained(vilt)
     preset = PAPER.with_cloze_model(str(vilt) if given.random_vilt else None)
-    settings = {"steps": given.steps, "batch_size": ROWS, "rule_prompts": True, **parse_assignments(given.set)}
-    for stage in STAGES:
-        train_tie(rows, run, preset=preset, stage=stage, settings=settings)
-    scores = evaluate(rows, run, split="validation")["scores"]
-    right = {stage: round(scores[metric]["all"]["mean"] * ROWS / 100) for stage, metric in STAGES.items()}
-    for stage, count in right.items():
-        print(f"{stage}: {count} of {ROWS} rows after {given.steps} steps")
+    right = {}
+    for family in ("vltvg", "mdetr"):  # a run gives all of its grounders one schedule, so each has its own run
+        steps = {"cloze.steps": STEPS["cloze"], "grounder.steps": STEPS[family]}
+        settings = {"batch_size": ROWS, "rule_prompts": True, **steps, **parse_assignments(given.set)}
+        for stage in ("cloze", f"{family}-tie"):
+            train_tie(rows, given.out / family, preset=preset, stage=stage, settings=settings)
+        scores = evaluate(rows, given.out / family, split="validation")["scores"]
+        for metric in ("cloze/multi-step", f"grounding/{family}/tie"):
+            right[metric] = round(scores[metric]["all"]["mean"] * ROWS / 100)
+    for metric, count in right.items():
+        print(f"{metric}: {count} of {ROWS} rows")
     sys.exit(0 if min(right.values()) >= ENOUGH else f"each stage should get {ENOUGH}")
 
 

@@ -7,7 +7,7 @@ one query looks at the result in several stages, each of which gives a box. `for
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, initialization
 
 from tie_models.modeling.grounder_parts import (
     Attention,
@@ -105,10 +105,24 @@ class Vltvg(PreTrainedModel):
         self.boxes = make_box_head(config)  # DETR's regression, or a pointer at one object token's box
         if config.learns_pairs:
             self.pair_head = PairHead(config.width)
+        if config.reads_pixels:
+            self._start_with_the_image()
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
-        """PyTorch's own defaults stay."""
+        """The weights that `__init__` chose stay."""
+
+    def _start_with_the_image(self) -> None:
+        """Start as DETR's decoder does: with a query of zeros, and layers that keep their inputs' scale.
+
+        A random query is the same for every image, and would drown what attention brings to it from this one.
+        """
+        initialization.zeros_(self.query_embeddings.weight)
+        for layer in nn.ModuleList([self.verification, self.context, self.stages]).modules():
+            if isinstance(layer, nn.Linear):
+                initialization.xavier_uniform_(layer.weight)
+                if layer.bias is not None:
+                    initialization.zeros_(layer.bias)
 
     def forward(
         self, input_ids: Tensor, scenes: Tensor, target: Tensor | None = None, in_pair: Tensor | None = None

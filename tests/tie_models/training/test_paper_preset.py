@@ -13,6 +13,7 @@ from tie_models import TiePipeline
 from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.modeling.detr import full_size_grounder
 from tie_models.modeling.mdetr import Mdetr
+from tie_models.modeling.vltvg import Vltvg
 from tie_models.presets import PAPER, SMOKE, FullSizeModels
 from tie_models.training.optimizer import make_optimizer
 from tie_models.training.run import train_tie
@@ -60,6 +61,15 @@ def test_without_its_text_mdetr_starts_out_as_detr(pretrained):
     features = ours.inputs(torch.tensor([[2]]), pixels)
     _, queries = ours.decode(features._replace(text_mask=~features.text_mask))
     torch.testing.assert_close(queries[-1], theirs((pixels - mean) / std).last_hidden_state, atol=1e-4, rtol=1e-3)
+
+
+def test_what_vltvg_first_decodes_depends_on_the_image_and_not_on_a_random_query(pretrained):
+    torch.manual_seed(0)
+    model = full_size_grounder(Vltvg, pretrained.detr, pretrained.vltvg_text).model.eval()
+    features = model.inputs(torch.tensor([[2, 7, 3]] * 16), torch.zeros(16, 3, 64, 96))
+    image = torch.randn_like(features.image)
+    queries = model._decode(features.text, image, image, features)[0, :, 0]
+    assert queries.std(0).mean() > 0.6 * queries.std()
 
 
 def test_a_detr_without_one_of_its_tensors_is_refused(pretrained):
