@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from PIL import Image
 
 from tie_models.measures.records import Answer, Box, Results, ScoredRow
-from tie_models.outputs.report import ARM_NAMES, cautions
+from tie_models.outputs.report import ARM_NAMES, Parameters, cautions, grounder_name
 from vl_common.outputs.documents import Block, Caution, Glossary, Heading, Illustration, Panels, to_html
 from vl_common.outputs.drawing import LEGEND, with_boxes
 from vl_common.seeds import Stream
@@ -22,13 +22,11 @@ def answer_picture(image: Image.Image, truth: Box | None, answer: Answer, name: 
     return Illustration.of(name, f"{caption}: {'right' if answer.hit else f'wrong ({answer.cause})'}", drawn)
 
 
-def example_blocks(row: ScoredRow, image: Image.Image, family: str, number: int) -> list[Block]:
+def example_blocks(row: ScoredRow, image: Image.Image, family: str, number: int, sizes: Parameters) -> list[Block]:
     """Show a training run's first two answers to a row, and what its stages said."""
     answers = {arm: answer for arm in ARM_NAMES if (answer := (row.answers or {}).get(f"{family}/{arm}"))}
     pictures = [
-        answer_picture(
-            image, row.label.bbox, answer, f"example-{number}-{arm}.png", f"{family.upper()}, {ARM_NAMES[arm]}"
-        )
+        answer_picture(image, row.label.bbox, answer, f"example-{number}-{arm}.png", grounder_name(family, arm, sizes))
         for arm, answer in list(answers.items())[:2]
     ]
     texts = {"Row": row.id, "True values": ", ".join(row.label.values or ())}
@@ -48,5 +46,5 @@ def examples_page(rows: Sequence[ScoredRow], image_of: Callable[[str], Image.Ima
         *map(Caution, cautions(results)),
     ]
     for number, row in enumerate(Stream("examples").shuffled(rows)[:PAGE_EXAMPLES]):
-        blocks += example_blocks(row, image_of(row.image_id), str(results.best_grounder), number)
+        blocks += example_blocks(row, image_of(row.image_id), str(results.best_grounder), number, results.parameters)
     return to_html(blocks)

@@ -9,7 +9,7 @@ from tie_models.measures.scoring import row_outcomes
 from tie_models.modeling.strategies import STRATEGIES
 from tie_models.outputs.example_pages import example_blocks
 from tie_models.outputs.headline import ARM_TITLES
-from tie_models.outputs.report import CELLS
+from tie_models.outputs.report import CELLS, Parameters
 from tie_models.reproduction.experiments import trained_arms, training_samples
 from tie_models.runs import FAMILIES, TrainingRun, grounder_stage, shown_size
 from vl_common.outputs.documents import Block, Illustration
@@ -68,7 +68,7 @@ def _cases(record: ScoredRow, family: str) -> Iterator[str]:
         yield f"An error after TIE: {'the scene was misread' if record.misread_scene else cause}."
 
 
-def figure_4(records: Sequence[ScoredRow], examples: Examples, family: str) -> list[Block]:
+def figure_4(records: Sequence[ScoredRow], examples: Examples, family: str, sizes: Parameters) -> list[Block]:
     """Pick one seeded example for each case that occurs, so that failures show as well as successes."""
     picks: dict[str, ScoredRow] = {}
     for record in Stream("figure 4").shuffled(records):
@@ -78,6 +78,6 @@ def figure_4(records: Sequence[ScoredRow], examples: Examples, family: str) -> l
             break
     blocks: list[Block] = []
     for number, case in enumerate(sorted(picks, key=lambda case: (case.startswith("An error"), case))):
-        heading, *rest = example_blocks(picks[case], examples.image(picks[case].image_id), family, number)
+        heading, *rest = example_blocks(picks[case], examples.image(picks[case].image_id), family, number, sizes)
         blocks += [heading, case, *rest]
     return blocks

@@ -103,7 +103,7 @@ def _document(
         plot_curves(stages.run),
         Heading("Figure 4: examples"),
         f"One seeded pick from the test split for each case. {LEGEND}",
-        *figure_4(test, stages.examples("test"), results["best_grounder"]),
+        *figure_4(test, stages.examples("test"), results["best_grounder"], results["parameters"]),
     ]
 
 

@@ -66,8 +66,7 @@ def test_the_headline_gives_the_mean_and_spread_of_scores_and_of_gains():
 def test_the_runs_card_has_the_headline_and_every_grounders_row_names_its_size(study):
     card, report = ((study.parent / "README.md").read_text("utf-8"), (study / "report.md").read_text("utf-8"))
     assert to_markdown(headline_blocks(STUDY.read(study / "results.json"))) in card
-    tables = card + report.partition("Figure 4: examples")[0]
-    assert [name for name in ("| MDETR,", "| VLTVG,") if name in tables] == []
+    assert [name for name in ("| MDETR,", "| VLTVG,") if name in card + report] == []
 
 
 def test_seeds_are_counted_or_named():
