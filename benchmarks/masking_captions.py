@@ -173,7 +173,8 @@ def main() -> None:
         listing = list_source(given.source, Selection(sample=given.photographs), 0, Path(scratch))
         names, images = zip(*((item.row.image_id, item.load()) for item in LiveBenchmark(listing, GRID)), strict=True)
     # Without its instructions, bfloat16 is slower than float32 on both sides.
-    ours, theirs = (["bfloat16"], ["bf16"]) if has_bfloat16("cpu") else ([], [])
+    is_native = has_bfloat16("cpu") and torch.backends.cpu.get_cpu_capability() != "AVX2"
+    ours, theirs = (["mixed", "bfloat16"], ["bf16"]) if is_native else ([], [])
     ours, theirs = ["float32", "int8", *ours], ["q8_0", "f16", *theirs]
     captioners = {name: open_captioner("smolvlm", ModelOptions(device="cpu", precision=name)) for name in ours}
     peers = {name: asked(captioner) for name, captioner in captioners.items()}

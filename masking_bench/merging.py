@@ -27,6 +27,7 @@ from vl_common.models.options import ModelOptions
 from vl_common.outputs.text import counted
 from vl_common.provenance import provenance
 
+_CPU_DEFAULTS = ("float32", "mixed", "float32 and mixed")
 _UNSCORED = ("source", "license", "source_url", "digest")
 
 
@@ -111,12 +112,24 @@ def _scored_fields(original: Original) -> dict[str, Any]:
 
 
 def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[str, Any]:
-    """Give a captioner's settings, less a limit on tokens that cut none of its captions in either run."""
+    """Give a captioner's settings, less what leaves two runs comparable.
+
+    That is a limit on tokens that cut none of its captions in either run, and which default its CPU had.
+    """
     settings = dict(run.captioners[name])
+    if settings.get("dtype") in _CPU_DEFAULTS:
+        del settings["dtype"]
     settings |= settings.pop("decoding", None) or {}
     if all(row.cut_short is False for each in (run, other) for row in each.results if row.captioner == name):
         settings.pop("max_new_tokens", None)
     return settings
+
+
+def _joined_settings(runs: Sequence[CaptionRun], name: str) -> dict[str, Any]:
+    """Give a captioner's settings. They name both precisions if its runs had two."""
+    first, *others = (run.captioners[name] for run in runs if name in run.captioners)
+    is_alike = all(each.get("dtype") == first.get("dtype") for each in others)
+    return first if is_alike else {**first, "dtype": _CPU_DEFAULTS[-1]}
 
 
 def _first_with(runs: Sequence[CaptionRun]) -> tuple[dict[str, CaptionRun], dict[str, CaptionRun]]:
@@ -178,7 +191,7 @@ def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
         runs[0],
         originals=originals,
         results=[row for name in with_captioner for each in originals for row in rows.get((name, each), {}).values()],
-        captioners={name: run.captioners[name] for name, run in with_captioner.items()},
+        captioners={name: _joined_settings(runs, name) for name in with_captioner},
         reused={name: sum(run.reused.get(name, 0) for run in runs) for name in with_captioner},
         failures=list(failures.values()),
         skipped={name: why for run in runs for name, why in run.skipped.items() if name not in originals},

@@ -68,6 +68,26 @@ def test_runs_that_are_not_comparable_are_refused(photos, photo, run, words, tmp
     refused(damaged, r"originals\.jsonl is damaged")
 
 
+def test_shards_from_two_kinds_of_cpu_merge_and_name_both_precisions(photos, run, tmp_path):
+    def shard(number, dtype):
+        folder = run(photos, GRID, out=f"{dtype}{number}", shard=f"{number}/3").folder
+        manifest = json.loads((folder / "manifest.json").read_text())
+        for settings in manifest["captioners"].values():
+            settings["dtype"] = dtype
+        (folder / "manifest.json").write_text(json.dumps(manifest))
+        return folder
+
+    def precisions(folder):
+        return [settings["dtype"] for settings in load_run(folder).captioners.values()]
+
+    first, last = shard(0, "mixed"), shard(2, "mixed")
+    assert precisions(merge_runs([first, last], tmp_path / "alike")) == ["mixed"]
+    some = merge_runs([first, shard(1, "float32")], tmp_path / "some")
+    assert precisions(some) == precisions(merge_runs([last, some], tmp_path / "all")) == ["float32 and mixed"]
+    with pytest.raises(UserError, match="differ in the dtype"):
+        merge_runs([first, shard(1, "int8")], tmp_path / "refused")
+
+
 def test_runs_of_the_first_release_merge_without_their_embedder(tmp_path):
     stored = Path(__file__).parents[1] / "stored/v1/masking-run"
     renamed = shutil.copytree(stored, tmp_path / "renamed")

@@ -20,7 +20,7 @@ from vl_common.models import cache
 from vl_common.models.hub import is_hub_name, public_name, split_revision
 from vl_common.models.local.weights import load_checkpoint, load_part
 from vl_common.models.local.whole_image import keep_whole_image
-from vl_common.models.options import ModelOptions
+from vl_common.models.options import TOWER_PRECISIONS, ModelOptions
 from vl_common.models.processes import checked_device, process_group
 from vl_common.models.revisions import find_model
 
@@ -65,8 +65,8 @@ class ContrastiveModel:
             raise UserError(f"{name} is not a contrastive model: its type is none of {', '.join(MODEL_TYPES)}")
         self._source, self.name, self.revision = name, public_name(name), self._version.revision
         self.precision = self._options.precision or "float32"
-        if self.precision == "int8":
-            raise UserError("`precision='int8'` is only for SmolVLM on a CPU")
+        if self.precision in TOWER_PRECISIONS:
+            raise UserError(f"`precision={self.precision!r}` is only for SmolVLM on a CPU")
         self.computed = 0
         """How many vectors were not in the cache."""
         self._memory = sqlite3.connect(":memory:", check_same_thread=False) if self._options.no_cache else None

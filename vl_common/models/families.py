@@ -48,12 +48,14 @@ class Family:
     """Whether prompts of different lengths can share a batch."""
     shares_prefix: bool = False
     """Whether questions about one image can go on from one pass over it. Set it only with a test."""
-    has_int8: bool = False
-    """Whether its vision tower can run in 8-bit integers on a CPU."""
+    has_tower_precisions: bool = False
+    """Whether its vision tower can have a lower precision than the rest, on a CPU."""
 
 
 # Splitting enlarges an image and cuts it into as many as 17, at ten times the cost.
-_SMOLVLM = Family(image_options={"do_image_splitting": False}, caption_tokens=32, shares_prefix=True, has_int8=True)
+_SMOLVLM = Family(
+    image_options={"do_image_splitting": False}, caption_tokens=32, shares_prefix=True, has_tower_precisions=True
+)
 _QWEN = Family(has_pixel_limits=True, shares_prefix=True)
 _NO_CHAT = Family(reply_tokens=64, caption_tokens=32, caption_prompt=None)
 _CAPTIONER = replace(_NO_CHAT, only_captions=True)

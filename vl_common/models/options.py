@@ -15,7 +15,9 @@ from PIL import Image
 from vl_common.console import warn
 from vl_common.errors import UserError
 
-PRECISIONS = ("float32", "bfloat16", "float16", "int8")
+TOWER_PRECISIONS = ("mixed", "int8")
+"""These lower only a vision tower's products, to bfloat16 or to 8-bit integers. The rest of the model is float32."""
+PRECISIONS = ("float32", "bfloat16", "float16", *TOWER_PRECISIONS)
 MOST_CONCURRENCY = 512
 
 ANY_MODEL, LOCAL, SERVED, CACHE = "Asking a model", "Local models", "Served models", "Reply cache"
@@ -40,7 +42,7 @@ class ModelOptions:
     max_side: int | None = flag(ANY_MODEL, int, "Shrink each image until no side is longer than this.", "PIXELS")
     batch_size: int | None = flag(LOCAL, int, "Images at a time; by default 8, or 16 for captions.")
     device: str | None = flag(LOCAL, str, "Such as cpu or cuda:1; by default the GPU, if there is one.")
-    precision: str | None = flag(LOCAL, str, f"One of {', '.join(PRECISIONS)}; by default float32 on a CPU.")
+    precision: str | None = flag(LOCAL, str, f"One of {', '.join(PRECISIONS)}. The default suits the device.")
     trust_remote_code: bool = flag(LOCAL, bool, "Run a model's own code.")
     endpoint: str | None = flag(SERVED, str, "The address of an OpenAI-compatible server.", "URL")
     api_key_env: str | None = flag(SERVED, str, "The environment variable that holds the server's key.", "NAME")

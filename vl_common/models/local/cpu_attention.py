@@ -20,7 +20,7 @@ def attend(
     if queries.shape[2] == 1:  # a decoder's step, which is several times faster in float32
         mixed, _ = sdpa_attention_forward(layer, queries.float(), keys.float(), values.float(), mask, **options)
         return mixed.to(queries.dtype), None
-    if mask is not None or layer.is_causal:
+    if mask is not None or layer.is_causal or queries.dtype != torch.bfloat16:
         return sdpa_attention_forward(layer, queries, keys, values, mask, **options)
     # Softmax ignores what all keys share, and smaller scores lose less when they are rounded.
     keys = (keys - keys.mean(2, keepdim=True)).mul_(options["scaling"])

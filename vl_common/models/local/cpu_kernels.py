@@ -1,4 +1,4 @@
-"""Faster inference on a CPU, where `speed_up` keeps the arithmetic, up to rounding, and int8 trades some away.
+"""Faster inference on a CPU, where `speed_up` keeps the arithmetic, and `lower_vision_tower` trades some away.
 
 A decoder is bound by reading its weights, so it wants a batch and weights that are packed once, not on
 every call. A vision tower is bound by arithmetic: a batch only pushes its activations out of the caches.
@@ -103,42 +103,54 @@ class OneImageAtATime(nn.Module):
         return type(outputs[0])(last_hidden_state=torch.cat([output.last_hidden_state for output in outputs]))
 
 
-def quantize_vision_tower(model: nn.Module) -> None:
-    """Swap the tower's layers for `Int8Linear`. The decoder stays exact, since its errors change words at once."""
-    encoders = [module for module in model.modules() if type(module).__name__ in _VISION_ENCODERS]
-    try:
-        for module in [module for encoder in encoders for module in encoder.modules()]:
-            for name, child in list(module.named_children()):
-                if type(child) is nn.Linear:
-                    setattr(module, name, Int8Linear(child))
-    except (AttributeError, RuntimeError) as error:
-        raise UserError(f"this build of torch cannot run `precision='int8'`: {error}") from error
+def lower_vision_tower(model: nn.Module, precision: str) -> None:
+    """Make a float32 model's tower multiply in one of `TOWER_PRECISIONS`. Its norms and its running sum stay exact.
+
+    So does the decoder, whose errors change words at once, and would make a caption depend on its batch.
+    """
+    for layer in [layer for module in model.modules() if _is_encoder(module) for layer in module.layers]:
+        for norm, block in ((layer.layer_norm1, layer.self_attn), (layer.layer_norm2, layer.mlp)):
+            if precision == "mixed":
+                block.bfloat16()
+                norm.register_forward_hook(lambda _, __, normalised: normalised.bfloat16())
+                continue
+            try:
+                for name, child in list(block.named_children()):
+                    if type(child) is nn.Linear:
+                        setattr(block, name, Int8Linear(child))
+            except (AttributeError, RuntimeError) as error:
+                raise UserError(f"this build of torch cannot run `precision='int8'`: {error}") from error
 
 
 def speed_up(model: nn.Module) -> None:
-    """Swap `model`'s layers in place. A model on a GPU, or in another precision, is left alone."""
+    """Swap `model`'s layers in place. A model on a GPU, or in float16, is left alone."""
     from vl_common.models.local import cpu_attention  # not at the top: it imports transformers
 
     weights = list(model.parameters())
-    kinds = {(weight.device.type, weight.dtype) for weight in weights}
-    if kinds not in ({("cpu", torch.float32)}, {("cpu", torch.bfloat16)}):
+    stored = {weight.dtype for weight in weights}
+    if not (all(weight.is_cpu for weight in weights) and stored <= {torch.float32, torch.bfloat16}):
         return
-    stored = weights[0].dtype
-    multiplied = stored if has_bfloat16("cpu") else torch.float32
-    pack = sum(weight.numel() for weight in weights) <= MOST_PARAMETERS and _packing_works(stored, multiplied)
-    if stored == torch.bfloat16 and cpu_attention.is_faster_here():
+    multiplied = {dtype: dtype if has_bfloat16("cpu") else torch.float32 for dtype in stored}
+    is_small = sum(weight.numel() for weight in weights) <= MOST_PARAMETERS
+    pack = is_small and all(_packing_works(*pair) for pair in multiplied.items())
+    if torch.bfloat16 in stored and cpu_attention.is_faster_here():
         cpu_attention.use_in(model)
     for module in list(model.modules()):
         if type(module).__name__ in _VISION_MLPS and type(module.activation_fn).__name__ == "GELUTanh":
-            if stored == torch.float32:  # in bfloat16, each step of `InPlaceGelu` would be rounded
-                module.activation_fn = InPlaceGelu()
+            if not any(weight.dtype == torch.bfloat16 for weight in module.parameters()):
+                module.activation_fn = InPlaceGelu()  # in bfloat16, each of its steps would be rounded
             elif pack and type(module.fc1) is nn.Linear:
-                module.fc1, module.activation_fn = PackedLinear(module.fc1, multiplied, then_gelu=True), nn.Identity()
+                module.fc1 = PackedLinear(module.fc1, multiplied[torch.bfloat16], then_gelu=True)
+                module.activation_fn = nn.Identity()
         for name, child in list(module.named_children()):
             if pack and type(child) is nn.Linear:
-                setattr(module, name, PackedLinear(child, multiplied))
-            elif type(child).__name__ in _VISION_ENCODERS:
+                setattr(module, name, PackedLinear(child, multiplied[child.weight.dtype]))
+            elif _is_encoder(child):
                 setattr(module, name, OneImageAtATime(child))
+
+
+def _is_encoder(module: nn.Module) -> bool:
+    return type(module).__name__ in _VISION_ENCODERS
 
 
 def _packing_works(stored: torch.dtype, multiplied: torch.dtype) -> bool:

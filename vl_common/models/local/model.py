@@ -13,7 +13,7 @@ from vl_common.errors import UserError
 from vl_common.models.families import family_of
 from vl_common.models.hub import public_name
 from vl_common.models.local.weights import choose_precision, load_checkpoint, load_part
-from vl_common.models.options import ModelOptions
+from vl_common.models.options import TOWER_PRECISIONS, ModelOptions
 from vl_common.models.processes import checked_device, process_group
 from vl_common.models.protocol import Reply
 from vl_common.models.revisions import find_model
@@ -43,7 +43,7 @@ class LocalModel:
         limit, beams = (family.caption_tokens, family.caption_beams) if for_captions else (family.reply_tokens, 1)
         self.decoding = {"do_sample": False, "num_beams": beams, "max_new_tokens": options.max_new_tokens or limit}
         self.device = checked_device(options.device or process_group().own_device())
-        self.dtype = choose_precision(options.precision, self.device, self.version.config)
+        self.dtype = choose_precision(options.precision, self.device, self.version.config, for_captions)
         self._location, self._keep_special_tokens = name, keep_special_tokens
 
     @property
@@ -72,13 +72,13 @@ class LocalModel:
         """The `transformers` model, which is loaded at the first use."""
         from transformers import AutoModelForImageTextToText
 
-        from vl_common.models.local.cpu_kernels import quantize_vision_tower, speed_up
+        from vl_common.models.local.cpu_kernels import lower_vision_tower, speed_up
 
-        dtype = "float32" if self.dtype == "int8" else self.dtype
+        dtype = "float32" if self.dtype in TOWER_PRECISIONS else self.dtype
         options = {"dtype": dtype, "trust_remote_code": self.options.trust_remote_code}
         network = load_checkpoint(AutoModelForImageTextToText, self._location, **options).to(self.device)
-        if self.dtype == "int8":
-            quantize_vision_tower(network)
+        if self.dtype in TOWER_PRECISIONS:
+            lower_vision_tower(network, self.dtype)
         speed_up(network)
         if self.dtype == "float16" and (head := network.get_output_embeddings()) is not None:
             head.register_forward_hook(self._refuse_overflow)

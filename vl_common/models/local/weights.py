@@ -14,23 +14,31 @@ from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.models.families import family_of
 from vl_common.models.hub import loading_model, split_revision
+from vl_common.models.options import TOWER_PRECISIONS
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
-def choose_precision(asked: str | None, device: str, config: Mapping[str, Any]) -> str:
+def choose_precision(asked: str | None, device: str, config: Mapping[str, Any], for_captions: bool = False) -> str:
     """Return the user's precision; or else float32 on a CPU, and on a GPU the one in the model's `config`.
 
-    A GPU that only emulates bfloat16, as a T4 does, runs such a checkpoint in float16.
+    A GPU that only emulates bfloat16, as a T4 does, runs such a checkpoint in float16. A CPU with AVX-512's bfloat16
+    writes its captions in `mixed`, where the family allows that.
     """
-    if asked == "int8" and not (device == "cpu" and family_of(config).has_int8):
-        raise UserError("`precision='int8'` is only for SmolVLM on a CPU")
-    if asked == "bfloat16" and not has_bfloat16(device):
-        warn(f"this {device} has no bfloat16 instructions, so `precision='bfloat16'` will be slower than float32")
-    if asked or device == "cpu":
-        return asked or "float32"
+    import torch
+
+    may_lower_tower = device == "cpu" and family_of(config).has_tower_precisions
+    if asked in TOWER_PRECISIONS and not may_lower_tower:
+        raise UserError(f"`precision={asked!r}` is only for SmolVLM on a CPU")
+    if asked in ("bfloat16", "mixed") and not has_bfloat16(device):
+        warn(f"this {device} has no bfloat16 instructions, so `precision={asked!r}` will be slower than float32")
+    if asked:
+        return asked
     parts = config, config.get("text_config") or {}
     saved = next((part[key] for part in parts for key in ("dtype", "torch_dtype") if part.get(key)), "float32")
+    if device == "cpu":
+        suits = for_captions and may_lower_tower and saved == "bfloat16"
+        return "mixed" if suits and torch.cpu.get_capabilities().get("avx512_bf16") else "float32"
     return "float16" if saved == "bfloat16" and not has_bfloat16(device) else str(saved)
 
 

@@ -1,5 +1,8 @@
 """The faster ways give what the usual ones give."""
 
+from copy import deepcopy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +10,11 @@ import transformers as hf
 
 from vl_common.errors import UserError
 from vl_common.models.local import cpu_attention
-from vl_common.models.local.cpu_kernels import InPlaceGelu, Int8Linear, speed_up
+from vl_common.models.local.cpu_kernels import InPlaceGelu, Int8Linear, lower_vision_tower, speed_up
+from vl_common.models.local.model import LocalModel
 from vl_common.models.local.smolvlm import can_resize_ahead, greedy_tokens, is_plainly_greedy, resized_ahead
 from vl_common.models.naming import open_model
+from vl_common.models.options import ModelOptions
 
 from tiny_models import VISION, encoded, llava, noise, save, smolvlm
 
@@ -41,6 +46,45 @@ def test_the_cpu_kernels_keep_bfloat16_as_near_to_float32_as_it_was():
         type(each) is torch.nn.Linear for each in tower.modules()
     )
     assert (ours - exact).abs().mean() < 1.1 * (plain - exact).abs().mean()
+
+
+def test_a_mixed_tower_is_nearer_to_float32_than_bfloat16_is_and_ignores_its_batch():
+    torch.manual_seed(0)
+    tower = hf.Idefics3VisionTransformer(hf.Idefics3VisionConfig(**VISION, initializer_range=0.1)).eval()
+    pixels, visible = torch.randn(8, 3, 32, 32), torch.ones(8, 2, 2, dtype=torch.bool)
+    visible[1, 1] = False
+    with torch.no_grad():
+        exact = tower(pixels, visible).last_hidden_state
+        whole = deepcopy(tower).bfloat16()(pixels.bfloat16(), visible).last_hidden_state
+        lower_vision_tower(tower, "mixed")
+        speed_up(tower)
+        ours, few = (tower(pixels[:count], visible[:count]).last_hidden_state for count in (8, 2))
+    assert ours.dtype == torch.float32
+    assert 1e-5 < (ours - exact).abs().mean() < (whole - exact).abs().mean()
+    torch.testing.assert_close(few, ours[:2])
+
+
+@pytest.mark.parametrize(
+    ("make", "saved", "has_instructions", "for_captions", "runs"),
+    [
+        (smolvlm, "bfloat16", True, True, "mixed"),
+        (smolvlm, "bfloat16", False, True, "float32"),
+        (smolvlm, "bfloat16", True, False, "float32"),
+        (smolvlm, "float32", True, True, "float32"),
+        (llava, "bfloat16", True, True, "float32"),
+    ],
+)
+def test_a_cpu_lowers_by_default_only_the_captions_of_a_smolvlm_that_was_published_so(
+    monkeypatch, tmp_path, make, saved, has_instructions, for_captions, runs
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_instructions})
+    config = Path(save(make, tmp_path, spread=0.5), "config.json")
+    config.write_text(config.read_text().replace('"float32"', f'"{saved}"'))
+    model = LocalModel(str(tmp_path), ModelOptions(device="cpu", max_new_tokens=2), for_captions=for_captions)
+    assert model.settings["dtype"] == runs
+    assert model.replies([noise()], ["w1"])[0].text
+    lowered = [name for name, weight in model.network.named_parameters() if weight.dtype != torch.float32]
+    assert bool(lowered) == (runs == "mixed") and all("vision_model" in name for name in lowered)
 
 
 def test_int8_keeps_a_product_to_a_few_percent_despite_large_features_and_tokens():
