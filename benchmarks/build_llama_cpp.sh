@@ -3,6 +3,9 @@
 # Packaged CPU builds may use no more than SSE3, so this one is compiled for the CPU at hand, in about 20 core-minutes.
 #
 #   benchmarks/build_llama_cpp.sh FOLDER && python benchmarks/masking_captions.py --llama FOLDER
+#
+# Further arguments go to CMake. To hold both sides to AVX2 on a newer CPU, add -DGGML_NATIVE=OFF, and run the benchmark
+# with ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2.
 set -euo pipefail
 version=0.3.38
 mkdir -p "$1" && cd "$1"
@@ -14,7 +17,7 @@ if [ ! -d $source ]; then
 fi
 # Its SmolVLM preprocessor always adds a tile to the overview, which would double its work. We read one view.
 sed -i.orig '/^        output.append(hparams, slices, true);$/d' $source/tools/mtmd/mtmd-image.cpp
-cmake -S $source -B build -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF
+cmake -S $source -B build -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF "${@:2}"
 cmake --build build --target llama-server -j "${JOBS:-2}"
 
 python - <<'PYTHON'

@@ -99,15 +99,22 @@ class Examples(LabelledImages):
         return other
 
     def detect(
-        self, detector: Detector, known: Iterable[str] = (), grids: Mapping[str, torch.Tensor] | None = None
+        self,
+        detector: Detector,
+        known: Iterable[str] = (),
+        prepared: Mapping[str, torch.Tensor | Image.Image] | None = None,
     ) -> dict[str, torch.Tensor]:
         """Return object tokens by `image_id`, for the images that are not `known`. No label reaches the detector.
 
-        `grids` holds features that the detector has already made of these images.
+        `prepared` holds what training already made of these images: their features, or their decoded pixels.
         """
 
+        def view(name: str) -> torch.Tensor | Image.Image:
+            found = prepared.get(name) if prepared else None
+            return self.image(name) if found is None else found
+
         def run(names: Sequence[str]) -> list[torch.Tensor]:
-            return [detector.detect(grids[name] if grids and name in grids else self.image(name)) for name in names]
+            return [detector.detect(view(name)) for name in names]
 
         names = sorted(set(self.column("image_id")) - set(known))
         return dict(zip(names, shared_batches(run, names, "Detecting objects", batch_size=25), strict=True))

@@ -12,6 +12,7 @@ from safetensors.torch import load, load_file, save
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.dataset import read_recipe
+from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, SplitWithDetections
 from tie_models.data.made_up_scenes import made_up_split
 from tie_models.data.training_splits import Splits, refplus_examples
@@ -127,7 +128,8 @@ class Stages:
 
         def detect() -> bytes:
             detector = self._detector()
-            return save(self._allowed_rows(split, refplus).detect(detector, known, self._grids(split, detector)))
+            prepared = self._loaded.pop(("decoded", split), None) or self._grids(split, detector)
+            return save(self._allowed_rows(split, refplus).detect(detector, known, prepared))
 
         name = f"objects-{'refplus-' * refplus}{split}.safetensors"
         return self._once((name,), lambda: known | load(self._cached(name, ["detector"], detect).read_bytes()))
@@ -204,7 +206,9 @@ class Stages:
         if family == "detector" and self.preset.learns_from_referents:
             make = self._region_task
         elif family == "detector":
-            make = partial(detector_task, self.preset, *map(self._labelled_images, FITTING))
+            labelled, held_out = map(self._labelled_images, FITTING)
+            images = self._once(("decoded", "train"), lambda: DecodedImages(labelled))
+            make = partial(detector_task, self.preset, labelled, held_out, images)
         elif family == "prompt":
             rows, validation_rows = map(self._rows_to_fit, FITTING)
             make = partial(prompt_task, self.preset, rows, validation_rows, read_recipe(self.data))

@@ -2,6 +2,7 @@ import torch
 
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.storage.dataset import StoredImages, load_split
+from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import Examples
 from tie_models.modeling.tokens import BOX, FEATURES, SCORE
 from tie_models.modeling.words import VALUE_WORDS
@@ -55,12 +56,16 @@ def test_the_detector_decodes_each_image_once_and_gets_the_same_batches(tiny_dat
     examples, decoded = Examples(load_split(tiny_dataset, "train")), []
     load = StoredImages.__getitem__
     monkeypatch.setattr(StoredImages, "__getitem__", lambda images, row: decoded.append(row) or load(images, row))
-    task, batches = detector_task(SMOKE, examples, examples), []
+    images = DecodedImages(examples)
+    task, batches = detector_task(SMOKE, examples, examples, images), []
     for _ in range(2):
         torch.manual_seed(0)
         batches.append(task.batch(torch.arange(4)))
     assert len(decoded) == 4
     torch.testing.assert_close(*batches, atol=0, rtol=0)
+    found = examples.detect(task.model.eval(), prepared=images)
+    assert sorted(decoded) == sorted(examples.first_rows.values())
+    torch.testing.assert_close(found, examples.detect(task.model), atol=0, rtol=0)
 
 
 def test_t5_sees_no_comparison_that_the_dataset_holds_out(tiny_dataset):

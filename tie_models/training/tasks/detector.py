@@ -1,22 +1,18 @@
 """Trains the detector on the training split's boxes and attributes."""
 
 import math
-import mmap
 from collections import Counter
 
-import numpy as np
-import psutil
 import torch
-from PIL import Image
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from clevr_implicit_builder.expressions.annotation import Row
-from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH
 from clevr_implicit_builder.scenes.schema import Schema
+from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import LabelledImages
 from tie_models.measures.metrics import percent, scene_matches
-from tie_models.modeling.detector import UNKNOWN, Detector, DetectorConfig, close_ups, overview, standard, window_sizes
+from tie_models.modeling.detector import UNKNOWN, Detector, DetectorConfig, close_ups, overview, window_sizes
 from tie_models.modeling.tokens import corners, describe, from_pixels
 from tie_models.presets import Preset
 from tie_models.training.loop import Task
@@ -24,36 +20,8 @@ from tie_models.training.tasks.augment import moved
 
 VALIDATION_IMAGES = 300
 MAX_OBJECTS = 100
-MEMORY_SHARE = 0.5
-"""Decoded images may take this much of the free memory. The default dataset's need 2.8 GB."""
 OBJECTS_PER_TURN = 8
 """With few images, each comes up in an epoch once for every so many objects."""
-
-
-class _DecodedImages:
-    """Keeps images at CLEVR's size once they are decoded, as many as fit in memory, and decodes the rest each time.
-
-    The memory is shared, so data workers that are forked later all fill and read the same copy.
-    """
-
-    def __init__(self, source: LabelledImages) -> None:
-        room = int(MEMORY_SHARE * psutil.virtual_memory().available) // (HEIGHT * WIDTH * 3)
-        self._images, kept = source.images, list(source.first_rows.values())[: max(room, 1)]
-        self._places = {number: place for place, number in enumerate(kept)}
-        self._pixels, self._is_decoded = _shared_zeros(len(kept), HEIGHT, WIDTH, 3), _shared_zeros(len(kept))
-
-    def __getitem__(self, number: int) -> Image.Image:
-        place = self._places.get(number)
-        if place is not None and self._is_decoded[place]:
-            return Image.fromarray(self._pixels[place])
-        image = standard(self._images[number])
-        if place is not None:
-            self._pixels[place], self._is_decoded[place] = np.asarray(image), True
-        return image
-
-
-def _shared_zeros(*shape: int) -> np.ndarray:
-    return np.frombuffer(mmap.mmap(-1, math.prod(shape)), np.uint8).reshape(shape)
 
 
 def _relit(pixels: torch.Tensor) -> torch.Tensor:
@@ -100,7 +68,8 @@ def _labels(thing: Row, schema: Schema) -> tuple[int, ...]:
     )
 
 
-def detector_task(preset: Preset, train: LabelledImages, validation: LabelledImages) -> Task:
+def detector_task(preset: Preset, train: LabelledImages, validation: LabelledImages, images: DecodedImages) -> Task:
+    """`images` are those of `train`."""
     assert preset.small
     schema, few_images = train.schema, preset.small.few_images
     model = _starting_detector(preset.small.detector_width, train)
@@ -111,7 +80,6 @@ def detector_task(preset: Preset, train: LabelledImages, validation: LabelledIma
         turns = math.ceil(len(things) / OBJECTS_PER_TURN)
         numbers += [number] * (turns if few_images else min(turns, 1))
 
-    images = _DecodedImages(train)
     true_boxes = {
         number: from_pixels([thing["bbox"] for thing in objects[number]], train.sizes[train.rows[number]["image_id"]])
         for number in set(numbers)
@@ -120,7 +88,7 @@ def detector_task(preset: Preset, train: LabelledImages, validation: LabelledIma
     def batch(chosen: torch.Tensor) -> dict[str, torch.Tensor]:
         overviews, truth, crops, wanted, guesses, labels = [], [], [], [], [], []
         for number in (numbers[index] for index in chosen):
-            image, boxes = images[number], true_boxes[number]
+            image, boxes = images[train.rows[number]["image_id"]], true_boxes[number]
             true_labels, weights = [_labels(thing, schema) for thing in objects[number]], torch.ones(len(boxes))
             if few_images:
                 image, boxes = moved(image, boxes)
