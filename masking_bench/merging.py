@@ -125,7 +125,7 @@ def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[s
     return settings
 
 
-def _joined_settings(runs: Sequence[CaptionRun], name: str) -> dict[str, Any]:
+def _joined_settings(runs: Sequence[CaptionRun], name: str) -> Mapping[str, Any]:
     """Give a captioner's settings. They name both precisions if its runs had two."""
     first, *others = (run.captioners[name] for run in runs if name in run.captioners)
     is_alike = all(each.get("dtype") == first.get("dtype") for each in others)

@@ -103,7 +103,7 @@ class OneImageAtATime(nn.Module):
         return type(outputs[0])(last_hidden_state=torch.cat([output.last_hidden_state for output in outputs]))
 
 
-def lower_vision_tower(model: nn.Module, precision: str) -> None:
+def lower_vision_tower(model: Any, precision: str) -> None:
     """Make a float32 model's tower multiply in one of `TOWER_PRECISIONS`. Its norms and its running sum stay exact.
 
     So does the decoder, whose errors change words at once, and would make a caption depend on its batch.
