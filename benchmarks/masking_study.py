@@ -184,6 +184,7 @@ def main() -> None:
             judge=DEFAULT_CONTRASTIVE if name == "main" else None,
             overwrite=True,
             max_new_tokens=options.max_new_tokens,
+            precision="float32",  # the same on every machine
             selection=Selection(sample=options.sample),
             cache=options.cache,
         )
