@@ -1,7 +1,6 @@
 """Caption speed in each precision, against a plain one-image `generate` loop and llama.cpp, in one run.
 
-llama.cpp, which build_llama_cpp.sh builds, counts at its fastest precision on this CPU. The output ends with what
-each precision does to the captions and to their scores.
+llama.cpp, which build_llama_cpp.sh builds, counts at its fastest precision on this CPU.
 Exits with status 1 if a float32 caption differs from the plain loop's.
 """
 
@@ -19,18 +18,15 @@ from typing import Any
 from urllib.request import urlopen
 
 import httpx2
-import numpy as np
 import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.utils import logging
 
 from masking_bench.benchmark import LiveBenchmark
-from masking_bench.grid import Grid, find_preset
-from masking_bench.measures.scoring import SentenceEmbedder
+from masking_bench.grid import Grid
 from masking_bench.sources.dispatch import list_source
 from masking_bench.sources.listing import Selection
-from vl_common.bootstrap import clustered_interval
 from vl_common.models.asking import Question, ask
 from vl_common.models.captioners import Captioner, open_captioner
 from vl_common.models.endpoint import data_url
@@ -144,23 +140,6 @@ def timed(peers: dict[str, Captioning], images: Sequence[Image.Image]) -> tuple[
     return {name: shares["total"] for name, shares in seconds.items()}, captions
 
 
-def compare_captions(captions: dict[str, list[str]], originals: Sequence[int]) -> None:
-    """Print how far each is from float32. `originals` gives, for each image, the place of its unmasked original."""
-    embedder = SentenceEmbedder(find_preset("default").embedder, device="cpu")
-    is_masked, similarities = np.arange(len(originals)) != originals, {}
-    for name, texts in captions.items():
-        vectors = embedder.encode(texts)
-        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-        similarities[name] = (vectors * vectors[list(originals)]).sum(1)[is_masked]
-    for name, texts in captions.items():
-        same = sum(text == exact for text, exact in zip(texts, captions["float32"], strict=True))
-        shift = clustered_interval(similarities[name] - similarities["float32"], np.array(originals)[is_masked])
-        print(
-            f"{name:15}  float32's caption {same}/{len(texts)}; masked captions' similarity"
-            f" {similarities[name].mean():.3f}, {shift.mean:+.3f} ({shift.low:+.3f} to {shift.high:+.3f})"
-        )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", type=Path, help="a folder of photographs; by default scikit-image's five")
@@ -171,7 +150,7 @@ def main() -> None:
     logging.disable_progress_bar()
     with TemporaryDirectory() as scratch:
         listing = list_source(given.source, Selection(sample=given.photographs), 0, Path(scratch))
-        names, images = zip(*((item.row.image_id, item.load()) for item in LiveBenchmark(listing, GRID)), strict=True)
+        images = [item.load() for item in LiveBenchmark(listing, GRID)]
     # Without its instructions, bfloat16 is slower than float32 on both sides.
     is_native = has_bfloat16("cpu") and torch.backends.cpu.get_cpu_capability() != "AVX2"
     ours, theirs = (["mixed", "bfloat16"], ["bf16"]) if is_native else ([], [])
@@ -189,7 +168,8 @@ def main() -> None:
     for peer in ("plain loop", "llama.cpp"):
         if best := min((name for name in seconds if name.startswith(peer)), key=seconds.__getitem__, default=None):
             print(f"speed-up over {best}: " + ", ".join(f"{name} {seconds[best] / seconds[name]:.2f}" for name in ours))
-    compare_captions(captions, [names.index(name) for name in names])
+    for name, texts in captions.items():
+        print(f"{name:15}  {sum(map(str.__eq__, texts, captions['float32']))} captions are float32's")
     raise SystemExit(captions["float32"] != captions.get("plain loop", captions["float32"]))
 
 
