@@ -14,11 +14,11 @@ import torch
 from transformers import AutoModel, AutoProcessor
 
 from clevr_implicit_builder.expressions.descriptions import TEXTS, row_text
-from tie_models.measures.records import Box
 from tie_models.modeling.batches import use_all_cores
 from tie_models.scoreboard.contrastive import choose, worded
 from tie_models.scoreboard.engine import score_texts
 from tie_models.scoreboard.interface import ReferringSet
+from tie_models.scoreboard.measures.records import Box
 from tie_models.scoreboard.models import open_scored
 from tie_models.scoreboard.options import AnswerOptions
 from tie_models.scoreboard.rows import open_rows

@@ -18,8 +18,8 @@ from hub_cards.outputs.cards import CARD, PREVIEW, with_name
 from masking_bench import build_benchmark, load_run, summarize
 from masking_bench.records import RUN
 from masking_bench.report.cards import run_card
-from tie_models.outputs.cards import render_cards
 from tie_models.runs import TrainingRun
+from tie_models.training.cards import render_cards
 from vl_common.files.folders import write_atomic
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "hub_cards" / "examples"

@@ -1,7 +1,5 @@
 from . import evaluate_modules as evaluate_modules
-from .measures.reward import box_reward as box_reward
-from .outputs.drawing import draw_box as draw_box
-from .outputs.report import results_markdown as results_markdown
+from .predictor.drawing import draw_box as draw_box
 from .predictor.photographs import PhotographPipeline as PhotographPipeline
 from .predictor.pipeline import TiePipeline as TiePipeline
 from .predictor.requests import predict_requests as predict_requests
@@ -16,4 +14,6 @@ from .scoreboard import evaluate as evaluate
 from .scoreboard import evaluate_model as evaluate_model
 from .scoreboard import read_evaluation as read_evaluation
 from .scoreboard import scoreboard_markdown as scoreboard_markdown
+from .scoreboard.measures.reward import box_reward as box_reward
+from .scoreboard.report import results_markdown as results_markdown
 from .training.run import train_tie as train_tie

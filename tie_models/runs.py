@@ -20,7 +20,7 @@ _Point: Any = fields(step=int, loss=float, validation=dict[str, float])
 CURVE = Format("TIE learning curve", 1, record=fields(points=list[_Point]))
 BUNDLED = Path(__file__).with_name("bundled")
 
-FAMILIES = ("mdetr", "vltvg")
+GROUNDER_FAMILIES = ("mdetr", "vltvg")
 ARMS = ("implicit", "tie", "explicit")
 """An arm is a grounder trained on one kind of text: the expression, TIE's prediction, or the true explicit text."""
 
@@ -29,7 +29,7 @@ def grounder_stage(arm: str, family: str) -> str:
     return f"{family}-{arm}"
 
 
-GROUNDER_STAGES = tuple(grounder_stage(arm, family) for family in FAMILIES for arm in ARMS)
+GROUNDER_STAGES = tuple(grounder_stage(arm, family) for family in GROUNDER_FAMILIES for arm in ARMS)
 STAGES = ("detector", "prompt", "cloze", *GROUNDER_STAGES)
 EXTRA_STAGES = ("cloze-alphabetical", "mdetr-refplus", "vltvg-refplus", "vltvg-refplus-tie")
 """What `tie reproduce` adds. `refplus` is the dataset's `explicit` config, which stands for CLEVR-Ref+."""
@@ -38,7 +38,7 @@ CONTROL_ARMS = ("matched", "paired")
 also has the cloze model's loss on the compared pair."""
 
 
-_RESERVED = {*FAMILIES, "detector", "prompt", "cloze", "grounding", "report", "solver", "outermost"}
+_RESERVED = {*GROUNDER_FAMILIES, "detector", "prompt", "cloze", "grounding", "report", "solver", "outermost"}
 
 
 def by_family(grounder: str | Sequence[str] | None) -> dict[str, str]:
@@ -107,7 +107,7 @@ class TrainingRun:
     @property
     def families(self) -> tuple[str, ...]:
         """The kinds of grounder that it may hold. Each has a stage for each arm, such as `mdetr-tie`."""
-        return (*FAMILIES, *self.custom_grounders)
+        return (*GROUNDER_FAMILIES, *self.custom_grounders)
 
     def stages(self) -> list[str]:
         """The trained stages in order, without those that only `tie reproduce` adds."""
@@ -116,7 +116,7 @@ class TrainingRun:
 
     def grounders(self) -> list[tuple[str, str]]:
         """The family and the arm of each trained grounder that can be loaded."""
-        families = (*FAMILIES, *self.named_grounders)
+        families = (*GROUNDER_FAMILIES, *self.named_grounders)
         return [(family, arm) for family in families for arm in ARMS if self.has(grounder_stage(arm, family))]
 
     def left_out(self) -> list[str]:
@@ -151,8 +151,8 @@ class TrainingRun:
 
     def best_grounder(self) -> str:
         """Name the family of ours whose `tie` arm ended its training with the higher validation score."""
-        trained = [family for family in FAMILIES if self.has(grounder_stage("tie", family))]
+        trained = [family for family in GROUNDER_FAMILIES if self.has(grounder_stage("tie", family))]
         if len(trained) < 2:
-            return (trained or FAMILIES)[0]
+            return (trained or GROUNDER_FAMILIES)[0]
         last = {family: self.curve(grounder_stage("tie", family))[-1] for family in trained}
         return max(trained, key=lambda family: last[family]["validation"]["accuracy"])

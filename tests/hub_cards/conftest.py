@@ -38,8 +38,8 @@ def masking_run(masked_images):
 
 @pytest.fixture(scope="session")
 def tie_run(smoke_run, tmp_path_factory):
-    from tie_models.outputs.cards import write_cards
     from tie_models.runs import TrainingRun
+    from tie_models.training.cards import write_cards
 
     folder = shutil.copytree(smoke_run, tmp_path_factory.mktemp("carded") / "tie")
     write_cards(TrainingRun.open(folder))

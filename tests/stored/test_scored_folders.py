@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tie_models import evaluate, read_evaluation, results_markdown
-from tie_models.measures.scoring import score
+from tie_models.scoreboard.measures.scoring import score
 
 STORED = Path(__file__).parent
 DATA = STORED / "v1/clevr-implicit"

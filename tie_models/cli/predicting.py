@@ -88,7 +88,7 @@ def predict(
     options: ModelOptions,
 ) -> None:
     """Find the object that TEXT refers to."""
-    from tie_models.outputs.drawing import draw_box
+    from tie_models.predictor.drawing import draw_box
     from tie_models.predictor.language.text import checked_text
     from tie_models.predictor.requests import holds_requests, predict_requests, read_requests
     from vl_common.files.folders import write_atomic

@@ -41,8 +41,8 @@ def evaluate(
 ) -> None:
     """Score a trained run, or any other model, on a dataset."""
 
-    from tie_models.outputs.report import results_markdown
     from tie_models.scoreboard import engine
+    from tie_models.scoreboard.report import results_markdown
 
     check_out(out, overwrite, push_to_hub)
     publish = publisher(push_to_hub, "dataset", public)

@@ -69,7 +69,7 @@ def train(
     """Train every stage of TIE, then print its scores. Run it again to resume."""
     arguments, publish = flags.arguments(preset), publisher(push_to_hub, "model", public)
 
-    from tie_models.outputs.report import results_markdown
+    from tie_models.scoreboard.report import results_markdown
     from tie_models.training.run import train_tie
 
     if results := train_tie(data, out, stage=stage, config=config, **arguments):

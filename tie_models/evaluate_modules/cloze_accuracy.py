@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import datasets
 import evaluate
 
-from tie_models.measures.metrics import values_match
+from tie_models.scoreboard.measures.metrics import values_match
 
 _INPUTS = """
 Args:

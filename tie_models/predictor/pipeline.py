@@ -23,7 +23,7 @@ from tie_models.predictor.language.text import checked_text, normalise, tidied
 from tie_models.predictor.language.words import Vocabulary
 from tie_models.predictor.pictures.search import DetectedScene, detect_as_given, find_scene
 from tie_models.predictor.result import TieResult
-from tie_models.runs import FAMILIES, TrainingRun, grounder_stage
+from tie_models.runs import GROUNDER_FAMILIES, TrainingRun, grounder_stage
 from vl_common.errors import UserError
 from vl_common.images import ImageSource, load_image
 from vl_common.models.local.weights import quiet_transformers
@@ -96,8 +96,8 @@ class TiePipeline:
             grounder: "mdetr" or "vltvg". The default is the one that did better on validation.
             strategy: "base", "multi-step" or "path-select".
         """
-        if grounder not in (None, *FAMILIES):
-            raise UserError(f"`grounder` must be {' or '.join(FAMILIES)}, not {grounder!r}")
+        if grounder not in (None, *GROUNDER_FAMILIES):
+            raise UserError(f"`grounder` must be {' or '.join(GROUNDER_FAMILIES)}, not {grounder!r}")
         quiet_transformers()
         device, run = torch.device(checked_device(device)), TrainingRun.open(model)
         detector = None if run.reads_pixels else load_detector(run, device)

@@ -11,16 +11,16 @@ from pydantic import BaseModel
 from clevr_implicit_builder.checks.baselines import Baselines
 from clevr_implicit_builder.expressions.annotation import Row
 from tie_models.data.prompt_corpus import GROUPS, prompt_pairs
-from tie_models.measures.judging import judge
-from tie_models.measures.metrics import box_hits, percent
-from tie_models.measures.records import Answer, ScoredRow
-from tie_models.measures.scoring import row_outcomes
 from tie_models.modeling.prompt import RuleDesigner
-from tie_models.outputs.headline import ARM_TITLES
-from tie_models.predictions import design, fill_prompts, ground
 from tie_models.predictor.pipeline import load_filler, load_grounder
-from tie_models.runs import CONTROL_ARMS, CURVE, FAMILIES, TrainingRun, grounder_stage
+from tie_models.runs import CONTROL_ARMS, CURVE, GROUNDER_FAMILIES, TrainingRun, grounder_stage
 from tie_models.scoreboard.folders import read_evaluation
+from tie_models.scoreboard.measures.judging import judge
+from tie_models.scoreboard.measures.metrics import box_hits, percent
+from tie_models.scoreboard.measures.records import Answer, ScoredRow
+from tie_models.scoreboard.measures.scoring import row_outcomes
+from tie_models.scoreboard.predictions import design, fill_prompts, ground
+from tie_models.training.headline import ARM_TITLES
 from tie_models.training.stages import Stages
 from vl_common.files.kinds import CURVE_FILE, RESULTS_FOLDER
 
@@ -67,7 +67,7 @@ def records_with_controls(stages: Stages, split: str) -> list[ScoredRow]:
     """Return the run's scored rows, with the answers of each control that it has trained."""
     run, scenes = stages.run, stages.with_detections(split)
     records = read_evaluation(run.folder / RESULTS_FOLDER / split).rows
-    for family in FAMILIES:
+    for family in GROUNDER_FAMILIES:
         for arm in (arm for arm in trained_arms(run, family) if arm in CONTROL_ARMS):
             grounder = load_grounder(run, grounder_stage(arm, family), stages.accelerator.device)
             boxes = ground(grounder, scenes.examples.column("expression"), scenes)
@@ -88,7 +88,7 @@ def headline(run: TrainingRun, records: Mapping[int, Sequence[ScoredRow]]) -> di
     def accuracy(lines: Sequence[ScoredRow], family: str, arm: str) -> float:
         return percent([bool((line.answers or {})[f"{family}/{arm}"].hit) for line in lines])
 
-    families: dict[str, Any] = {family: {} for family in FAMILIES}
+    families: dict[str, Any] = {family: {} for family in GROUNDER_FAMILIES}
     for family, arms in families.items():
         for arm in (arm for arm in trained_arms(run, family) if arm != "explicit"):
             arms[arm] = {
@@ -104,7 +104,7 @@ def implicit_records(stages: Stages, split: str, baselines: Baselines) -> list[S
     records = records_with_controls(stages, split)
     outputs = [record.predicted for record in records if record.predicted]
     texts = {"implicit": scenes.examples.column("expression"), "tie": [output.explicit for output in outputs]}
-    for family in FAMILIES:
+    for family in GROUNDER_FAMILIES:
         for transfer in TRANSFERS:
             trained_on, _, given = transfer.partition("-on-")
             boxes = ground(load_grounder(run, grounder_stage(trained_on, family), device), texts[given], scenes)

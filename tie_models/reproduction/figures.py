@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from clevr_implicit_builder.scenes.vocabulary import KINDS
 from tie_models.data.examples import Examples
-from tie_models.measures.records import ScoredRow, Scores
-from tie_models.measures.scoring import row_outcomes
 from tie_models.modeling.strategies import STRATEGIES
-from tie_models.outputs.example_pages import example_blocks
-from tie_models.outputs.headline import ARM_TITLES
-from tie_models.outputs.report import CELLS, Parameters
 from tie_models.reproduction.experiments import trained_arms, training_samples
-from tie_models.runs import FAMILIES, TrainingRun, grounder_stage, shown_size
+from tie_models.runs import GROUNDER_FAMILIES, TrainingRun, grounder_stage, shown_size
+from tie_models.scoreboard.example_pages import example_blocks
+from tie_models.scoreboard.measures.records import ScoredRow, Scores
+from tie_models.scoreboard.measures.scoring import row_outcomes
+from tie_models.scoreboard.report import CELLS, Parameters
+from tie_models.training.headline import ARM_TITLES
 from vl_common.outputs.documents import Block, Illustration
 from vl_common.outputs.figures import PALETTE, new_figure
 from vl_common.seeds import Stream
@@ -22,7 +22,9 @@ _MOST_EXAMPLES = 6
 def samples_figure(runs: Sequence[TrainingRun]) -> Illustration:
     """Plot validation accuracy against training samples, with a line for each arm of each seed's run."""
     with new_figure(10, 4.6) as figure:
-        for axes, family in zip(figure.subplots(1, len(FAMILIES), sharey=True), FAMILIES, strict=True):
+        for axes, family in zip(
+            figure.subplots(1, len(GROUNDER_FAMILIES), sharey=True), GROUNDER_FAMILIES, strict=True
+        ):
             for run in runs:
                 for arm in trained_arms(run, family):
                     stage, color = grounder_stage(arm, family), PALETTE[list(ARM_TITLES).index(arm)]

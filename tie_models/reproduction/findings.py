@@ -5,11 +5,11 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from tie_models.measures.records import ScoredRow, Scores
-from tie_models.measures.scoring import Outcomes
-from tie_models.outputs.headline import ARM_TITLES
 from tie_models.reproduction.experiments import implicit_outcomes, refplus_outcomes
-from tie_models.runs import CONTROL_ARMS, FAMILIES
+from tie_models.runs import CONTROL_ARMS, GROUNDER_FAMILIES
+from tie_models.scoreboard.measures.records import ScoredRow, Scores
+from tie_models.scoreboard.measures.scoring import Outcomes
+from tie_models.training.headline import ARM_TITLES
 from vl_common.bootstrap import Interval, clustered_interval
 
 MARGIN = 2.0
@@ -49,7 +49,7 @@ _GROUNDER_CLAIMS = (
 
 def _grounder_claims(scores: Scores) -> Iterator[Claim]:
     """Make each claim about each family, as far as the run has trained its grounders."""
-    for family, claim in product(FAMILIES, _GROUNDER_CLAIMS):
+    for family, claim in product(GROUNDER_FAMILIES, _GROUNDER_CLAIMS):
         first, second = f"grounding/{family}/{claim.first}", f"grounding/{family}/{claim.second}"
         if second in scores:
             yield claim._replace(text=f"{family.upper()}: {claim.text}", first=first, second=second)

@@ -11,18 +11,26 @@ from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.dataset import load_splits, read_schema
 from tie_models.data.training_splits import refplus_source
-from tie_models.measures.records import ScoredRow
-from tie_models.measures.scoring import score
-from tie_models.outputs.cards import write_cards
-from tie_models.outputs.headline import headline_blocks
-from tie_models.outputs.report import caveat
 from tie_models.presets import Preset
 from tie_models.reproduction import experiments, tables
 from tie_models.reproduction.figures import figure_3, figure_4, samples_figure
 from tie_models.reproduction.findings import findings
-from tie_models.runs import ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun, by_family, grounder_stage
+from tie_models.runs import (
+    ARMS,
+    EXTRA_STAGES,
+    GROUNDER_FAMILIES,
+    GROUNDER_STAGES,
+    TrainingRun,
+    by_family,
+    grounder_stage,
+)
 from tie_models.scoreboard.folders import stored_row
+from tie_models.scoreboard.measures.records import ScoredRow
+from tie_models.scoreboard.measures.scoring import score
+from tie_models.scoreboard.report import caveat
+from tie_models.training.cards import write_cards
 from tie_models.training.curves import plot_curves
+from tie_models.training.headline import headline_blocks
 from tie_models.training.jobs import Job, Report, Train, control_stages, jobs_for
 from tie_models.training.options import DEFAULT_DATA, RunOptions
 from tie_models.training.run import trained
@@ -78,7 +86,9 @@ def _results(stages: Stages, implicit: Records, refplus: Records, designers: Seq
             split: score(records, experiments.refplus_outcomes, lambda _: ["all"]) for split, records in refplus.items()
         },
         "designers": experiments.designer_scores(designers),
-        "errors": {family: {arm: _errors(implicit["test"], family, arm) for arm in ARMS} for family in FAMILIES},
+        "errors": {
+            family: {arm: _errors(implicit["test"], family, arm) for arm in ARMS} for family in GROUNDER_FAMILIES
+        },
         "findings": findings(implicit, refplus["test"], scores["test"]),
     }
 
@@ -124,7 +134,7 @@ def _another_seed(first: Stages, options: RunOptions, seed: int) -> tuple[Traini
     """Train a run beside the first, with only the stages that the headline needs, and give its test records too."""
     folder, preset = first.run.folder.resolve(), first.preset
     out = folder.with_name(f"{folder.name}-seed-{seed}")
-    compared = [Train(grounder_stage(arm, family)) for family in FAMILIES for arm in ("implicit", "tie")]
+    compared = [Train(grounder_stage(arm, family)) for family in GROUNDER_FAMILIES for arm in ("implicit", "tie")]
     before = [job for job in jobs_for(None, preset) if isinstance(job, Train) and job.stage not in GROUNDER_STAGES]
     wanted: list[Job] = [*before, *compared, *map(Train, control_stages(preset)), Report("test")]
     options = replace(

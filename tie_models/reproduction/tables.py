@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from tie_models.measures.judging import ANOTHER_OBJECT, CAUSES, NO_OBJECT, PARTNER
-from tie_models.measures.paper import TABLE_5, TABLE_6, TABLE_7
-from tie_models.measures.scoring import OUTERMOST
-from tie_models.outputs.headline import model_title
-from tie_models.outputs.report import (
+from tie_models.reproduction.experiments import CONTROL_STRATEGIES
+from tie_models.reproduction.findings import RULE
+from tie_models.runs import GROUNDER_FAMILIES, shown_size
+from tie_models.scoreboard.measures.judging import ANOTHER_OBJECT, CAUSES, NO_OBJECT, PARTNER
+from tie_models.scoreboard.measures.paper import TABLE_5, TABLE_6, TABLE_7
+from tie_models.scoreboard.measures.scoring import OUTERMOST
+from tie_models.scoreboard.report import (
     KIND_GROUPS,
     NOT_COMPARABLE,
     cell_table,
@@ -17,9 +19,7 @@ from tie_models.outputs.report import (
     grounding_table,
     shown,
 )
-from tie_models.reproduction.experiments import CONTROL_STRATEGIES
-from tie_models.reproduction.findings import RULE
-from tie_models.runs import FAMILIES, shown_size
+from tie_models.training.headline import model_title
 from vl_common.outputs.documents import Block, Heading, Table
 from vl_common.outputs.text import interval_text, number_text
 
@@ -34,7 +34,7 @@ def _beside_the_paper(title: str, remark: str, *tables: Block) -> list[Block]:
 
 def finding_blocks(results: Results) -> list[Block]:
     rows = [[one["claim"], interval_text(one["gap"], signed=True), one["verdict"]] for one in results["findings"]]
-    models = " and ".join(model_title(results, family) for family in FAMILIES)
+    models = " and ".join(model_title(results, family) for family in GROUNDER_FAMILIES)
     return [Heading("The paper's findings"), f"Judged on {models}. {RULE}", Table(["Finding", "Gap", "Here"], rows)]
 
 
@@ -73,7 +73,7 @@ def contrast_tables(results: Results) -> list[Block]:
     scores = results["scores"]
     table_5 = [
         _by_split(model_title(results, family), scores, f"grounding/{family}/refplus-on-implicit", TABLE_5, family)
-        for family in FAMILIES
+        for family in GROUNDER_FAMILIES
     ]
     table_5.append(_by_split("Outermost object", scores, OUTERMOST, TABLE_5, OUTERMOST))
     titles = {"refplus": "Before TIE", "refplus-tie": "After TIE", "changed": "Texts that TIE changed"}
@@ -85,7 +85,7 @@ def contrast_tables(results: Results) -> list[Block]:
             shown(scores["validation"], f"grounding/{family}/{transfer}"),
             f"{theirs:.2f}",
         ]
-        for family in FAMILIES
+        for family in GROUNDER_FAMILIES
         for transfer, theirs in TABLE_7[family].items()
     ]
     header = ["Test, ours", "Test, paper", "Validation, ours", "Validation, paper"]

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tie_models.measures.records import MISSING, Answer, Protocol
 from tie_models.scoreboard.folders import ROW, read_scored_rows
 from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query, ReferringRow
+from tie_models.scoreboard.measures.records import MISSING, Answer, Protocol
 from tie_models.scoreboard.reading import read_answer
 from tie_models.scoreboard.rows import UNANSWERABLE
 from tie_models.scoreboard.tables import ID_COLUMNS, StoredTable, read_text_table

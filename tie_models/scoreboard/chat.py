@@ -6,8 +6,8 @@ from functools import partial
 
 from PIL import Image, ImageDraw, ImageFont
 
-from tie_models.measures.records import Answer, Protocol
 from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query
+from tie_models.scoreboard.measures.records import Answer, Protocol
 from tie_models.scoreboard.reading import holds_answer, read_answer
 from vl_common.console import warn
 from vl_common.errors import UserError

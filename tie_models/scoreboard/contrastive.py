@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tie_models.measures.records import Answer, Box
 from tie_models.modeling.batches import shared_batches
 from tie_models.scoreboard.interface import ImageLoader, ModelRequest, OpenedModel, Query
+from tie_models.scoreboard.measures.records import Answer, Box
 from vl_common.boxes import centre
 from vl_common.models.contrastive import ContrastiveModel, crop
 

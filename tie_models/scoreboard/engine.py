@@ -8,18 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from clevr_implicit_builder.expressions.descriptions import row_text
-from tie_models.measures.judging import CAUSES, judge
-from tie_models.measures.metrics import scene_matches
-from tie_models.measures.records import MISSING, PARSE_FAILURE, REQUEST_FAILED, TRAINING_RUN, Answer, Results, ScoredRow
-from tie_models.measures.scoring import score, twin_scores
 from tie_models.modeling.batches import use_all_cores
-from tie_models.outputs.example_pages import examples_page
-from tie_models.outputs.report import cautions, results_markdown
+from tie_models.scoreboard.example_pages import examples_page
 from tie_models.scoreboard.folders import Evaluation, read_results, write_evaluation
 from tie_models.scoreboard.interface import OpenedModel, Query, ReferringSet
+from tie_models.scoreboard.measures.judging import CAUSES, judge
+from tie_models.scoreboard.measures.metrics import scene_matches
+from tie_models.scoreboard.measures.records import (
+    MISSING,
+    PARSE_FAILURE,
+    REQUEST_FAILED,
+    TIE_RUN_KIND,
+    Answer,
+    Results,
+    ScoredRow,
+)
+from tie_models.scoreboard.measures.scoring import score, twin_scores
 from tie_models.scoreboard.models import open_scored
 from tie_models.scoreboard.options import AnswerOptions, RowOptions
 from tie_models.scoreboard.reading import is_a_point, likelier_format
+from tie_models.scoreboard.report import cautions, results_markdown
 from tie_models.scoreboard.rows import open_rows
 from vl_common.console import warn
 from vl_common.errors import UserError
@@ -47,7 +55,7 @@ def _queries(model: OpenedModel, opened: ReferringSet, text: str) -> tuple[list[
                     f"{opened.data} lists none. Add a column 'candidates', or score a model that draws a box"
                 )
             query = replace(query, candidates=row.label.candidate_boxes)
-        if model.kind == TRAINING_RUN:
+        if model.kind == TIE_RUN_KIND:
             query = replace(query, explicit=row.cells["explicit"] if is_own_wording else words)
         queries.append(query)
     if text != "tie" or model.rewrite is None:
@@ -186,7 +194,7 @@ def evaluate(
     selection, answering, asking = shared_out(options)
     opened, group = open_rows(data, selection), process_group()
     with open_scored(model, answering, asking, opened, out, text, objects=objects, prompts=prompts) as scored:
-        by_stage = scored.kind == TRAINING_RUN
+        by_stage = scored.kind == TIE_RUN_KIND
         text = text or ("tie" if by_stage else "implicit")
         if page and not (by_stage and Path(page).suffix.lower() in (".html", ".htm")):
             raise UserError("`page` needs an .html file and a training run; `tie compare` shows other models' answers")

@@ -9,9 +9,9 @@ from typing import Any
 from hub_cards.outputs.cards import local_name, render_card, write_card
 from hub_cards.storage.data_configs import config_entries
 from hub_cards.storage.integrity import check_folder
-from tie_models.measures.judging import judge, run_answer
-from tie_models.measures.records import Results, ScoredRow
-from tie_models.outputs.report import grounder_name, results_markdown
+from tie_models.scoreboard.measures.judging import judge, run_answer
+from tie_models.scoreboard.measures.records import Results, ScoredRow
+from tie_models.scoreboard.report import grounder_name, results_markdown
 from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.folders import staged_folder, write_atomic

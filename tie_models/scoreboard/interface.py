@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from clevr_implicit_builder.scenes.schema import Schema
-from tie_models.measures.records import Answer, Box, Label, Protocol
+from tie_models.scoreboard.measures.records import Answer, Box, Label, Protocol
 from tie_models.scoreboard.options import AnswerOptions
 from vl_common.errors import UserError
 from vl_common.models.cache import ReplyCache

@@ -13,11 +13,11 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from PIL import Image
 
-from tie_models.measures.records import TRAINING_RUN, Answer
 from tie_models.scoreboard.answer_files import open_file
 from tie_models.scoreboard.chat import open_chat_model
 from tie_models.scoreboard.contrastive import open_contrastive_model
 from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query, ReferringSet
+from tie_models.scoreboard.measures.records import TIE_RUN_KIND, Answer
 from tie_models.scoreboard.options import AnswerOptions
 from tie_models.scoreboard.reading import as_json, ask_pipeline, read_answer
 from tie_models.scoreboard.tables import TABLE_SUFFIXES
@@ -226,5 +226,5 @@ def open_scored(
         given = {**vars(answering), **options.given()}
         warn_of_unused({name: value for name, value in given.items() if name not in used}, f"on {kind.description}")
         opened = kind.open(request, **(for_stages if kind is _RUN else {}))
-        writes_its_own = opened.kind == TRAINING_RUN
+        writes_its_own = opened.kind == TIE_RUN_KIND
         yield replace(opened, rewrite=partial(_rewritten, request)) if is_rewritten and not writes_its_own else opened

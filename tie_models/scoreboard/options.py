@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tie_models.measures.records import PROTOCOLS, Results
+from tie_models.scoreboard.measures.records import PROTOCOLS, Results
 from vl_common.errors import UserError
 from vl_common.models.options import flag
 from vl_common.replies import PointFormat

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tie_models.measures.judging import judge
-from tie_models.measures.records import MISSING, OK, PARSE_FAILURE, REQUEST_FAILED, Answer, Box, Protocol
 from tie_models.modeling.batches import shared_batches
 from tie_models.scoreboard.interface import Query, ReferringRow
+from tie_models.scoreboard.measures.judging import judge
+from tie_models.scoreboard.measures.records import MISSING, OK, PARSE_FAILURE, REQUEST_FAILED, Answer, Box, Protocol
 from vl_common.boxes import HIT_IOU, iou
 from vl_common.models.protocol import Failure, Reply
 from vl_common.replies import BoxFormat, declines, find_boxes, find_points, read_choice

@@ -9,8 +9,8 @@ from typing import Any
 
 from PIL import Image
 
-from tie_models.measures.records import Box, Label
 from tie_models.scoreboard.interface import ImageLoader, ReferringRow
+from tie_models.scoreboard.measures.records import Box, Label
 from tie_models.scoreboard.options import RowOptions
 from tie_models.scoreboard.tables import (
     TABLE_SUFFIXES,

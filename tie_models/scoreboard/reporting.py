@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hub_cards.outputs.cards import local_name, render_card, write_card
-from tie_models.measures.records import Results, ScoredRow, Scores
-from tie_models.measures.scoring import CHANCE, SHORTCUTS, score, shortcut_outcomes
-from tie_models.outputs.report import cautions
 from tie_models.scoreboard.folders import CARD_METADATA
+from tie_models.scoreboard.measures.records import Results, ScoredRow, Scores
+from tie_models.scoreboard.measures.scoring import CHANCE, SHORTCUTS, score, shortcut_outcomes
+from tie_models.scoreboard.report import cautions
 from vl_common.bootstrap import clustered_interval, clustered_p_value
 from vl_common.files.folders import write_atomic
 from vl_common.outputs.charts import Line, LineChart

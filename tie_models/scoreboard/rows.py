@@ -12,8 +12,8 @@ from clevr_implicit_builder.checks.baselines import Baselines
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.storage.dataset import annotations, load_split, load_splits, read_manifest, read_schema
 from tie_models.data.examples import Examples
-from tie_models.measures.judging import label_of
 from tie_models.scoreboard.interface import ReferringRow, ReferringSet
+from tie_models.scoreboard.measures.judging import label_of
 from tie_models.scoreboard.options import RowOptions
 from tie_models.scoreboard.referring_tables import chosen_split, open_table, referring_rows
 from vl_common.errors import UserError

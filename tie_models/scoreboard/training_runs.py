@@ -12,13 +12,13 @@ from PIL import Image
 from hub_cards.outputs.cards import local_name
 from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.data.leakage import rows_trained_on
-from tie_models.measures.judging import run_answer
-from tie_models.measures.records import TRAINING_RUN, Answer, TieOutput
 from tie_models.modeling.batches import use_all_cores
-from tie_models.predictions import design, fill_prompts, predict
 from tie_models.predictor.pipeline import TiePipeline, load_grounder
 from tie_models.runs import ARMS, TrainingRun, grounder_stage
 from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query
+from tie_models.scoreboard.measures.judging import run_answer
+from tie_models.scoreboard.measures.records import TIE_RUN_KIND, Answer, TieOutput
+from tie_models.scoreboard.predictions import design, fill_prompts, predict
 from tie_models.scoreboard.reading import ask_pipeline
 from tie_models.scoreboard.rows import add_learned_shortcut
 from vl_common.errors import UserError
@@ -90,7 +90,7 @@ def open_stages(
         **{"preset": run.preset, "designer": pipeline.designer.name, "best_grounder": best},
         **{"parameters": run.all_parameters(), "training": run.manifest["settings"], "left_out": run.left_out()},
     }
-    return OpenedModel("TIE", TRAINING_RUN, ask, describe=lambda _: described, trained_on=partial(rows_trained_on, run))
+    return OpenedModel("TIE", TIE_RUN_KIND, ask, describe=lambda _: described, trained_on=partial(rows_trained_on, run))
 
 
 def open_predictor(request: ModelRequest) -> OpenedModel:

@@ -8,7 +8,15 @@ from dataclasses import dataclass
 
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from tie_models.presets import Preset
-from tie_models.runs import ARMS, CONTROL_ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun, grounder_stage
+from tie_models.runs import (
+    ARMS,
+    CONTROL_ARMS,
+    EXTRA_STAGES,
+    GROUNDER_FAMILIES,
+    GROUNDER_STAGES,
+    TrainingRun,
+    grounder_stage,
+)
 from vl_common.errors import UserError
 
 FITTING = ("train", "validation")
@@ -58,7 +66,7 @@ Plan = dict[Job, list[Job]]
 def control_stages(preset: Preset) -> list[str]:
     """The full-size cloze model has no loss on the pair, so there is nothing for `paired` to match."""
     arms = CONTROL_ARMS if preset.small else CONTROL_ARMS[:1]
-    return [grounder_stage(arm, family) for family in FAMILIES for arm in arms]
+    return [grounder_stage(arm, family) for family in GROUNDER_FAMILIES for arm in arms]
 
 
 def _arms(families: Iterable[str]) -> list[Train]:
@@ -88,7 +96,7 @@ def _prerequisites(preset: Preset, custom: Collection[str]) -> Plan:
         "refplus": detections(SPLITS, refplus=True),
         "refplus-tie": [FillTexts(refplus=True)],
     }
-    grounders = _arms([*FAMILIES, *custom])
+    grounders = _arms([*GROUNDER_FAMILIES, *custom])
     for job in (*grounders, *map(Train, [*control_stages(preset), *EXTRA_STAGES])):
         needs[job] = inputs.get(job.stage.partition("-")[2], scenes)
     prompts: list[Job] = [] if preset.rule_prompts else [*designer, DesignPrompts()]
@@ -99,7 +107,7 @@ def _prerequisites(preset: Preset, custom: Collection[str]) -> Plan:
 
 def jobs_for(stage: str | None, preset: Preset, custom: Collection[str] = ()) -> list[Job]:
     """The jobs that a user's `stage` stands for. None is the whole run."""
-    possible, families = _prerequisites(preset, custom), [*FAMILIES, *custom]
+    possible, families = _prerequisites(preset, custom), [*GROUNDER_FAMILIES, *custom]
     first = [Train(name) for name in ("detector", "prompt", "cloze") if Train(name) in possible]
     grounders = [*map(Train, preset.grounders or GROUNDER_STAGES), *_arms(custom)]
     reports = [Report(split) for split in SCORED]

@@ -19,9 +19,9 @@ from tie_models.modeling.checkpoints import load_model
 from tie_models.modeling.custom_grounder import check_interface
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.words import check_words
-from tie_models.outputs.cards import write_cards
 from tie_models.presets import CPU, Preset
-from tie_models.runs import FAMILIES, RUN, TrainingRun, by_family
+from tie_models.runs import GROUNDER_FAMILIES, RUN, TrainingRun, by_family
+from tie_models.training.cards import write_cards
 from tie_models.training.curves import plot_curves
 from tie_models.training.jobs import Job, Plan, Report, Train, jobs_for, make_plan
 from tie_models.training.loop import make_accelerator
@@ -87,7 +87,7 @@ def _check_downloads(preset: Preset, stages: Sequence[str]) -> None:
     if preset.pretrained:
         if "cloze" in families:
             pretrained_filler(preset.pretrained.cloze)
-        for family in families.intersection(FAMILIES):
+        for family in families.intersection(GROUNDER_FAMILIES):
             starting_grounder(preset, family)
 
 

@@ -20,11 +20,11 @@ from tie_models.modeling.batches import shared_batches, use_all_cores
 from tie_models.modeling.detector import Detector
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.regions import RegionDetector
-from tie_models.predictions import design, fill_prompts
 from tie_models.predictor.pipeline import load_detector, load_filler
 from tie_models.presets import Preset
 from tie_models.runs import CONTROL_ARMS, TrainingRun
 from tie_models.scoreboard.engine import evaluate
+from tie_models.scoreboard.predictions import design, fill_prompts
 from tie_models.training.jobs import FITTING, DesignPrompts, Detect, FillTexts, Job, Report, Train
 from tie_models.training.loop import Task, fit, make_accelerator
 from tie_models.training.options import LoopOptions

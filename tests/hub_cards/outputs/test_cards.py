@@ -66,9 +66,9 @@ def test_a_results_card_gives_the_saved_score_and_its_datasets_fingerprint(maske
 
 
 def test_a_runs_scores_are_the_saved_ones_in_both_of_the_hubs_formats(tie_run, tiny_dataset, tmp_path):
-    from tie_models.measures.paper import TABLE_4
-    from tie_models.outputs.cards import EVAL_RESULTS, write_cards
     from tie_models.runs import TrainingRun
+    from tie_models.scoreboard.measures.paper import TABLE_4
+    from tie_models.training.cards import EVAL_RESULTS, write_cards
 
     run = shutil.copytree(tie_run, tmp_path / "run")
     results = json.loads((run / "results/test/results.json").read_text())
@@ -105,9 +105,9 @@ def test_a_runs_cards_name_each_models_size(tie_run):
 
 def test_the_cards_of_a_run_on_photographs_borrow_nothing_from_clevr(tie_run, tmp_path):
     from clevr_implicit_builder.scenes.schema import Group, Schema
-    from tie_models.measures.paper import TABLE_4
-    from tie_models.outputs.cards import render_cards
     from tie_models.runs import TrainingRun
+    from tie_models.scoreboard.measures.paper import TABLE_4
+    from tie_models.training.cards import render_cards
 
     run = TrainingRun.open(shutil.copytree(tie_run, tmp_path / "run"))
     schema = Schema({"<b>type": ("rook", "pawn")}, (Group("pieces", ("<b>type",)),))
@@ -125,8 +125,8 @@ def test_the_cards_of_a_run_on_photographs_borrow_nothing_from_clevr(tie_run, tm
 
 
 def test_an_unfinished_run_claims_no_score(tie_run, tmp_path):
-    from tie_models.outputs.cards import EVAL_RESULTS, write_cards
     from tie_models.runs import TrainingRun
+    from tie_models.training.cards import EVAL_RESULTS, write_cards
 
     run = shutil.copytree(tie_run, tmp_path / "run")
     for name in ("results", "mdetr-tie", "vltvg-tie"):

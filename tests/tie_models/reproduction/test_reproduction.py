@@ -4,13 +4,13 @@ import shutil
 import pytest
 from safetensors.torch import load_file
 
-from tie_models.measures.records import ScoredRow
-from tie_models.measures.scoring import score
-from tie_models.outputs.headline import headline_blocks
 from tie_models.reproduction.experiments import StudyRow, implicit_outcomes
 from tie_models.reproduction.findings import verdict
 from tie_models.reproduction.study import STUDY, STUDY_RECORD, chosen_seeds, reproduce
 from tie_models.runs import CONTROL_ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun
+from tie_models.scoreboard.measures.records import ScoredRow
+from tie_models.scoreboard.measures.scoring import score
+from tie_models.training.headline import headline_blocks
 from vl_common.bootstrap import Interval
 from vl_common.errors import UserError
 from vl_common.outputs.documents import to_markdown

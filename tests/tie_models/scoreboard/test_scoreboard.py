@@ -12,9 +12,9 @@ from clevr_implicit_builder import build_dataset
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import evaluate_modules
 from tie_models.cli import main
-from tie_models.measures.scoring import score
 from tie_models.modeling.zero_shot import ZeroShotDetector
 from tie_models.scoreboard import evaluate_model, read_evaluation
+from tie_models.scoreboard.measures.scoring import score
 from vl_common.errors import UserError
 
 from tiny_models import grounding_dino, llava, owlv2, save

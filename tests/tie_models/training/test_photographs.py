@@ -16,11 +16,11 @@ from tie_models.cli import main
 from tie_models.data.examples import Examples, LabelledImages
 from tie_models.data.made_up_scenes import made_up_split
 from tie_models.data.training_splits import Splits
-from tie_models.measures.metrics import box_hits
 from tie_models.modeling.prompt import RuleDesigner
 from tie_models.modeling.tokens import to_pixels
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, check_words, value_words
 from tie_models.predictor.matching import solve
+from tie_models.scoreboard.measures.metrics import box_hits
 from tie_models.training.tasks.augment import moved, renamed
 from vl_common.errors import UserError
 from vl_common.seeds import Stream

@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import evaluate, read_evaluation
 from tie_models.cli import main
-from tie_models.measures.scoring import score
 from tie_models.presets import PRESETS, SMOKE
 from tie_models.runs import STAGES, TrainingRun
+from tie_models.scoreboard.measures.scoring import score
 from tie_models.training import loop
 from tie_models.training.jobs import Report, Train, jobs_for, make_plan
 from tie_models.training.run import train_tie

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tie_models.measures.judging import judge
-from tie_models.measures.records import ScoredRow
 from tie_models.scoreboard.diagnosis.steps import read_implicit_step
 from tie_models.scoreboard.folders import Evaluation, format_of, noted_dataset, read_evaluation
 from tie_models.scoreboard.interface import ReferringRow
+from tie_models.scoreboard.measures.judging import judge
+from tie_models.scoreboard.measures.records import ScoredRow
 from tie_models.scoreboard.options import RowOptions
 from tie_models.scoreboard.rows import add_learned_shortcut, open_rows
 from vl_common.errors import UserError

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from markupsafe import escape
 
-from tie_models.measures.records import ScoredRow
 from tie_models.scoreboard.interface import ReferringRow
+from tie_models.scoreboard.measures.records import ScoredRow
 from vl_common.errors import UserError
 from vl_common.outputs.documents import Block, PagePart
 from vl_common.outputs.drawing import ANSWER_COLOR, OTHER_COLOR, TRUTH_COLOR

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from tie_models.measures.judging import CAUSES
-from tie_models.measures.scoring import CHANCE, MEASURES, RIGHTLY_DECLINED, SHORTCUTS, WRONGLY_DECLINED
-from tie_models.outputs.report import PROTOCOL_SENTENCES
 from tie_models.scoreboard.comparison.standings import (
     RANKINGS,
     Figures,
@@ -18,6 +15,9 @@ from tie_models.scoreboard.comparison.standings import (
 )
 from tie_models.scoreboard.diagnosis.findings import STEPS
 from tie_models.scoreboard.diagnosis.report import step_words
+from tie_models.scoreboard.measures.judging import CAUSES
+from tie_models.scoreboard.measures.scoring import CHANCE, MEASURES, RIGHTLY_DECLINED, SHORTCUTS, WRONGLY_DECLINED
+from tie_models.scoreboard.report import PROTOCOL_SENTENCES
 from tie_models.scoreboard.reporting import LEVEL, MOST_LINES, WORDS, breakdown_blocks
 from vl_common.outputs.charts import Bar, BarChart, Line, LineChart
 from vl_common.outputs.documents import (

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any
 
-from tie_models.measures.judging import CAUSES
-from tie_models.measures.records import TRAINING_RUN, Results
-from tie_models.measures.scoring import (
+from tie_models.scoreboard.diagnosis.steps import read_diagnosis
+from tie_models.scoreboard.folders import Evaluation, format_of
+from tie_models.scoreboard.measures.judging import CAUSES
+from tie_models.scoreboard.measures.records import TIE_RUN_KIND, Results
+from tie_models.scoreboard.measures.scoring import (
     RIGHTLY_DECLINED,
     WRONGLY_DECLINED,
     answer_outcomes,
     score,
     shortcut_outcomes,
 )
-from tie_models.outputs.report import what_ran
-from tie_models.scoreboard.diagnosis.steps import read_diagnosis
-from tie_models.scoreboard.folders import Evaluation, format_of
+from tie_models.scoreboard.report import what_ran
 from tie_models.scoreboard.reporting import LEVEL, accuracy_by_group, paired_difference
 from vl_common.bootstrap import MIN_IMAGES, holm
 from vl_common.files.kinds import DIAGNOSIS
@@ -35,7 +35,7 @@ def _ranking_of(results: Results) -> str:
 
 def _label(results: Results, models: Sequence[Evaluation]) -> str:
     """Give the model's name, with its text where another model read another, unless the name already tells."""
-    is_told = results.text == "implicit" or f"{results.text} text" in results.name or results.kind == TRAINING_RUN
+    is_told = results.text == "implicit" or f"{results.text} text" in results.name or results.kind == TIE_RUN_KIND
     all_alike = all(model.results.text == results.text for model in models)
     return results.name if is_told or all_alike else f"{results.name} ({results.text} text)"
 

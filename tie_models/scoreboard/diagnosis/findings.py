@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tie_models.measures.judging import ANOTHER_OBJECT, NO_ANSWER, PARTNER, is_on
-from tie_models.measures.records import ScoredRow
+from tie_models.scoreboard.measures.judging import ANOTHER_OBJECT, NO_ANSWER, PARTNER, is_on
+from tie_models.scoreboard.measures.records import ScoredRow
 from tie_models.scoreboard.reporting import LEVEL, paired_difference
 from vl_common.bootstrap import MIN_IMAGES, clustered_interval, clustered_p_value, holm
 

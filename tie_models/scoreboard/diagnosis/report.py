@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tie_models.measures.judging import CAUSES
-from tie_models.measures.records import ScoredRow
-from tie_models.outputs.example_pages import answer_picture
 from tie_models.scoreboard.diagnosis.findings import TWINS
+from tie_models.scoreboard.example_pages import answer_picture
 from tie_models.scoreboard.interface import ReferringRow
+from tie_models.scoreboard.measures.judging import CAUSES
+from tie_models.scoreboard.measures.records import ScoredRow
 from tie_models.scoreboard.reporting import LEVEL, WORDS, breakdown_blocks
 from vl_common.outputs.charts import Bar, BarChart
 from vl_common.outputs.documents import (

@@ -10,9 +10,6 @@ from clevr_implicit_builder.expressions.descriptions import row_text
 from clevr_implicit_builder.scenes.schema import CLEVR
 from hub_cards.storage.data_configs import config_entries
 from hub_cards.storage.integrity import check_folder
-from tie_models.measures.records import TRAINING_RUN
-from tie_models.measures.scoring import CHANCE
-from tie_models.outputs.report import what_ran
 from tie_models.scoreboard.answer_files import PREDICTIONS_FILE
 from tie_models.scoreboard.diagnosis.findings import STEPS, TWINS, opening_sentence, step_scores, weaknesses
 from tie_models.scoreboard.diagnosis.report import diagnosis_blocks, twin_blocks
@@ -25,8 +22,11 @@ from tie_models.scoreboard.folders import (
     stored_row,
 )
 from tie_models.scoreboard.interface import ReferringSet
+from tie_models.scoreboard.measures.records import TIE_RUN_KIND
+from tie_models.scoreboard.measures.scoring import CHANCE
 from tie_models.scoreboard.models import open_scored
 from tie_models.scoreboard.options import RowOptions
+from tie_models.scoreboard.report import what_ran
 from tie_models.scoreboard.reporting import accuracy_by_group, baseline_scores, repeated_cautions, write_report
 from tie_models.scoreboard.rows import built_configs, open_rows
 from vl_common.bootstrap import METHOD
@@ -160,7 +160,7 @@ def diagnose(
             f"These rows have no twins, so that step is left out. Only the config {_CONFIG_OF_TWINS} has them."
         )
     with open_scored(model, answering, asking, opened, out) as asked:
-        if stage and asked.kind != TRAINING_RUN:
+        if stage and asked.kind != TIE_RUN_KIND:
             raise UserError(f"`stage` is for a training run, and {asked.name} is a {asked.kind}")
         texts = [step for step in STEPS if step != TWINS]
         if asked.kind == PREDICTIONS_FILE:
@@ -172,7 +172,7 @@ def diagnose(
             check_destination(Path(out), kinds.DIAGNOSIS, overwrite)
         note(f"Asking about {counted(len(opened.rows), 'row')}, in these texts: {', '.join(texts)}")
         scored = score_texts(asked, opened, texts, name)
-        if asked.kind == TRAINING_RUN:
+        if asked.kind == TIE_RUN_KIND:
             scored = {text: _one_grounder(step, stage) for text, step in scored.items()}
         diagnosis = _summary(scored, opened, warnings)
         if group.is_main:

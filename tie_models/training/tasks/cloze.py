@@ -11,7 +11,6 @@ from clevr_implicit_builder.expressions.negatives import dead_ends
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema, candidates_of
 from clevr_implicit_builder.scenes.vocabulary import NONE
 from tie_models.data.examples import SplitWithDetections
-from tie_models.measures.metrics import percent, values_match
 from tie_models.modeling.batches import in_batches
 from tie_models.modeling.checkpoints import load_model
 from tie_models.modeling.cloze import ANSWERS, Filler, ObjectVilt, PatchVilt
@@ -19,6 +18,7 @@ from tie_models.modeling.strategies import ABSENT, MASKED, STRATEGIES
 from tie_models.modeling.tokens import BOX, from_pixels, overlaps, pad_objects
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, trimmed, value_words
 from tie_models.presets import Preset
+from tie_models.scoreboard.measures.metrics import percent, values_match
 from tie_models.training.loop import Task, labelled_tokens
 from tie_models.training.tasks.augment import renamed, renamed_ids
 from tie_models.training.tasks.initial import favour_similar_tokens, use_pretrained_words

@@ -11,10 +11,10 @@ from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.schema import Schema
 from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import LabelledImages
-from tie_models.measures.metrics import percent, scene_matches
 from tie_models.modeling.detector import UNKNOWN, Detector, DetectorConfig, close_ups, overview, window_sizes
 from tie_models.modeling.tokens import corners, describe, from_pixels
 from tie_models.presets import Preset
+from tie_models.scoreboard.measures.metrics import percent, scene_matches
 from tie_models.training.loop import Task
 from tie_models.training.tasks.augment import moved
 

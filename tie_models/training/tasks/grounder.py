@@ -8,7 +8,6 @@ import torch
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from tie_models.data.examples import SplitWithDetections
-from tie_models.measures.metrics import box_hits, percent
 from tie_models.modeling.batches import in_batches
 from tie_models.modeling.custom_grounder import CustomGrounder
 from tie_models.modeling.detr import full_size_grounder
@@ -16,6 +15,7 @@ from tie_models.modeling.grounder import GROUNDERS, Grounder
 from tie_models.modeling.tokens import GEOMETRY, from_pixels, pad_objects, to_pixels
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, encode, trimmed, value_words
 from tie_models.presets import Preset, Schedule
+from tie_models.scoreboard.measures.metrics import box_hits, percent
 from tie_models.training.loop import Task
 from tie_models.training.tasks.augment import mirrored, mirrored_text, renamed, renamed_ids
 from tie_models.training.tasks.cloze import pair_tokens

@@ -9,9 +9,9 @@ import torch
 from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
 from tie_models.data.examples import Examples
 from tie_models.data.prompt_corpus import GROUPS, Pair, prompt_pairs
-from tie_models.measures.metrics import percent
 from tie_models.modeling.prompt import T5Designer
 from tie_models.presets import Preset
+from tie_models.scoreboard.measures.metrics import percent
 from tie_models.training.loop import Task, labelled_tokens
 from vl_common.seeds import Stream
 

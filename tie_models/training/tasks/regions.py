@@ -15,13 +15,13 @@ from transformers import AutoModel, ResNetModel
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.wording import masks_per_attribute
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.measures.metrics import percent
 from tie_models.modeling.checkpoints import load_model
 from tie_models.modeling.detector import overview, standard
 from tie_models.modeling.regions import RegionDetector, RegionDetectorConfig
 from tie_models.modeling.tokens import BOX, by_attribute, describe, from_pixels, overlaps
 from tie_models.modeling.words import value_words
 from tie_models.presets import SmallModels
+from tie_models.scoreboard.measures.metrics import percent
 from tie_models.training.loop import Task
 from tie_models.training.tasks.detector import VALIDATION_IMAGES, disturbed
 from vl_common.boxes import HIT_IOU

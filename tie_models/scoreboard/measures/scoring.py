@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from clevr_implicit_builder.expressions.comparisons import cell_name
-from tie_models.measures.metrics import box_hits, values_match
-from tie_models.measures.records import Answer, Label, ScoredRow, Scores
+from tie_models.scoreboard.measures.metrics import box_hits, values_match
+from tie_models.scoreboard.measures.records import Answer, Label, ScoredRow, Scores
 from vl_common.bootstrap import clustered_interval
 
 MEASURES = {"accuracy": "Accuracy at IoU 0.5", "accuracy@0.75": "At 0.75", "accuracy@0.9": "At 0.9", "iou": "Mean IoU"}

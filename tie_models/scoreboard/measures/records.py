@@ -17,7 +17,7 @@ Protocol = Literal["box", "point", "choice"]
 """How a model answers: it draws a box, gives a point, or chooses among the true boxes."""
 PROTOCOLS: tuple[Protocol, ...] = get_args(Protocol)
 OK, MISSING, PARSE_FAILURE, REQUEST_FAILED = "ok", "missing", "parse failure", "request failed"
-TRAINING_RUN = "TIE run"
+TIE_RUN_KIND = "TIE run"
 """The `kind` of the results of a training run that was scored stage by stage."""
 
 
@@ -147,7 +147,7 @@ class Results(BaseModel):
     # The model
     name: str
     model: str
-    kind: str = TRAINING_RUN
+    kind: str = TIE_RUN_KIND
     protocol: Protocol = "box"
     given_true_boxes: bool = False
     text: str = "implicit"

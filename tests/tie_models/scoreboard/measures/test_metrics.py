@@ -1,6 +1,6 @@
 import pytest
 
-from tie_models.measures.metrics import scene_matches, values_match
+from tie_models.scoreboard.measures.metrics import scene_matches, values_match
 
 
 @pytest.mark.parametrize(

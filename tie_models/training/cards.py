@@ -9,10 +9,10 @@ from clevr_implicit_builder.expressions.wording import texts
 from clevr_implicit_builder.scenes.schema import Schema
 from hub_cards.outputs.cards import local_name, render_card, write_card
 from hub_cards.outputs.evaluations import Score, eval_results, model_index
-from tie_models.measures.paper import TABLE_3, TABLE_4
-from tie_models.outputs.headline import headline_blocks
-from tie_models.outputs.report import INTERVALS, results_markdown
 from tie_models.runs import CURVE, TrainingRun, grounder_stage, shown_size
+from tie_models.scoreboard.measures.paper import TABLE_3, TABLE_4
+from tie_models.scoreboard.report import INTERVALS, results_markdown
+from tie_models.training.headline import headline_blocks
 from vl_common.errors import writing_to
 from vl_common.files import kinds
 from vl_common.files.folders import write_atomic

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from clevr_implicit_builder.checks.baselines import from_named_side
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.schema import candidates_of
-from tie_models.measures.records import REQUEST_FAILED, Answer, Box, Label, TieOutput
+from tie_models.scoreboard.measures.records import REQUEST_FAILED, Answer, Box, Label, TieOutput
 from vl_common.boxes import HIT_IOU, iou
 
 PARTNER, ANOTHER_OBJECT, NO_OBJECT, ELSEWHERE = "partner", "another object", "no object", "elsewhere"

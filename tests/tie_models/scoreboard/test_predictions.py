@@ -1,7 +1,7 @@
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import TiePipeline
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.predictions import design, fill_prompts
+from tie_models.scoreboard.predictions import design, fill_prompts
 
 
 def test_only_new_texts_reach_the_designer():

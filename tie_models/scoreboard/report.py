@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, cell_name
-from tie_models.measures.judging import CAUSES
-from tie_models.measures.paper import TABLE_3, TABLE_4
-from tie_models.measures.records import TRAINING_RUN, Results
-from tie_models.measures.scoring import (
+from tie_models.runs import grounder_stage, shown_size
+from tie_models.scoreboard.measures.judging import CAUSES
+from tie_models.scoreboard.measures.paper import TABLE_3, TABLE_4
+from tie_models.scoreboard.measures.records import TIE_RUN_KIND, Results
+from tie_models.scoreboard.measures.scoring import (
     CHANCE,
     HELD_OUT_GROUPS,
     MEASURES,
@@ -18,7 +19,6 @@ from tie_models.measures.scoring import (
     TWINS,
     WRONGLY_DECLINED,
 )
-from tie_models.runs import grounder_stage, shown_size
 from vl_common.bootstrap import METHOD
 from vl_common.console import with_flags
 from vl_common.outputs.documents import Block, Caution, Heading, Table, to_markdown
@@ -286,7 +286,7 @@ def _report_blocks(results: Results) -> Iterator[Block]:
     if TWINS in results.scores:
         both = shown(results.scores, TWINS)
         yield f"Both twins right: {both}. That is the score on these rows, and the figures below count single rows."
-    if results.kind == TRAINING_RUN:
+    if results.kind == TIE_RUN_KIND:
         yield from _stage_blocks(results)
     elif "accuracy" in results.scores:
         yield _accuracy_table(results)
@@ -294,7 +294,7 @@ def _report_blocks(results: Results) -> Iterator[Block]:
         yield "A name such as same-2 gives the kind of comparison and its number of attributes."
     if results.causes:
         yield from _miss_blocks(results)
-    if results.kind != TRAINING_RUN:
+    if results.kind != TIE_RUN_KIND:
         yield _counts(results)
     yield f"Scores are in percent. {INTERVALS}"
 

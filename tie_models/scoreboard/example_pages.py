@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from PIL import Image
 
-from tie_models.measures.records import Answer, Box, Results, ScoredRow
-from tie_models.outputs.report import ARM_NAMES, Parameters, cautions, grounder_name
+from tie_models.scoreboard.measures.records import Answer, Box, Results, ScoredRow
+from tie_models.scoreboard.report import ARM_NAMES, Parameters, cautions, grounder_name
 from vl_common.outputs.documents import Block, Caution, Glossary, Heading, Illustration, Panels, to_html
 from vl_common.outputs.drawing import LEGEND, with_boxes
 from vl_common.seeds import Stream

@@ -1,6 +1,6 @@
 import pytest
 
-from tie_models.measures.reward import box_reward
+from tie_models.scoreboard.measures.reward import box_reward
 from vl_common.errors import UserError
 
 ROW = {"bbox": [48, 64, 96, 32], "box_format": "xyxy-1000", "width": 480, "height": 320}

@@ -1,1 +1,0 @@
-"""What people read: tables, pictures, pages and cards."""
