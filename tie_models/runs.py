@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors import safe_open
 
@@ -22,7 +22,68 @@ BUNDLED = Path(__file__).with_name("bundled")
 
 GROUNDER_FAMILIES = ("mdetr", "vltvg")
 ARMS = ("implicit", "tie", "explicit")
-"""An arm is a grounder trained on one kind of text: the expression, TIE's prediction, or the true explicit text."""
+"""The texts that a grounder trains on: the expression, TIE's prediction, or the true explicit text."""
+CONTROL_ARMS = ("matched", "paired")
+"""The arms that `tie reproduce` adds as fair controls.
+
+They read the expression, on as many samples as the cloze model and the `tie` arm have together. `paired` also has the
+cloze model's loss on the compared pair.
+"""
+REFPLUS_ARMS = ("refplus", "refplus-tie")
+"""The arms that read single-referent expressions, such as those of CLEVR-Ref+, before TIE and after it."""
+
+
+class Stage(NamedTuple):
+    """One trained model of a run. A stage can be used as a path: its folder has its name.
+
+    Example:
+        >>> Stage("mdetr", "tie").name
+        'mdetr-tie'
+    """
+
+    family: str
+    """The kind of model: `detector`, `prompt`, `cloze`, or a grounder such as `mdetr`."""
+    arm: str = ""
+    """How this model's training differs from that of others in its family. For a grounder, it is the kind of text."""
+
+    @classmethod
+    def named(cls, name: str) -> "Stage":
+        """Read the name of a stage, as a user or a folder gives it."""
+        family, _, arm = name.partition("-")
+        return cls(family, arm)
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}-{self.arm}" if self.arm else self.family
+
+    @property
+    def is_grounder(self) -> bool:
+        return self.family not in (DETECTOR.family, PROMPT.family, CLOZE.family)
+
+    @property
+    def reads_tie_text(self) -> bool:
+        """Whether it is a grounder that reads what the cloze model filled in."""
+        return self.arm in ("tie", "refplus-tie")
+
+    @property
+    def reads_refplus(self) -> bool:
+        """Whether it is a grounder of single-referent expressions."""
+        return self.arm in REFPLUS_ARMS
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __fspath__(self) -> str:
+        return self.name
+
+
+DETECTOR, PROMPT, CLOZE = Stage("detector"), Stage("prompt"), Stage("cloze")
+ALPHABETICAL_CLOZE = Stage("cloze", "alphabetical")
+
+
+def arms_of(families: Iterable[str], arms: Sequence[str] = ARMS) -> list[Stage]:
+    """List the stage of every arm, for each family of grounders in turn."""
+    return [Stage(family, arm) for family in families for arm in arms]
 
 
 def grounder_stage(arm: str, family: str) -> str:
@@ -33,9 +94,6 @@ GROUNDER_STAGES = tuple(grounder_stage(arm, family) for family in GROUNDER_FAMIL
 STAGES = ("detector", "prompt", "cloze", *GROUNDER_STAGES)
 EXTRA_STAGES = ("cloze-alphabetical", "mdetr-refplus", "vltvg-refplus", "vltvg-refplus-tie")
 """What `tie reproduce` adds. `refplus` is the dataset's `explicit` config, which stands for CLEVR-Ref+."""
-CONTROL_ARMS = ("matched", "paired")
-"""These grounders read the expression, on as many samples as the cloze model and the `tie` arm have together. `paired`
-also has the cloze model's loss on the compared pair."""
 
 
 _RESERVED = {*GROUNDER_FAMILIES, "detector", "prompt", "cloze", "grounding", "report", "solver", "outermost"}
@@ -114,31 +172,31 @@ class TrainingRun:
         grounders = (grounder_stage(arm, family) for family in self.families for arm in ARMS)
         return list(filter(self.has, ("detector", "prompt", "cloze", *grounders)))
 
-    def grounders(self) -> list[tuple[str, str]]:
-        """The family and the arm of each trained grounder that can be loaded."""
+    def grounders(self) -> list[Stage]:
+        """List the trained grounders that can be loaded."""
         families = (*GROUNDER_FAMILIES, *self.named_grounders)
-        return [(family, arm) for family in families for arm in ARMS if self.has(grounder_stage(arm, family))]
+        return list(filter(self.has, arms_of(families)))
 
     def left_out(self) -> list[str]:
         """The `file.py:Class` of each trained grounder that cannot be loaded, as the user did not name its code."""
         trained = {stage.partition("-")[0] for stage in self.stages()} - set(self.named_grounders)
         return [code for family, code in self.custom_grounders.items() if family in trained]
 
-    def has(self, stage: str) -> bool:
+    def has(self, stage: Stage | str) -> bool:
         return (self.folder / stage).is_dir()
 
-    def stage(self, stage: str) -> Path:
+    def stage(self, stage: Stage | str) -> Path:
         if self.has(stage):
             return self.folder / stage
         if self.folder == BUNDLED:
             raise UserError(f"the bundled models include no {stage}: train a run with tie train, and name it")
         raise UserError(f"{self.folder} has no trained {stage}: first run `tie train --stage {stage}`")
 
-    def curve(self, stage: str) -> list[dict[str, Any]]:
+    def curve(self, stage: Stage | str) -> list[dict[str, Any]]:
         """Return a stage's learning curve: points with a `step`, a `loss` and `validation` scores."""
         return CURVE.read(self.stage(stage) / kinds.CURVE_FILE)["points"]
 
-    def parameters(self, stage: str) -> int:
+    def parameters(self, stage: Stage | str) -> int:
         """Count the numbers that a stage's weights hold."""
         count = 0
         for path in self.stage(stage).glob("model*.safetensors"):

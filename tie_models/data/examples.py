@@ -17,7 +17,7 @@ from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from clevr_implicit_builder.scenes.vocabulary import KINDS, SIDES
 from clevr_implicit_builder.storage.dataset import StoredImages
 from clevr_implicit_builder.storage.dataset import annotations as rows_without_images
-from tie_models.modeling.batches import shared_batches
+from tie_models.data.batches import shared_batches
 from vl_common.errors import UserError
 from vl_common.images import image_size
 

@@ -15,7 +15,7 @@ from transformers import ViltConfig, ViltForMaskedLM
 
 from clevr_implicit_builder.expressions.wording import fill
 from clevr_implicit_builder.scenes.vocabulary import NONE
-from tie_models.modeling.checkpoints import load_saved
+from tie_models.loading.checkpoints import load_saved
 from tie_models.modeling.strategies import ABSENT, MASKED, STRATEGIES, multi_step_ahead
 from tie_models.modeling.tokens import PairHead, appearance, is_object, pad_objects
 from tie_models.modeling.words import MAX_TOKENS, VALUE_WORDS, as_one_word, encode, load_tokenizer

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tie_models.modeling.checkpoints import load_saved
-from tie_models.modeling.custom_grounder import CustomGrounder
+from tie_models.loading.checkpoints import load_saved
+from tie_models.loading.custom_grounder import CustomGrounder
 from tie_models.modeling.mdetr import Mdetr
 from tie_models.modeling.tokens import pad_objects
 from tie_models.modeling.vltvg import Vltvg

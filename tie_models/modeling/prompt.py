@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, T5Config, T5ForConditionalGeneration
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from clevr_implicit_builder.scenes.vocabulary import MASK
-from tie_models.modeling.checkpoints import load_model
+from tie_models.loading.checkpoints import load_model
 from tie_models.modeling.words import build_tokenizer
 from vl_common.models.local.weights import load_part
 

@@ -17,7 +17,7 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, Dataset
 
-from tie_models.modeling.checkpoints import save_model, saving_to
+from tie_models.loading.checkpoints import save_model, saving_to
 from tie_models.presets import Schedule
 from tie_models.runs import CURVE
 from tie_models.training.optimizer import learning_rate, make_optimizer

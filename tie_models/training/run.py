@@ -15,8 +15,8 @@ from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.storage.dataset import annotations, read_manifest, read_schema
 from tie_models.data.leakage import SCENES_FILE, record_scenes
 from tie_models.data.training_splits import ONE_IN, Splits
-from tie_models.modeling.checkpoints import load_model
-from tie_models.modeling.custom_grounder import check_interface
+from tie_models.loading.checkpoints import load_model
+from tie_models.loading.custom_grounder import check_interface
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.words import check_words
 from tie_models.presets import CPU, Preset

@@ -12,11 +12,11 @@ from safetensors.torch import load, load_file, save
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.dataset import read_recipe
+from tie_models.data.batches import shared_batches, use_all_cores
 from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, SplitWithDetections
 from tie_models.data.made_up_scenes import made_up_split
 from tie_models.data.training_splits import Splits, refplus_examples
-from tie_models.modeling.batches import shared_batches, use_all_cores
 from tie_models.modeling.detector import Detector
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.regions import RegionDetector

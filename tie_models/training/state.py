@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from tie_models.modeling.checkpoints import saving_to
+from tie_models.loading.checkpoints import saving_to
 from vl_common.errors import UserError
 from vl_common.files.formats import Format, fields
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import TiePipeline
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.modeling.detr import full_size_grounder
+from tie_models.loading.detr import full_size_grounder
 from tie_models.modeling.mdetr import Mdetr
 from tie_models.modeling.vltvg import Vltvg
 from tie_models.presets import PAPER, SMOKE, FullSizeModels

@@ -10,9 +10,9 @@ from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.negatives import dead_ends
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema, candidates_of
 from clevr_implicit_builder.scenes.vocabulary import NONE
+from tie_models.data.batches import in_batches
 from tie_models.data.examples import SplitWithDetections
-from tie_models.modeling.batches import in_batches
-from tie_models.modeling.checkpoints import load_model
+from tie_models.loading.checkpoints import load_model
 from tie_models.modeling.cloze import ANSWERS, Filler, ObjectVilt, PatchVilt
 from tie_models.modeling.strategies import ABSENT, MASKED, STRATEGIES
 from tie_models.modeling.tokens import BOX, from_pixels, overlaps, pad_objects

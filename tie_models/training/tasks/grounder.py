@@ -7,10 +7,10 @@ from dataclasses import asdict, replace
 import torch
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
+from tie_models.data.batches import in_batches
 from tie_models.data.examples import SplitWithDetections
-from tie_models.modeling.batches import in_batches
-from tie_models.modeling.custom_grounder import CustomGrounder
-from tie_models.modeling.detr import full_size_grounder
+from tie_models.loading.custom_grounder import CustomGrounder
+from tie_models.loading.detr import full_size_grounder
 from tie_models.modeling.grounder import GROUNDERS, Grounder
 from tie_models.modeling.tokens import GEOMETRY, from_pixels, pad_objects, to_pixels
 from tie_models.modeling.words import STOP_WORDS, build_tokenizer, encode, trimmed, value_words

@@ -8,7 +8,7 @@ from torch.nn import functional
 from transformers import AutoModel, AutoTokenizer
 
 from clevr_implicit_builder.scenes.schema import Schema
-from tie_models.modeling.checkpoints import load_model
+from tie_models.loading.checkpoints import load_model
 from tie_models.modeling.words import value_ids
 from vl_common.models.local.weights import load_part
 

@@ -15,7 +15,7 @@ from transformers import AutoModel, ResNetModel
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.wording import masks_per_attribute
 from tie_models.data.examples import Examples, SplitWithDetections
-from tie_models.modeling.checkpoints import load_model
+from tie_models.loading.checkpoints import load_model
 from tie_models.modeling.detector import overview, standard
 from tie_models.modeling.regions import RegionDetector, RegionDetectorConfig
 from tie_models.modeling.tokens import BOX, by_attribute, describe, from_pixels, overlaps

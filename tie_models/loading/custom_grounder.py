@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from transformers import PretrainedConfig
 
 from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH
-from tie_models.modeling.checkpoints import CHECKPOINT
+from tie_models.loading.checkpoints import CHECKPOINT
 from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.files.folders import file_checksum
