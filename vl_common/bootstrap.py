@@ -1,4 +1,7 @@
-"""Intervals and p-values that respect shared images, and that hold at the extremes and with few images."""
+"""Intervals, p-values, and the project's one definition of "beats".
+
+All of them count images and not rows, and they hold at the extremes and with few images.
+"""
 
 import math
 import sys
@@ -9,20 +12,24 @@ from typing import NamedTuple
 import numpy as np
 
 MIN_IMAGES = 10
-"""With fewer there is a mean, and no interval."""
+"""The fewest images that give an interval. With fewer, there is only a mean."""
+SIGNIFICANCE = 0.05
+"""The p-value below which a difference is claimed."""
 METHOD = f"95% intervals, by a Bayesian bootstrap over images; there is none for fewer than {MIN_IMAGES} images"
 
 _WEIGHTS_AT_A_TIME = 100_000
 _FEWEST_DRAWS = 20
-"""A share of fewer draws than this is too rough for a p-value."""
+"""The fewest draws that must cross 0 for their share to serve as a p-value. With fewer, a formula gives it."""
 
 Bounds = tuple[float, float]
 
 
 class Interval(NamedTuple):
+    """A mean with its 95% interval."""
+
     mean: float
     low: float
-    """NaN, like `high`, when there are too few images."""
+    """The lower end. Both ends are NaN when there are too few images."""
     high: float
 
     @property
@@ -32,6 +39,44 @@ class Interval(NamedTuple):
     def stored(self) -> dict[str, float | None]:
         """Give the fields for JSON and CSV, which have no NaN."""
         return {name: None if math.isnan(value) else value for name, value in self._asdict().items()}
+
+
+class Difference(NamedTuple):
+    """One score minus another on the same images, with the test that says whether either beats the other.
+
+    The first beats the second where its mean is higher and Holm's p is below `SIGNIFICANCE`. Every verdict in the
+    project comes from `beats` and `is_beaten`.
+
+    >>> gap = paired_difference([100] * 12 + [0] * 8, range(20), bounds=(-100, 100))
+    >>> gap.beats, gap.is_beaten, gap.swapped().is_beaten
+    (True, False, True)
+    """
+
+    interval: Interval
+    p: float | None
+    """The two-sided p-value against no difference, or None when there are too few images."""
+    p_holm: float | None
+    """The p-value that allows for the other differences of its family. For a difference alone, it equals `p`."""
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether one of the two beats the other."""
+        return self.beats or self.is_beaten
+
+    @property
+    def beats(self) -> bool:
+        """Whether the first beats the second."""
+        return self.p_holm is not None and self.p_holm < SIGNIFICANCE and self.interval.low > 0
+
+    @property
+    def is_beaten(self) -> bool:
+        """Whether the second beats the first."""
+        return self.swapped().beats
+
+    def swapped(self) -> "Difference":
+        """Return the second score minus the first."""
+        mean, low, high = self.interval
+        return self._replace(interval=Interval(0 - mean, 0 - high, 0 - low))  # `-mean` would turn 0.0 into -0.0
 
 
 class _Images(NamedTuple):
@@ -71,6 +116,11 @@ def _redrawn_means(images: _Images, resamples: int, seed: int) -> np.ndarray:
     return means
 
 
+def _interval(mean: float, redrawn: np.ndarray) -> Interval:
+    low, high = np.percentile(redrawn[:, 0], 2.5), np.percentile(redrawn[:, 1], 97.5)
+    return Interval(mean, min(mean, round(float(low), 12)), max(mean, round(float(high), 12)))
+
+
 def clustered_interval(
     values: Sequence[float],
     clusters: Sequence[Hashable],
@@ -94,9 +144,7 @@ def clustered_interval(
     mean = math.fsum(values) / len(values)
     if images is None:
         return Interval(mean, math.nan, math.nan)
-    means = _redrawn_means(images, resamples, seed)
-    low, high = np.percentile(means[:, 0], 2.5), np.percentile(means[:, 1], 97.5)
-    return Interval(mean, min(mean, round(float(low), 12)), max(mean, round(float(high), 12)))
+    return _interval(mean, _redrawn_means(images, resamples, seed))
 
 
 def _chance_below_zero(terms: np.ndarray) -> float:
@@ -115,28 +163,54 @@ def _chance_below_zero(terms: np.ndarray) -> float:
     return math.erfc(distance / math.sqrt(2)) / 2 + NormalDist().pdf(distance) * (1 / spread - 1 / distance)
 
 
-def clustered_p_value(
+def _p_value(images: _Images, redrawn: np.ndarray) -> float:
+    """Give the level at which the interval would just reach 0.
+
+    Where too few draws cross 0 to count, their chance is computed, so the number of draws sets no floor. The only
+    floor is the sign test's, for a difference in one direction on every image.
+    """
+    below, above = int(np.count_nonzero(redrawn[:, 0] <= 0)), int(np.count_nonzero(redrawn[:, 1] >= 0))
+    if min(below, above) >= _FEWEST_DRAWS:
+        return min(1.0, 2 * (min(below, above) + 1) / (len(redrawn) + 1))
+    sign, unseen = (1, images.ends[0]) if below < above else (-1, images.ends[1])
+    chance = _chance_below_zero(sign * np.append(images.sums, unseen * images.sizes.mean()))
+    return 2 * max(chance, 0.5 ** len(images.sums), sys.float_info.min)
+
+
+def paired_difference(
     differences: Sequence[float],
     clusters: Sequence[Hashable],
     resamples: int = 2000,
     seed: int = 0,
     bounds: Bounds | None = None,
-) -> float | None:
-    """Give the two-sided p-value against a mean of 0: the level at which `clustered_interval` would just reach 0.
+) -> Difference:
+    """Test one score against another on the same rows. Pass several results to `as_one_family` to judge them together.
 
-    Where too few draws cross 0 to count, their chance is computed, so the number of draws sets no floor. The only
-    floor is the sign test's, for a difference in one direction on every image. With no interval there is no p-value.
+    Args:
+        differences: For each row, the first score minus the second.
+        clusters: For each row, the image that it is about.
+        bounds: The lowest and highest difference that can occur, as for `clustered_interval`.
+
+    Returns:
+        The mean difference with its interval and its p-value. With too few images, neither score beats the other.
+
+    >>> paired_difference([1, 0, 0, -1] * 5, range(20), bounds=(-1, 1)).is_clear
+    False
     """
     images = _by_image(differences, clusters, bounds)
+    mean = math.fsum(differences) / len(differences)
     if images is None:
-        return None
-    means = _redrawn_means(images, resamples, seed)
-    below, above = int(np.count_nonzero(means[:, 0] <= 0)), int(np.count_nonzero(means[:, 1] >= 0))
-    if min(below, above) >= _FEWEST_DRAWS:
-        return min(1.0, 2 * (min(below, above) + 1) / (resamples + 1))
-    sign, unseen = (1, images.ends[0]) if below < above else (-1, images.ends[1])
-    chance = _chance_below_zero(sign * np.append(images.sums, unseen * images.sizes.mean()))
-    return 2 * max(chance, 0.5 ** len(images.sums), sys.float_info.min)
+        return Difference(Interval(mean, math.nan, math.nan), None, None)
+    redrawn = _redrawn_means(images, resamples, seed)
+    p = _p_value(images, redrawn)
+    return Difference(_interval(mean, redrawn), p, p)
+
+
+def clustered_p_value(
+    differences: Sequence[float], clusters: Sequence[Hashable], bounds: Bounds | None = None
+) -> float | None:
+    """Give the p-value of `paired_difference`."""
+    return paired_difference(differences, clusters, bounds=bounds).p
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
@@ -150,3 +224,14 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     for rank, (p, place) in enumerate(tests):
         adjusted[place] = highest = max(highest, min(1.0, (len(tests) - rank) * p))
     return adjusted
+
+
+def as_one_family(differences: Sequence[Difference]) -> list[Difference]:
+    """Give each difference the p-value that allows for all of them, such as every pair of models on one page.
+
+    >>> close = paired_difference([1] * 6 + [0] * 34, range(40), bounds=(-1, 1))
+    >>> close.beats, as_one_family([close] * 10)[0].beats
+    (True, False)
+    """
+    adjusted = holm([difference.p for difference in differences])
+    return [difference._replace(p_holm=p) for difference, p in zip(differences, adjusted, strict=True)]
