@@ -14,8 +14,7 @@ CLEVR ?= $(wildcard ../shared/data/clevr)
 install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg constraints.txt
-	test -e $(VENV)/pyvenv.cfg || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(PYTHON) scripts/make_environment.py $(VENV)
 	touch $@
 
 demo: $(INSTALLED)
