@@ -1,7 +1,6 @@
 """Scores any model on any referring set: open the rows, ask, read the answer, judge it, and store it."""
 
 import sys
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -12,18 +11,15 @@ from tie_models.modeling.batches import use_all_cores
 from tie_models.scoreboard.example_pages import examples_page
 from tie_models.scoreboard.folders import Evaluation, read_results, write_evaluation
 from tie_models.scoreboard.interface import OpenedModel, Query, ReferringSet
-from tie_models.scoreboard.measures.judging import CAUSES, judge
+from tie_models.scoreboard.measures.judging import judge
 from tie_models.scoreboard.measures.metrics import scene_matches
 from tie_models.scoreboard.measures.records import (
-    MISSING,
-    PARSE_FAILURE,
-    REQUEST_FAILED,
     TIE_RUN_KIND,
     Answer,
     Results,
     ScoredRow,
 )
-from tie_models.scoreboard.measures.scoring import score, twin_scores
+from tie_models.scoreboard.measures.scoring import tally
 from tie_models.scoreboard.models import open_scored
 from tie_models.scoreboard.options import AnswerOptions, RowOptions
 from tie_models.scoreboard.reading import is_a_point, likelier_format
@@ -76,25 +72,6 @@ def _judged_rows(opened: ReferringSet, answers: Sequence[Answer]) -> list[Scored
     return scored
 
 
-def _counts(rows: Sequence[ScoredRow]) -> dict[str, Any]:
-    """Count the rows by what became of them. Rightly declining is neither missing nor a parse failure."""
-    statuses, causes = Counter(row.status for row in rows if not row.hit), Counter(row.cause for row in rows)
-    scored = [row for row in rows if row.status != REQUEST_FAILED]
-    return {
-        "rows": len(scored),
-        "unanswerable_rows": sum(row.label.bbox is None for row in scored),
-        "missing": statuses[MISSING],
-        "parse_failures": statuses[PARSE_FAILURE],
-        "declined": sum(row.declined for row in scored),
-        "failed_requests": statuses[REQUEST_FAILED],
-        "replies_cut_short": sum(row.cut_short for row in scored),
-        "replies_with_several_boxes": sum(row.boxes_in_reply > 1 for row in scored),
-        "replies_that_are_points": sum(map(is_a_point, scored)),
-        "replies_reused": sum(row.reused for row in scored),
-        "causes": {cause: causes[cause] for cause in CAUSES if causes[cause]},
-    }
-
-
 def score_texts(
     model: OpenedModel, opened: ReferringSet, texts: Sequence[str], name: str | None = None
 ) -> dict[str, Evaluation]:
@@ -129,9 +106,10 @@ def score_texts(
             tie=rewriter,
             rows_trained_on=knows_scenes([row.cells for row in opened.rows]) if knows_scenes else None,
             **model.describe(queries),
-            **_counts(rows),
+            **tally(rows),
+            replies_that_are_points=sum(map(is_a_point, rows)),
+            replies_reused=sum(row.reused for row in rows),
             **provenance("accelerate"),
-            scores=score(rows) | twin_scores(rows),
         )
         evaluations[text] = Evaluation(results, rows)
     return evaluations

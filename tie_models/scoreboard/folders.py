@@ -11,6 +11,7 @@ from hub_cards.storage.data_configs import config_entries
 from hub_cards.storage.integrity import check_folder
 from tie_models.scoreboard.measures.judging import judge, run_answer
 from tie_models.scoreboard.measures.records import Results, ScoredRow
+from tie_models.scoreboard.measures.scoring import tally
 from tie_models.scoreboard.report import grounder_name, results_markdown
 from vl_common.errors import UserError
 from vl_common.files import kinds
@@ -21,8 +22,12 @@ from vl_common.files.textfiles import read_json, read_text
 from vl_common.models.hub import public_name
 from vl_common.outputs.documents import under_a_title
 
-ROW = Format("scoreboard answer", 3, former_name="TIE prediction")
-"""Version 2 added rows with no referent and failed requests. Version 3 added the verdict, points and choices."""
+ROW = Format("scoreboard answer", 4, former_name="TIE prediction")
+"""The format of a line of predictions.jsonl.
+
+Version 2 added rows with no referent and failed requests. Version 3 added the verdict, points and choices. In version
+4 a failed request is a miss, where it had no verdict, and a row may say how its image was masked.
+"""
 CARD_METADATA = {
     "task_categories": ["object-detection"],
     "language": ["en"],
@@ -140,7 +145,18 @@ def read_scored_rows(path: Path, best_grounder: str | None = None) -> Iterator[S
         row: ScoredRow = validated(line, ScoredRow, f"{path}, line {number},")
         if line["format_version"] < 3:
             row = row.with_answer(judge(run_answer(row.predicted, best_grounder) if row.predicted else row, row.label))
+        elif row.hit is None:
+            row = row.with_answer(judge(row, row.label))
         yield row
+
+
+def read_scored_files(folder: Path) -> Evaluation:
+    """Read the results.json and predictions.jsonl in a folder. Scores that left failed requests out are made anew."""
+    results = read_results(folder)
+    rows = list(read_scored_rows(folder / kinds.PREDICTIONS_FILE, results.best_grounder))
+    if results.leaves_out_failures:
+        results = results.model_copy(update=tally(rows))
+    return Evaluation(results, rows, folder)
 
 
 def read_evaluation(folder: str | Path) -> Evaluation:
@@ -162,5 +178,4 @@ def read_evaluation(folder: str | Path) -> Evaluation:
         what = f"it is a {found}" if found else f"it has no {MANIFEST} of this project's"
         raise UserError(f"{folder} holds no scores: {what}. Name a folder that `tie evaluate --out` wrote")
     check_folder(folder, kinds.SCOREBOARD)
-    results = read_results(folder)
-    return Evaluation(results, list(read_scored_rows(folder / kinds.PREDICTIONS_FILE, results.best_grounder)), folder)
+    return read_scored_files(folder)

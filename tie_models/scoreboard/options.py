@@ -19,6 +19,8 @@ class RowOptions:
     split: str | None = flag(_ROWS, str, "Such as validation, or all. By default test, or else validation.")
     config: str | None = flag(_ROWS, str, "One of the dataset's configs, such as hard or unanswerable.")
     limit: int | None = flag(_ROWS, int, "Score a seeded sample of this many rows.")
+    images: str | Path | None = flag(_TABLES, Path, "The folder of a table's images, if they lie elsewhere.", "DIR")
+    id_column: str | None = flag(_TABLES, str, "Joins a file of answers to the rows; it holds each row's id.", "NAME")
     image_column: str | None = flag(_TABLES, str, "Holds each row's image, or its path.", "NAME")
     text_column: str | None = flag(_TABLES, str, "Holds each row's sentence, or a list of them.", "NAME")
     box_column: str | None = flag(_TABLES, str, "Holds the true box; or four columns, as a,b,c,d.", "NAME")

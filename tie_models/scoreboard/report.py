@@ -164,14 +164,25 @@ def _stage_blocks(results: Results) -> Iterator[Block]:
         yield "The cloze model and the grounders trained on made-up scenes: new values on those photographs' boxes."
 
 
+def _failure_caution(results: Results) -> str:
+    """Say how many requests failed, and what that does to the scores."""
+    failed = results.failed_requests
+    if results.leaves_out_failures:
+        return (
+            f"{failed:,} request(s) failed, and these stored scores leave those rows out, which can flatter the model. "
+            "`read_evaluation` and `tie compare` count them as misses."
+        )
+    return (
+        f"{failed:,} request(s) failed, of {results.rows:,}. They count as misses, so the model may do better than "
+        "these scores say. Run the command again to ask only for them; predictions.jsonl has the reasons."
+    )
+
+
 def cautions(results: Results) -> list[str]:
     """Return what a reader must know before quoting the scores."""
     found = []
-    if failed := results.failed_requests:
-        found.append(
-            f"{failed:,} request(s) failed. Those rows are not scored, so the scores cover only the other "
-            f"{results.rows:,}. Run the command again to ask for them; predictions.jsonl has the reasons."
-        )
+    if results.failed_requests:
+        found.append(_failure_caution(results))
     if hint := results.likelier_box_format:
         found.append(
             "Check the box format. Read as {box_format}, {accuracy:.0f}% of {rows:,} answers would be hits, ".format(

@@ -27,6 +27,10 @@ def oracle(tiny_dataset):
     return answer
 
 
+def all_but_one(rows):
+    return pytest.approx(100 - 100 / len(rows))
+
+
 def served(data, server, cache, **options):
     return evaluate_model(data, "org/model:7b", endpoint=server.url, box_format="xywh", cache=cache, **options)
 
@@ -51,14 +55,14 @@ def test_results_record_the_prompt_and_settings_and_replies_are_reused(tiny_data
     assert results["settings"]["extra_body"] == {"top_k": 1}
 
 
-def test_a_failed_request_is_not_scored_and_the_same_command_fills_it_in(tiny_dataset, rows, oracle, tmp_path, command):
+def test_a_failed_request_is_a_miss_and_the_same_command_fills_it_in(tiny_dataset, rows, oracle, tmp_path, command):
     with Endpoint(lambda request: error(400, "too large") if request.number == 1 else oracle(request)) as server:
         flags = ["--endpoint", server.url, "--box-format", "xywh", "--cache", tmp_path, "--out", tmp_path / "out"]
         status, output, _ = command(main, "evaluate", tiny_dataset, "--model", "m", *flags)
         results = json.loads((tmp_path / "out/results.json").read_text())
         assert (status, results["failed_requests"], "1 request(s) failed" in output) == (2, 1, True)
         accuracy = results["scores"]["accuracy"]["all"]
-        assert (accuracy["mean"], accuracy["rows"], results["missing"]) == (100, len(rows) - 1, 0)
+        assert (accuracy["mean"], accuracy["rows"], results["missing"]) == (all_but_one(rows), len(rows), 0)
         assert command(main, "evaluate", tiny_dataset, "--model", "m", *flags)[0] == 0
         assert len(server.requests) == len(rows) + 1
         assert command(main, "evaluate", tiny_dataset, "--model", "m", *flags)[0] == 2  # now it needs --overwrite
@@ -95,13 +99,14 @@ def test_a_model_that_thinks_and_names_the_pair_gets_its_true_score_and_a_swappe
             weights["are_right"] = False
 
 
-def test_under_the_default_limit_a_reply_cut_short_before_its_answer_is_not_scored(
+def test_under_the_default_limit_a_reply_cut_short_before_its_answer_is_a_failed_request_and_a_miss(
     tiny_dataset, rows, oracle, tmp_path
 ):
     with Endpoint(lambda asked: completion("<think>Hmm", "length") if asked.number == 1 else oracle(asked)) as server:
         results = served(tiny_dataset, server, tmp_path)
     accuracy = results["scores"]["accuracy"]["all"]
-    assert (results["failed_requests"], accuracy["rows"], accuracy["mean"]) == (1, len(rows) - 1, 100)
+    assert (results["failed_requests"], accuracy["rows"], accuracy["mean"]) == (1, len(rows), all_but_one(rows))
+    assert (results["causes"], results["scores"]["iou"]["all"]["mean"]) == ({"request failed": 1}, all_but_one(rows))
 
 
 def test_pixels_of_a_shrunk_image_are_scaled_back(tiny_dataset, tmp_path):

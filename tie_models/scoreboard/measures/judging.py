@@ -18,6 +18,7 @@ CAUSES = {
     DECLINED: "The model said that nothing fits, though something does.",
     NO_ANSWER: "The answer is missing, or none can be read from the reply.",
     NOT_DECLINED: "Nothing fits the text, and the model did not say so.",
+    REQUEST_FAILED: "The request got no reply, or the reply reached the limit on tokens before any answer.",
 }
 """Why an answer is a miss, each with a sentence for the reader."""
 
@@ -35,13 +36,20 @@ def _contains(box: Sequence[float], point: Sequence[float]) -> bool:
 
 
 def is_on(answer: Answer, box: Box) -> bool:
-    """A point is on a box that contains it, a drawn box on one at an IoU of 0.5, and a choice on that box alone."""
+    """Say whether an answer is on a box.
+
+    A point is on a box that contains it, a drawn box is on one that it overlaps at an IoU of 0.5, and a choice is on
+    the chosen box alone.
+    """
     if answer.point:
         return _contains(box, answer.point)
     return iou(answer.bbox or (), box) >= (0.999 if answer.protocol == "choice" else HIT_IOU)
 
 
 def _cause_of_miss(answer: Answer, label: Label) -> str | None:
+    """Return the one of `CAUSES` that explains the answer, or None for a hit."""
+    if answer.failed:
+        return REQUEST_FAILED
     if label.bbox is None:
         return None if answer.declined else NOT_DECLINED
     if answer.declined:
@@ -58,13 +66,13 @@ def _cause_of_miss(answer: Answer, label: Label) -> str | None:
 
 
 def judge(answer: Answer, label: Label) -> Answer:
-    """Return the answer with its `iou`, `hit` and `cause`. A request that failed gets no verdict.
+    """Return the answer with its `iou`, `hit` and `cause`.
+
+    A request that failed is a miss. If it were left out, a model could raise its score by failing on the hard rows.
 
     >>> judge(Answer(bbox=[0, 0, 10, 4]), Label(bbox=[0, 0, 10, 10])).cause
     'elsewhere'
     """
-    if answer.status == REQUEST_FAILED:
-        return answer
     overlap = None
     if label.bbox and answer.protocol != "point":
         overlap = iou(answer.bbox, label.bbox) if answer.bbox and not answer.declined else 0.0

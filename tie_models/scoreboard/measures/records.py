@@ -1,17 +1,16 @@
-"""The one record of a scored row, and the results that follow from such records.
+"""The records that scoring stores: a scored row, and the results that follow from such rows.
 
-A line of predictions.jsonl is a `ScoredRow`, and results.json is a `Results`. Boxes are `[x, y, width, height]` in the
-pixels of the dataset's image.
+A line of predictions.jsonl is a `ScoredRow`, and results.json is an `EvaluationResults`. Boxes are
+`[x, y, width, height]` in the pixels of the dataset's image.
 """
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NotRequired, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+from typing_extensions import TypedDict
 
 Box = Annotated[list[float], Field(min_length=4, max_length=4)]
 Point = Annotated[list[float], Field(min_length=2, max_length=2)]
-Scores = dict[str, dict[str, dict[str, Any]]]
-"""By measure and group of rows: `mean`, `low` and `high` in percent, and the number of `rows`."""
 
 Protocol = Literal["box", "point", "choice"]
 """How a model answers: it draws a box, gives a point, or chooses among the true boxes."""
@@ -19,6 +18,30 @@ PROTOCOLS: tuple[Protocol, ...] = get_args(Protocol)
 OK, MISSING, PARSE_FAILURE, REQUEST_FAILED = "ok", "missing", "parse failure", "request failed"
 TIE_RUN_KIND = "TIE run"
 """The `kind` of the results of a training run that was scored stage by stage."""
+
+
+class Score(TypedDict):
+    """A measure's mean over a group of rows, in percent, with its 95% interval. Too few images give no interval."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    rows: int
+
+
+Scores = dict[str, dict[str, Score]]
+"""Scores by measure and then by group of rows, as in `scores["accuracy"]["all"]`."""
+
+
+class Masking(BaseModel):
+    """How a row's image was masked, in a referring set that `masking-bench build` made."""
+
+    source_image_id: str
+    """The image from which this one was made. Intervals count all rows of one source image as one."""
+    region: str
+    """Where the mask lies, such as `referent`, `partner` or `others`. It means nothing where the ratio is 0."""
+    ratio: float
+    """The share that was to be masked, from 0 to 1. The unmasked image has 0."""
 
 
 class Label(BaseModel):
@@ -30,6 +53,7 @@ class Label(BaseModel):
     """Every object's box, where the dataset has them."""
     candidates: list[int] | None = None
     """The places in `boxes` of the objects that the expression's noun names."""
+    masking: Masking | None = None
 
     # Only CLEVR-Implicit has the rest. Most are its columns of the same names.
     kind: str | None = None
@@ -40,31 +64,37 @@ class Label(BaseModel):
     status: str | None = None
     twin: str | None = None
     partner: Box | None = None
-    """The other object of the compared pair."""
+    """The box of the other object of the compared pair."""
     outermost: Box | None = None
-    """The candidate that lies furthest to the named side."""
+    """The box of the candidate that lies furthest to the named side."""
     held_out: bool | None = None
-    """Whether it compares attributes that the training split never does, in a dataset that holds some out."""
+    """Whether the row compares attributes that the training split never does, in a dataset that holds some out."""
     learned_shortcut_hits: bool | None = None
+    """Whether the shortcut that learns from positions and text, and sees no attribute, gets this row right."""
     scene_detected: bool | None = None
     """Whether a training run's detector found every object and read it right."""
 
     @property
     def candidate_boxes(self) -> list[Box]:
-        return [self.boxes[place] for place in self.candidates or range(len(self.boxes))] if self.boxes else []
+        """The boxes of the objects that the noun names, which are all objects unless `candidates` lists some."""
+        if not self.boxes:
+            return []
+        return [self.boxes[place] for place in self.candidates or range(len(self.boxes))]
 
 
 class TieOutput(BaseModel):
-    """What the stages of a training run said about a row."""
+    """What TIE's stages said about a row, whether they are a training run's or one chat model's."""
 
     prompt: str
+    """The expression with a mask for each value that it leaves unsaid."""
     values: dict[str, list[str]]
-    """The cloze model's words for the prompt's masks, by strategy."""
+    """The words that filled the prompt's masks, by strategy. An empty list means that none were usable."""
     explicit: str
-    boxes: dict[str, dict[str, Box]]
-    """By the grounder's family, and then by the text that it read."""
+    """The text that the grounder read after TIE."""
+    boxes: dict[str, dict[str, Box]] = {}
+    """A training run's boxes, by the grounder's family and then by the text that it read."""
     objects: list[dict[str, Any]] | None = None
-    """What the detector saw, in a run that has one."""
+    """The objects that the detector saw, in a run that has one, each with its box and its attributes."""
     solver: Box | None = None
     """The box that exact reasoning over `objects` gives."""
 
@@ -74,33 +104,37 @@ class Answer(BaseModel):
 
     protocol: Protocol = "box"
     text: str | None = None
-    """What the model read."""
+    """The text that the model read."""
     reply: str | None = None
     """What the model gave, as text."""
     shown_size: list[int] | None = None
     """The size at which the model saw the image, if it was scaled down."""
     bbox: Box | None = None
-    """The box that it drew or chose."""
+    """The box that the model drew or chose."""
     point: Point | None = None
     status: str = OK
     reason: str | None = None
-    """Why the request failed."""
+    """Why the request failed, if it did."""
     declined: bool = False
     cut_short: bool = False
     boxes_in_reply: int = 0
     reused: bool = Field(default=False, exclude=True)
 
     iou: float | None = None
-    """None for a point, and where there is no referent."""
+    """The overlap with the true box. It is None for a point, and where there is no referent."""
     hit: bool | None = None
-    """None if the request failed. Where there is no referent, declining is the hit."""
+    """Whether the answer is right, or None before it is judged. Where there is no referent, declining is right."""
     cause: str | None = None
-    """Of a miss: one of `judging.CAUSES`."""
+    """The cause of a miss, which is one of `judging.CAUSES`."""
 
-    # A training run has several answers. The fields above repeat that of its best grounder after TIE.
     answers: dict[str, "Answer"] | None = None
-    """By names such as `mdetr/tie` and `solver`."""
+    """Each answer of a model that gives several, by names such as `mdetr/tie`. The fields above repeat the main one."""
     predicted: TieOutput | None = None
+
+    @property
+    def failed(self) -> bool:
+        """Whether the request got no reply, or ran out of tokens before any answer. Such a row is a miss."""
+        return self.status == REQUEST_FAILED
 
 
 class ScoredRow(Answer):
@@ -113,7 +147,12 @@ class ScoredRow(Answer):
 
     @property
     def cluster(self) -> str:
-        """Rows about one image, or about two twin scenes, succeed and fail together, so intervals count them as one."""
+        """The name of the group of rows that intervals count as one, because they succeed and fail together.
+
+        Such a group is the rows about one image, about all masked copies of one image, or about two twin scenes.
+        """
+        if self.label.masking:
+            return self.label.masking.source_image_id
         return min(self.id, self.label.twin) if self.label.twin else self.image_id
 
     @property
@@ -127,7 +166,27 @@ class ScoredRow(Answer):
         return self.model_copy(update=dict(answer))
 
 
-class Results(BaseModel):
+class LikelierFormat(TypedDict):
+    """A box format in which a model's replies would score far higher than in the declared one."""
+
+    box_format: str
+    accuracy: float
+    declared_accuracy: float
+    rows: int
+
+
+class Rewriter(TypedDict):
+    """Who made the comparison, where a model was scored on the text that TIE wrote."""
+
+    by: NotRequired[str]
+    """`self` for the scored model, `bundled`, or the name of a training run. Older results do not say."""
+    strategy: NotRequired[str]
+    designer: str
+    preset: NotRequired[str]
+    rows_trained_on: NotRequired[int | None]
+
+
+class EvaluationResults(BaseModel):
     """What was scored, how, and the scores. A field that an older release did not store has its default."""
 
     model_config = ConfigDict(extra="ignore")
@@ -153,8 +212,7 @@ class Results(BaseModel):
     text: str = "implicit"
     box_format: str | None = None
     settings: dict[str, Any] = {}
-    tie: dict[str, Any] | None = None
-    """The run that rewrote the text for another model."""
+    tie: Rewriter | None = None
 
     # A training run
     preset: str | None = None
@@ -167,7 +225,7 @@ class Results(BaseModel):
 
     # Counts of rows
     rows: int
-    """Those that were scored, which leaves out failed requests."""
+    """The number of rows that were scored."""
     unanswerable_rows: int = 0
     rows_trained_on: int | None = None
     missing: int = 0
@@ -181,7 +239,7 @@ class Results(BaseModel):
     texts_cut_short: int = 0
     causes: dict[str, int] = {}
 
-    likelier_box_format: dict[str, Any] | None = None
+    likelier_box_format: LikelierFormat | None = None
     command: str | None = None
     versions: dict[str, str] = {}
     scores: Scores
@@ -189,7 +247,7 @@ class Results(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _upgrade(cls, stored: Any) -> Any:
-        """Older results may lack a name, and a training run's may lack the headline accuracy."""
+        """Fill in what older results may lack: a name, and a training run's headline accuracy."""
         if not isinstance(stored, dict) or not isinstance(scores := stored.get("scores"), dict):
             return stored
         model = stored.get("model", "TIE")
@@ -199,4 +257,13 @@ class Results(BaseModel):
 
     @property
     def is_clevr_implicit(self) -> bool:
+        """Whether the rows are CLEVR-Implicit's, and not those of another referring set."""
         return self.columns is None
+
+    @property
+    def leaves_out_failures(self) -> bool:
+        """Whether these scores leave failed requests out, as those before version 4 did, and do not count them."""
+        return self.failed_requests > self.causes.get(REQUEST_FAILED, 0)
+
+
+Results = EvaluationResults

@@ -1,16 +1,18 @@
 """Computes scores from stored rows and nothing else."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from clevr_implicit_builder.expressions.comparisons import cell_name
+from tie_models.scoreboard.measures.catalogue import BOX_MEASURES
+from tie_models.scoreboard.measures.judging import CAUSES
 from tie_models.scoreboard.measures.metrics import box_hits, values_match
-from tie_models.scoreboard.measures.records import Answer, Label, ScoredRow, Scores
+from tie_models.scoreboard.measures.records import MISSING, PARSE_FAILURE, Label, Score, ScoredRow, Scores
 from vl_common.bootstrap import clustered_interval
 
-MEASURES = {"accuracy": "Accuracy at IoU 0.5", "accuracy@0.75": "At 0.75", "accuracy@0.9": "At 0.9", "iou": "Mean IoU"}
-"""The titles of the measures of a drawn box. A point or a choice has only an accuracy."""
+MEASURES = {"accuracy": "Accuracy at IoU 0.5"} | {key: measure.title for key, measure in BOX_MEASURES.items()}
+"""The titles of the measures of a drawn box, by key. A point or a choice has only an accuracy."""
 RIGHTLY_DECLINED, WRONGLY_DECLINED = "declined/rightly", "declined/wrongly"
 HELD_OUT_GROUPS = ("not held out", "held out")
 TWINS = "twins"
@@ -28,13 +30,12 @@ Outcomes = Callable[[Any], Iterable[tuple[str, float]]]
 """A function that gives each measure's value for one row, between 0 and 1."""
 
 
-def answer_outcomes(answer: Answer) -> Iterator[tuple[str, float]]:
-    """Yield the `MEASURES` of a judged answer to a row that has a referent."""
-    yield "accuracy", bool(answer.hit)
-    if answer.protocol == "box" and answer.iou is not None:
-        yield "accuracy@0.75", answer.iou >= 0.75
-        yield "accuracy@0.9", answer.iou >= 0.9
-        yield "iou", answer.iou
+def answer_outcomes(row: ScoredRow) -> Iterator[tuple[str, float]]:
+    """Yield the `MEASURES` of the answer to a row that has a referent."""
+    yield "accuracy", bool(row.hit)
+    if row.protocol == "box" and row.label.bbox:
+        for key, measure in BOX_MEASURES.items():
+            yield key, measure.value(row.bbox, row.label.bbox) if row.bbox and not row.declined else 0.0
 
 
 def shortcut_outcomes(label: Label) -> Iterator[tuple[str, float]]:
@@ -64,14 +65,13 @@ def _stage_outcomes(row: ScoredRow) -> Iterator[tuple[str, float]]:
 
 
 def row_outcomes(row: ScoredRow) -> Iterator[tuple[str, float]]:
-    """Yield every measure's value for a row. A row whose request failed has none."""
-    if row.hit is None:
-        return
+    """Yield every measure's value for a row. A row whose request failed counts as a miss."""
     if row.label.bbox is None:
-        yield RIGHTLY_DECLINED, row.hit
+        yield RIGHTLY_DECLINED, bool(row.hit)
         return
     yield from answer_outcomes(row)
-    yield WRONGLY_DECLINED, row.declined
+    if not row.failed:  # lower is better here, so a failure must not count as a row that the model did not decline
+        yield WRONGLY_DECLINED, row.declined
     yield from _stage_outcomes(row)
     yield from shortcut_outcomes(row.label)
 
@@ -103,12 +103,45 @@ def score(
     scores: Scores = defaultdict(dict)
     for (measure, group), (values, images) in sorted(found.items()):
         interval = clustered_interval(values, images, resamples=1000, bounds=(0, 100))
-        scores[measure][group] = {**interval.stored(), "rows": len(values)}
+        low, high = (interval.low, interval.high) if interval.has_ends else (None, None)
+        scores[measure][group] = Score(mean=interval.mean, low=low, high=high, rows=len(values))
     return dict(scores)
 
 
 def twin_scores(rows: Sequence[ScoredRow]) -> Scores:
     """Score the rows that have a twin by whether both are hits. No rule that ignores attributes can get both."""
-    hits = {row.id: row.hit for row in rows if row.label.twin and row.hit is not None}
+    hits = {row.id: row.hit for row in rows if row.label.twin}
     twinned = [row for row in rows if row.id in hits and row.label.twin in hits]
     return score(twinned, lambda row: [(TWINS, bool(row.hit and hits[row.label.twin]))])
+
+
+class Tally(TypedDict):
+    """The fields of `EvaluationResults` that follow from the scored rows alone."""
+
+    rows: int
+    unanswerable_rows: int
+    missing: int
+    parse_failures: int
+    declined: int
+    failed_requests: int
+    replies_cut_short: int
+    replies_with_several_boxes: int
+    causes: dict[str, int]
+    scores: Scores
+
+
+def tally(rows: Sequence[ScoredRow]) -> Tally:
+    """Score the rows, and count them by what became of them. Rightly declining is neither missing nor unreadable."""
+    statuses, causes = Counter(row.status for row in rows if not row.hit), Counter(row.cause for row in rows)
+    return Tally(
+        rows=len(rows),
+        unanswerable_rows=sum(row.label.bbox is None for row in rows),
+        missing=statuses[MISSING],
+        parse_failures=statuses[PARSE_FAILURE],
+        declined=sum(row.declined for row in rows),
+        failed_requests=sum(row.failed for row in rows),
+        replies_cut_short=sum(row.cut_short for row in rows),
+        replies_with_several_boxes=sum(row.boxes_in_reply > 1 for row in rows),
+        causes={cause: causes[cause] for cause in CAUSES if causes[cause]},
+        scores=score(rows) | twin_scores(rows),
+    )
