@@ -7,6 +7,7 @@ from .expressions.descriptions import row_text as row_text
 from .outputs.card import audit_markdown as audit_markdown
 from .outputs.exports import export_dataset as export_dataset
 from .outputs.gallery import write_gallery as write_gallery
+from .scenes.rows import DatasetRow as DatasetRow
 from .scenes.schema import Schema as Schema
 from .sources.redraw import render_scenes as render_scenes
 from .storage.dataset import load_split as load_split

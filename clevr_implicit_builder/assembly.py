@@ -10,10 +10,11 @@ import datasets
 
 from clevr_implicit_builder.checks.audit import audit_files
 from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.outputs.card import dataset_card, dataset_picture, dataset_title
 from clevr_implicit_builder.scenes.schema import Schema
-from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
+from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.blocks import Fingerprint, read_blocks
 from clevr_implicit_builder.storage.configs import STANDARD_CONFIGS, TABLES, Origin, features_of
 from hub_cards.outputs.cards import PREVIEW, write_card
@@ -92,7 +93,7 @@ def _write_tables(stage: StagedFolder, blocks: Blocks, origin: Origin) -> dict[s
             warn(f"`configs={table}` has no effect: no image in {' or '.join(TABLES[table].parts)} gives it a row")
     default = {}
     for split in SPLITS:
-        if files := [file for kind in KINDS for file in tables.get(kind, {}).get(split, [])]:
+        if files := [file for kind in COMPARISON_KINDS for file in tables.get(kind, {}).get(split, [])]:
             default[split] = files
     return {"default": default, **tables}
 

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from clevr_implicit_builder.assembly import assemble
 from clevr_implicit_builder.expressions.annotation import Annotated
 from clevr_implicit_builder.expressions.comparisons import PAPER_IMAGES
+from clevr_implicit_builder.expressions.kinds import PAPER_KINDS
 from clevr_implicit_builder.expressions.recipe import Recipe, name_list
 from clevr_implicit_builder.render import Rendering, encode_png
 from clevr_implicit_builder.scenes.schema import Schema
@@ -56,6 +57,8 @@ def _prepare_renders(request: Request) -> Prepared:
 
 def _prepare_import(source: Path, request: Request) -> Prepared:
     """Read a source. Its scenes cannot be chosen, so a recipe drops the rows that it does not allow."""
+    if others := [kind for kind in request.recipe.kinds if kind not in PAPER_KINDS]:
+        raise UserError(f"`kinds`: only rendered scenes can have {others[0]} rows, so leave out `source`")
     prepared = prepare_source(source, request)
     request.recipe.check_attributes(prepared.schema)
 
@@ -112,6 +115,7 @@ def build_dataset(
     objects: int | str | Sequence[int] | None = None,
     compare: Sequence[str] = (),
     hold_out: Sequence[str] = (),
+    kinds: Sequence[str] = (),
     shard: str | None = None,
     attributes: Sequence[str] = (),
     noun: str | None = None,
@@ -128,6 +132,7 @@ def build_dataset(
         objects: The number of objects in a scene, or a range such as "4-8".
         compare: The only attributes that rows may compare.
         hold_out: Combinations such as "color+shape", which only test rows may compare.
+        kinds: The only kinds of comparison that rows may have; `same` and `different` by default.
         shard: "I/N" makes only every N-th block, from the I-th. `merge_shards` joins the N folders.
         attributes: For photographs: names for the parts of a class name, or the annotations' attributes to compare.
         noun: For photographs: what one labelled thing is called, such as "piece".
@@ -138,7 +143,7 @@ def build_dataset(
     """
     out, named = Path(out), [name.lower() for name in name_list(configs)]
     configs = [name for name in OPTIONAL_CONFIGS if name in named or "all" in named]
-    recipe, sizes = Recipe.parse(objects, compare, hold_out), {"hard": hard_rows, "diagnostic": diagnostic_rows}
+    recipe, sizes = Recipe.parse(objects, compare, hold_out, kinds), {"hard": hard_rows, "diagnostic": diagnostic_rows}
     request = Request(seed, images, configs, name_list(attributes), noun, workers, recipe)
     _check_options(named, request, sizes)
     index, count = parse_shard(shard) if shard else (0, 1)
@@ -161,7 +166,7 @@ def build_dataset(
         elif rows is not None:
             warn(f"`{config}_rows` has no effect without the {config} config (see `configs`)")
     if recipe:
-        settings["recipe"] = asdict(recipe)
+        settings["recipe"] = recipe.stored()
     if shard:
         settings["shard"] = [index, count]
 

@@ -53,6 +53,7 @@ def build(
     hold_out: Annotated[
         list[str] | None, typer.Option(metavar="A+B", help="Compare these together only in test, as in color+shape.")
     ] = None,
+    kinds: Annotated[str, typer.Option(metavar="NAMES", help="Make only these kinds of comparison, as in same.")] = "",
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Make one of N parts, from 0, for `merge`.")] = None,
     push_to_hub: PushToHub = None,
     public: Public = False,
@@ -78,6 +79,7 @@ def build(
         objects=objects,
         compare=compare,
         hold_out=",".join(hold_out or ()),
+        kinds=kinds,
         shard=shard,
         attributes=attributes,
         noun=noun,

@@ -14,8 +14,8 @@ from clevr_implicit_builder.checks.baselines import MAX_FITTING_ROWS, Baselines
 from clevr_implicit_builder.checks.scenes import Scenes
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, Cell, cell_name
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, comparison_kind
 from clevr_implicit_builder.expressions.recipe import Recipe
-from clevr_implicit_builder.expressions.wording import masks_per_attribute
 from clevr_implicit_builder.scenes.schema import Schema, candidates_of
 from clevr_implicit_builder.scenes.vocabulary import SIDES, SPLITS
 from clevr_implicit_builder.sources.construction import allowed_cases
@@ -75,9 +75,10 @@ def _cells(splits: Mapping[str, Rows], schema: Schema) -> dict[str, Any]:
             tally["scene_sizes"][len(candidates_of(row))] += 1
             tally["sides"][row["side"]] += 1
             for slot, value in enumerate(row["values"]):
-                tally["values"][row["attributes"][slot // masks_per_attribute(row["kind"])], value] += 1
-    found = sorted(tallies, key=lambda cell: (cell[0] != "same", cell[1]))
-    paper_rows: Mapping[Cell, int | None] = dict.fromkeys(found) if schema.photographs else TABLE_2
+                tally["values"][row["attributes"][slot // comparison_kind(row["kind"]).masks], value] += 1
+    found = sorted(tallies, key=lambda cell: (list(COMPARISON_KINDS).index(cell[0]), cell[1]))
+    paper_rows: dict[Cell, int | None] = {} if schema.photographs else {**TABLE_2}
+    paper_rows.update({cell: None for cell in found if cell not in paper_rows})
     return {
         cell_name(*cell): {**_cell_summary(tallies[cell], splits, schema), "paper_rows": paper}
         for cell, paper in paper_rows.items()

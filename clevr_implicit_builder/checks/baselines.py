@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.scenes.schema import PLACE_FIELDS, candidates_of
 from clevr_implicit_builder.scenes.vocabulary import SIDES
 from vl_common.boxes import HIT_IOU, centre, iou
@@ -43,7 +44,8 @@ def _features(row: Row) -> NDArray[np.float32]:
     depths = _depths(row)
     ordered = sorted(depths)
     named = [name in row["attributes"] for name in row["objects"][0] if name not in PLACE_FIELDS]
-    text = [row["kind"] == "same", SIDES.index(row["side"]), *named]
+    kind = -list(COMPARISON_KINDS).index(row["kind"])
+    text = [kind, SIDES.index(row["side"]), *named]
     table = []
     for box, depth in zip(_boxes(row), depths, strict=True):
         rank = ordered.index(depth)

@@ -69,8 +69,7 @@ def implicit_problems(row: Row, schema: Schema = CLEVR) -> Iterator[str]:
     reading = read_expression(row["expression"], things, schema.stored())
     yield from _reading_problems(row, reading, schema)
     solution = solve_implicit(row["expression"], things, schema.stored())
-    members = sorted([solution.target, solution.partner])[: 1 if solution.kind == "same" else 2]
-    values = [things[index][name] for name in solution.attributes for index in members]
+    values = solution.values
     expected = {"target": solution.target, "partner": solution.partner, "values": values}
     yield from _differences(row, {**expected, "explicit": _filled(reading.prompt, values)})
     yield from _box_problems(row)

@@ -5,7 +5,7 @@ a manifest, and the default is CLEVR's.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import combinations, product
 from typing import Any, NamedTuple
@@ -22,9 +22,21 @@ WORDS = {
     "size": {"large", "small"},
 }
 _CLEVR = {"values": WORDS, "groups": [{"noun": "objects", "attributes": list(WORDS), "where": {}}]}
-_CUES = {
-    "same": {"same", "share", "matching", "identical"},
-    "different": {"different", "differ", "unlike", "dissimilar"},
+
+
+class _Kind(NamedTuple):
+    """The solver's own knowledge of one kind of comparison."""
+
+    cues: set[str]
+    """The words that mark it in an expression, in any of its wordings."""
+    masks: int
+    holds: Callable[[str, str, str], bool]
+    """The test, which takes an attribute's name and two objects' values of it."""
+
+
+_KINDS = {
+    "same": _Kind({"same", "share", "matching", "identical"}, 1, lambda _, a, b: len({a, b}) == 1),
+    "different": _Kind({"different", "differ", "unlike", "dissimilar"}, 2, lambda _, a, b: len({a, b}) == 2),
 }
 _SIDES = {"left": "left", "right": "right", "front": "front", "rear": "behind"}
 _IRREGULAR = {"cow": "cows", "leaf": "leaves", "die": "dice", "tooth": "teeth", "cactus": "cacti", "lens": "lenses"}
@@ -40,6 +52,8 @@ class Solution(NamedTuple):
     side: str
     target: int
     partner: int
+    values: list[str]
+    """The words that fill the prompt's masks."""
 
 
 class Reading(NamedTuple):
@@ -104,7 +118,7 @@ def _candidates(group: Mapping[str, Any], things: Sequence[Thing]) -> list[int]:
 
 
 def _holds(kind: str, first: Thing, second: Thing, name: str) -> bool:
-    return bool(first[name] == second[name]) == (kind == "same")
+    return _KINDS[kind].holds(name, first[name], second[name])
 
 
 def read_expression(text: str, things: Sequence[Thing], schema: StoredSchema | None = None) -> Reading:
@@ -115,9 +129,9 @@ def read_expression(text: str, things: Sequence[Thing], schema: StoredSchema | N
     # A noun or an attribute may hold a word such as "front", so those are taken out first.
     rest = head.lower().removesuffix(group["noun"]) + names.sub("", tail).lower()
     words = re.findall(r"[a-z]+", rest)
-    kind = _only([kind for kind, cues in _CUES.items() if cues & set(words)], "kind of comparison")
+    kind = _only([kind for kind, known in _KINDS.items() if known.cues & set(words)], "kind of comparison")
     side = _only([_SIDES[word] for word in words if word in _SIDES], "side")
-    masks = "[MASK] " if kind == "same" else "[MASK] [MASK] "
+    masks = "[MASK] " * _KINDS[kind].masks
     prompt = head + names.sub(lambda match: masks + match[0], tail)
     candidates = _candidates(group, things)
     pairs = [
@@ -135,7 +149,8 @@ def solve_implicit(text: str, things: Sequence[Thing], schema: StoredSchema | No
     held = [name for name in group["attributes"] if _holds(kind, things[first], things[second], name)]
     if sorted(reading.attributes) != sorted(held):
         raise Unsolvable("the text does not name each attribute that the pair's comparison holds for, once")
-    return Solution(kind, reading.attributes, side, *_ordered([first, second], things, side))
+    values = [things[index][name] for name in reading.attributes for index in (first, second)[: _KINDS[kind].masks]]
+    return Solution(kind, reading.attributes, side, *_ordered([first, second], things, side), values)
 
 
 def _ordered(pair: Sequence[int], things: Sequence[Thing], side: str) -> tuple[int, int]:
@@ -242,7 +257,7 @@ def solve_explicit(text: str, things: Sequence[Thing]) -> int:
 
 def is_dead_end(kind: str, attributes: Sequence[str], values: Sequence[str], things: Sequence[Thing]) -> bool:
     """Say whether some pair has the values before the first `[NONE]`, and no such pair meets the next attribute."""
-    step = 1 if kind == "same" else 2
+    step = _KINDS[kind].masks
     known = [value for value in values if value != "[NONE]"]
     met = len(known) // step
     if not 0 < met < len(attributes) or list(values) != known + ["[NONE]"] * (step * (len(attributes) - met)):
@@ -257,4 +272,4 @@ def is_dead_end(kind: str, attributes: Sequence[str], values: Sequence[str], thi
         )
     ]
     following = attributes[met]
-    return bool(pairs) and all((a[following] == b[following]) != (kind == "same") for a, b in pairs)
+    return bool(pairs) and not any(_holds(kind, a, b, following) for a, b in pairs)

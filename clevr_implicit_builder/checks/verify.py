@@ -16,9 +16,10 @@ from clevr_implicit_builder.checks import row_checks
 from clevr_implicit_builder.checks.row_checks import Row
 from clevr_implicit_builder.checks.scenes import Scenes
 from clevr_implicit_builder.checks.solver import Unsolvable
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.scenes.schema import Schema
-from clevr_implicit_builder.scenes.vocabulary import KINDS, SPLITS
+from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.blocks import Fingerprint
 from clevr_implicit_builder.storage.configs import FEATURES, features_of
 from clevr_implicit_builder.storage.dataset import (
@@ -147,7 +148,7 @@ def _fingerprint(files: _Files, configs: Mapping[str, Mapping[str, Sequence[str]
     fingerprint, by_image = Fingerprint(), itemgetter("image_id")
     columns = [name for name in FEATURES if name != "image"]
     for split in SPLITS:
-        kinds = [files.rows(configs.get(kind, {}).get(split, []), columns) for kind in KINDS]
+        kinds = [files.rows(configs.get(kind, {}).get(split, []), columns) for kind in COMPARISON_KINDS]
         for _, rows in groupby(heapq.merge(*kinds, key=by_image), by_image):
             fingerprint.add(split, sorted(rows, key=lambda row: (len(row["id"]), row["id"])))
     return str(fingerprint)

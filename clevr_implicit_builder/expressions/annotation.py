@@ -12,7 +12,8 @@ from clevr_implicit_builder.expressions.comparisons import (
     clearly_beyond,
     group_comparisons,
 )
-from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
+from clevr_implicit_builder.expressions.kinds import comparison_kind
+from clevr_implicit_builder.expressions.wording import texts
 from clevr_implicit_builder.scenes.scene import SceneObject
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema, Thing
 from vl_common.seeds import Stream
@@ -46,7 +47,7 @@ def scene_objects(records: Sequence[Row]) -> list[SceneObject]:
 
 def pair_values(objects: Sequence[Thing], kind: str, pair: Sequence[int], attributes: Sequence[str]) -> list[str]:
     """List the words that fill the masks, in the order of `objects`, which says nothing about the referent."""
-    members = sorted(pair)[: masks_per_attribute(kind)]
+    members = sorted(pair)[: comparison_kind(kind).masks]
     return [objects[index][name] for name in attributes for index in members]
 
 

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from itertools import combinations
-from operator import eq
 
+from clevr_implicit_builder.expressions.kinds import PAPER_KINDS, comparison_kind
 from clevr_implicit_builder.scenes.scene import lead
 from clevr_implicit_builder.scenes.schema import EVERYTHING, Group, Schema, Thing
-from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, Kind
+from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES
 from vl_common.boxes import centre
 
-Cell = tuple[Kind, int]
+Cell = tuple[str, int]
 """A cell of the paper's Table 2: the kind of comparison and its number of attributes."""
 
 TABLE_2: dict[Cell, int] = {
@@ -40,9 +40,9 @@ def cell_name(kind: str, count: int) -> str:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two objects, by index, that alone in their group agree (or differ) on all of these attributes."""
+    """Two objects, by index, that alone in their group pass a kind's test on all of these attributes."""
 
-    kind: Kind
+    kind: str
     pair: tuple[int, int]
     attributes: tuple[str, ...]
     noun: str = EVERYTHING
@@ -52,27 +52,35 @@ class Comparison:
         return self.kind, len(self.attributes)
 
 
-@cache
-def _as_bits(flags: tuple[bool, ...]) -> int:
-    return sum(flag << place for place, flag in enumerate(flags))
+Look = tuple[str, ...]
+"""An object's value of each attribute."""
 
 
-def unique_comparisons(objects: Sequence[Thing], attributes: Sequence[str] = ATTRIBUTES) -> Iterator[Comparison]:
-    """Yield, for each pair, all attributes on which it agrees (or differs), if no other pair does so too."""
+@lru_cache(maxsize=2**15)  # CLEVR has 96 looks, and so 9,216 pairs of them
+def _tests_passed(kinds: tuple[str, ...], attributes: tuple[str, ...], first: Look, second: Look) -> tuple[int, ...]:
+    """Test a pair with each kind. Each result has one bit for each attribute, which is set where the test holds."""
+    return tuple(
+        sum(holds << place for place, holds in enumerate(map(comparison_kind(kind).holds, attributes, first, second)))
+        for kind in kinds
+    )
+
+
+def unique_comparisons(
+    objects: Sequence[Thing], attributes: tuple[str, ...] = ATTRIBUTES, kinds: tuple[str, ...] = PAPER_KINDS
+) -> Iterator[Comparison]:
+    """Yield, for each pair and kind, all attributes on which the pair passes the test, if no other pair does too."""
     if len(objects) < MIN_OBJECTS:
         return
-    values = [[thing[name] for name in attributes] for thing in objects]
-    # Each pair as one bit for each attribute, set where the two agree.
-    agreeing = {(i, j): _as_bits(tuple(map(eq, a, b))) for (i, a), (j, b) in combinations(enumerate(values), 2)}
-    counts = Counter(agreeing.values())
-    kinds: tuple[tuple[Kind, int], ...] = ("same", 0), ("different", 2 ** len(attributes) - 1)
-    for pair, pattern in agreeing.items():
-        if counts[pattern] > 1:
+    looks = [tuple(thing[name] for name in attributes) for thing in objects]
+    passed = {(i, j): _tests_passed(kinds, attributes, a, b) for (i, a), (j, b) in combinations(enumerate(looks), 2)}
+    counts = Counter(passed.values())
+    for pair, results in passed.items():
+        if counts[results] > 1:
             continue
-        for kind, flip in kinds:
-            bits = pattern ^ flip
-            if bits and sum((other ^ flip) & bits == bits for other in counts) == 1:
-                yield Comparison(kind, pair, tuple(name for k, name in enumerate(attributes) if bits >> k & 1))
+        for place, bits in enumerate(results):
+            if bits and sum(other[place] & bits == bits for other in counts) == 1:
+                names = tuple(name for k, name in enumerate(attributes) if bits >> k & 1)
+                yield Comparison(kinds[place], pair, names)
 
 
 def whole_groups(
@@ -86,11 +94,11 @@ def whole_groups(
 
 
 def group_comparisons(
-    objects: Sequence[Thing], schema: Schema, ruled_out: Collection[str] = ()
+    objects: Sequence[Thing], schema: Schema, ruled_out: Collection[str] = (), kinds: tuple[str, ...] = PAPER_KINDS
 ) -> Iterator[Comparison]:
     """Yield the unique comparisons within each of the schema's groups, less those whose noun is `ruled_out`."""
     for group, members in whole_groups(objects, schema, ruled_out):
-        for found in unique_comparisons([objects[index] for index in members], group.attributes):
+        for found in unique_comparisons([objects[index] for index in members], tuple(group.attributes), kinds):
             first, second = found.pair
             yield Comparison(found.kind, (members[first], members[second]), found.attributes, group.noun)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import inflection
 
+from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.expressions.wording import listed
 from clevr_implicit_builder.scenes.schema import CLEVR, EVERYTHING, Group, Schema, Thing
 from clevr_implicit_builder.scenes.vocabulary import SIDE_WORDS
@@ -91,7 +92,7 @@ def row_text(row: Mapping[str, Any], text: str, schema: Schema = CLEVR) -> str:
         identical = all(pair[0][name] == pair[1][name] for name in group.attributes)
         described = _phrase(row["objects"][row["target"]], group.attributes, group, schema)
         return f"The {side} {described}" if identical else f"The {described}"
-    if row["kind"] == "same":
+    if comparison_kind(row["kind"]).masks == 1:
         return f"The {side} one of the two {_phrase(pair[0], row['attributes'], group, schema, many=True)}"
     first, second = (_phrase(thing, row["attributes"], group, schema) for thing in pair)
     return f"The {side} one of the {first} and the {second}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from clevr_implicit_builder.expressions.annotation import pair_values
-from clevr_implicit_builder.expressions.wording import masks_per_attribute
+from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.scenes.schema import Thing
 from clevr_implicit_builder.scenes.vocabulary import NONE
 
@@ -15,12 +15,12 @@ def dead_ends(objects: Sequence[Thing], kind: str, attributes: Sequence[str]) ->
     A filling is left out when another pair with the same first values can go on, as `[NONE]` would be false there.
     For a photograph, `objects` are the row's candidates.
     """
-    step = masks_per_attribute(kind)
+    step, fits = comparison_kind(kind).masks, comparison_kind(kind).fits
     stuck, open_paths = {}, set[tuple[frozenset[str], ...]]()
     for pair in combinations(range(len(objects)), 2):
         met = 0
         for name in attributes:
-            if (objects[pair[0]][name] == objects[pair[1]][name]) != (kind == "same"):
+            if not fits(objects[pair[0]], objects[pair[1]], [name]):
                 break
             met += 1
         values = pair_values(objects, kind, pair, attributes[:met])

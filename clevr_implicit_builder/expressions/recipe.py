@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from clevr_implicit_builder.expressions.comparisons import MIN_OBJECTS
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, PAPER_KINDS, comparison_kind
 from clevr_implicit_builder.scenes.schema import Schema, candidates_of
 from vl_common.errors import UserError
 
@@ -25,17 +26,26 @@ class Recipe:
     compare: tuple[str, ...] = ()
     hold_out: tuple[tuple[str, ...], ...] = ()
     """Combinations of attributes. Only a test row may compare all the attributes of one."""
+    kinds: tuple[str, ...] = ()
+    """The kinds of comparison. If it is empty, they are the paper's two."""
 
     @classmethod
     def parse(
         cls,
         objects: int | str | Sequence[int] | None = None,
-        compare: str | Sequence[str] = (),
-        hold_out: str | Sequence[str] = (),
+        compare: str | Sequence[str] | None = None,
+        hold_out: str | Sequence[str] | None = None,
+        kinds: str | Sequence[str] | None = None,
     ) -> "Recipe":
         """Read the arguments of `build_dataset`. Their order and letter case do not matter."""
         combinations = {_sorted_names(each.split("+")) for each in name_list(hold_out)}
-        recipe = cls(_object_range(objects), _sorted_names(name_list(compare)), tuple(sorted(combinations)))
+        named_kinds = {comparison_kind(name.lower()).name for name in name_list(kinds)}
+        recipe = cls(
+            _object_range(objects),
+            _sorted_names(name_list(compare)),
+            tuple(sorted(combinations)),
+            tuple(name for name in COMPARISON_KINDS if name in named_kinds),
+        )
         for combination in recipe.hold_out:
             if not combination or not recipe.in_split("test").allows(combination):
                 raise UserError(f"`hold_out` names {'+'.join(combination)!r}, which `compare` keeps out of every split")
@@ -45,10 +55,15 @@ class Recipe:
     def from_settings(cls, settings: Mapping[str, Any]) -> "Recipe":
         """Read the recipe in a manifest's settings."""
         stored = settings.get("recipe", asdict(cls()))
-        return cls(tuple(stored["objects"]), tuple(stored["compare"]), tuple(map(tuple, stored["hold_out"])))
+        hold_out = tuple(map(tuple, stored["hold_out"]))
+        return cls(tuple(stored["objects"]), tuple(stored["compare"]), hold_out, tuple(stored.get("kinds", ())))
+
+    def stored(self) -> dict[str, Sequence[object]]:
+        """Give the recipe as a manifest's settings hold it. They have `kinds` only if it was asked for."""
+        return {name: limit for name, limit in asdict(self).items() if limit or name != "kinds"}
 
     def __bool__(self) -> bool:
-        return bool(self.objects or self.compare or self.hold_out)
+        return bool(self.objects or self.compare or self.hold_out or self.kinds)
 
     def check_attributes(self, schema: Schema) -> None:
         for argument, names in (("compare", self.compare), ("hold_out", sum(self.hold_out, ()))):
@@ -70,15 +85,18 @@ class Recipe:
         return (not self.compare or set(attributes) <= set(self.compare)) and not self.holds_out(attributes)
 
     def allows_row(self, row: Mapping[str, Any]) -> bool:
-        return self.allows(row["attributes"], len(candidates_of(row)))
+        """Say whether a row's kind, attributes and number of objects are within the limits."""
+        return row["kind"] in (self.kinds or PAPER_KINDS) and self.allows(row["attributes"], len(candidates_of(row)))
 
 
 NO_LIMITS = Recipe()
 
 
-def name_list(names: str | Sequence[str]) -> list[str]:
+def name_list(names: str | Sequence[str] | None) -> list[str]:
     """Read a list of names, or one string of them with commas between, as the command line gives it."""
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+    if isinstance(names, str):
+        names = names.split(",")
+    return [name.strip() for name in names or () if name.strip()]
 
 
 def _sorted_names(names: Sequence[str]) -> tuple[str, ...]:

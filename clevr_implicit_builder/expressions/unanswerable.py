@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from clevr_implicit_builder.expressions.annotation import Annotated, Row, referents
 from clevr_implicit_builder.expressions.comparisons import Cell, whole_groups
+from clevr_implicit_builder.expressions.kinds import PAPER_KINDS, comparison_kind
 from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
-from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
+from clevr_implicit_builder.expressions.wording import texts
 from clevr_implicit_builder.scenes.schema import Schema
-from clevr_implicit_builder.scenes.vocabulary import KINDS, Kind
 from vl_common.seeds import Stream
 
 NO_MATCH, AMBIGUOUS = STATUSES = ("no match", "ambiguous")
@@ -21,7 +21,7 @@ MAX_GROUP = 64
 class _Question(NamedTuple):
     noun: str
     candidates: list[int]
-    kind: Kind
+    kind: str
     attributes: tuple[str, ...]
 
 
@@ -31,8 +31,8 @@ def _questions(annotated: Annotated, schema: Schema, recipe: Recipe) -> dict[Cel
     for group, members in whole_groups(annotated.objects, schema, annotated.ruled_out):
         if len(members) > MAX_GROUP:
             continue
-        for kind in KINDS:
-            for count in range(1 if kind == "same" else 2, len(group.attributes) + 1):
+        for kind in PAPER_KINDS:
+            for count in range(comparison_kind(kind).fewest_attributes, len(group.attributes) + 1):
                 for attributes in combinations(group.attributes, count):
                     if recipe.allows(attributes, len(members)):
                         questions[kind, count].append(_Question(group.noun, members, kind, attributes))
@@ -40,11 +40,9 @@ def _questions(annotated: Annotated, schema: Schema, recipe: Recipe) -> dict[Cel
 
 
 def _pairs(objects: Sequence[Row], question: _Question) -> list[tuple[int, int]]:
-    same = question.kind == "same"
+    fits = comparison_kind(question.kind).fits
     return [
-        (i, j)
-        for i, j in combinations(question.candidates, 2)
-        if all((objects[i][name] == objects[j][name]) == same for name in question.attributes)
+        (i, j) for i, j in combinations(question.candidates, 2) if fits(objects[i], objects[j], question.attributes)
     ]
 
 
@@ -59,7 +57,7 @@ def _contested_sides(objects: Sequence[Row], pairs: Sequence[tuple[int, int]], s
 
 def _row(annotated: Annotated, question: _Question, side: str, stream: Stream) -> Row:
     attributes = stream.shuffled(question.attributes)
-    blanks = [""] * (len(attributes) * masks_per_attribute(question.kind))
+    blanks = [""] * (len(attributes) * comparison_kind(question.kind).masks)
     worded = texts(question.kind, side, attributes, blanks, noun=question.noun)
     return {
         **question._asdict(),

@@ -4,29 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, comparison_kind
 from clevr_implicit_builder.scenes.schema import EVERYTHING
 from clevr_implicit_builder.scenes.vocabulary import MASK, SIDE_WORDS
 
-TEMPLATES = {
-    "same": "The {side} one of the only two objects with the same {attributes}",
-    "different": "The {side} one of the only two objects with different {attributes}",
-}
-
-# For the `paraphrased` config. Nothing in this project trains on these.
-PARAPHRASES = {
-    "same": (
-        "The {side} object that is the same {attributes} as the other one",
-        "Of the only two objects that share their {attributes}, the {side} one",
-        "Exactly one pair has matching {attributes}; pick its {side} member",
-        "Just two things here are identical in {attributes}: locate the {side} one",
-    ),
-    "different": (
-        "The {side} object that is different {attributes} from the other one",
-        "Of the only two objects that differ in {attributes}, the {side} one",
-        "Exactly one pair has unlike {attributes}; pick its {side} member",
-        "Just two things here are dissimilar in {attributes}: locate the {side} one",
-    ),
-}
+TEMPLATES = {name: kind.template for name, kind in COMPARISON_KINDS.items()}
+PARAPHRASES = {name: kind.paraphrases for name, kind in COMPARISON_KINDS.items()}
 _GROUP = re.compile(r"(?<=two )(objects|things)\b")
 
 
@@ -37,7 +20,7 @@ class Texts(NamedTuple):
 
 
 def masks_per_attribute(kind: str) -> int:
-    return 1 if kind == "same" else 2
+    return comparison_kind(kind).masks
 
 
 def listed(phrases: Sequence[str]) -> str:
@@ -53,7 +36,7 @@ def fill(prompt: str, values: Sequence[str]) -> str:
 
 def paraphrases(kind: str, noun: str = EVERYTHING) -> list[str]:
     """List the wordings of the `paraphrased` config that can name this group."""
-    return [template for template in PARAPHRASES[kind] if noun == EVERYTHING or _GROUP.search(template)]
+    return [template for template in comparison_kind(kind).paraphrases if noun == EVERYTHING or _GROUP.search(template)]
 
 
 def texts(
@@ -67,9 +50,9 @@ def texts(
     """Word a comparison. `noun` is its group's, such as "white pieces", and replaces the template's "objects"."""
 
     def worded(phrases: Sequence[str]) -> str:
-        text = (template or TEMPLATES[kind]).format(side=SIDE_WORDS[side], attributes=listed(phrases))
+        text = (template or comparison_kind(kind).template).format(side=SIDE_WORDS[side], attributes=listed(phrases))
         return text if noun == EVERYTHING else _GROUP.sub(lambda _: noun, text, count=1)
 
-    masks = f"{MASK} " * masks_per_attribute(kind)
+    masks = f"{MASK} " * comparison_kind(kind).masks
     prompt = worded([masks + name for name in attributes])
     return Texts(worded(attributes), prompt, fill(prompt, values))

@@ -6,9 +6,9 @@ from typing import Any
 
 from PIL import Image
 
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.outputs.gallery import with_pair
 from clevr_implicit_builder.scenes.schema import Schema
-from clevr_implicit_builder.scenes.vocabulary import KINDS
 from clevr_implicit_builder.storage.dataset import parquet_rows
 from hub_cards.outputs.cards import render_card, render_template
 from hub_cards.storage.data_configs import config_entries
@@ -23,12 +23,14 @@ def audit_markdown(audit: Mapping[str, Any]) -> str:
         >>> audit_markdown(audit_dataset("clevr-implicit")).splitlines()[0]
         '### Counts'
     """
-    return render_template("clevr_implicit_audit.md.j2", audit=audit)
+    return render_template("clevr_implicit_audit.md.j2", audit=audit, kinds=COMPARISON_KINDS)
 
 
 def dataset_picture(folder: Path, manifest: Mapping[str, Any]) -> bytes:
     """Draw the card's preview: the first row of each kind."""
-    shards = [next(iter(manifest["configs"][kind].values()))[0] for kind in KINDS if kind in manifest["configs"]]
+    shards = [
+        next(iter(manifest["configs"][kind].values()))[0] for kind in COMPARISON_KINDS if kind in manifest["configs"]
+    ]
     return picture_row([_first_row(folder / shard) for shard in shards], width=480)
 
 
@@ -60,4 +62,12 @@ def dataset_card(folder: Path, manifest: Mapping[str, Any], name: str) -> str:
         "configs": config_entries(folder, manifest["configs"]),
     }
     template = "clevr_implicit_photographs.md.j2" if photographs else "clevr_implicit_dataset.md.j2"
-    return render_card(template, metadata, manifest=manifest, imported=imported, name=name, audit=manifest["audit"])
+    return render_card(
+        template,
+        metadata,
+        manifest=manifest,
+        imported=imported,
+        name=name,
+        audit=manifest["audit"],
+        kinds=COMPARISON_KINDS,
+    )

@@ -1,6 +1,6 @@
 """What stands in a scene, apart from how it is drawn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from clevr_implicit_builder.scenes.schema import Thing
@@ -36,6 +36,11 @@ class SceneObject:
     def __getitem__(self, name: str) -> Any:
         """Reads like an entry of a row's `objects`, so that one set of rules serves both."""
         return getattr(self, name)
+
+    def changed(self, attribute: str, value: str) -> "SceneObject":
+        """Copy the object with another value of one attribute."""
+        change: dict[str, Any] = {attribute: value}
+        return replace(self, **change)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from vl_common.errors import UserError
 
 EVERYTHING = "objects"
 """CLEVR's one noun. In a photograph it would be false, since most things there have no label."""
-PLACE_FIELDS = ("bbox", "position")
+PLACE_FIELDS = ("bbox", "position", "segmentation")
 """The fields of an object that are no attributes."""
 
 

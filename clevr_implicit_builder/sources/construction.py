@@ -6,19 +6,21 @@ Here the comparison comes first, and the objects are chosen to fit it.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import combinations, product
-from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from clevr_implicit_builder.expressions.annotation import Annotated, expression_row, object_records, referents
 from clevr_implicit_builder.expressions.comparisons import Comparison
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, PAPER_KINDS, comparison_kind
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.expressions.wording import listed
 from clevr_implicit_builder.render import Rendering
 from clevr_implicit_builder.scenes.scene import DIRECTIONS, HALF_EXTENT, WIDTH, SceneObject, Vector
 from clevr_implicit_builder.scenes.schema import CLEVR
-from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, KINDS, SIDES, VALUES, Kind
+from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SIDES, VALUES
 from clevr_implicit_builder.sources import sampling
 from clevr_implicit_builder.sources.sampling import CLEVR_SIZES, EVERY_OBJECT, MIN_PIXELS
 from vl_common.boxes import iou
@@ -29,39 +31,43 @@ from vl_common.seeds import Stream
 ATTRIBUTE_SETS = [names for count in range(len(ATTRIBUTES)) for names in combinations(ATTRIBUTES, count + 1)]
 HARD_SIZE_COUNT = 3
 """The `hard` config takes this many of a recipe's numbers of objects, from the top."""
+SEARCH_TRIES = 100
+"""The tries at constructing a case whose kind has no proof of what is impossible."""
 
 
 class Case(NamedTuple):
     """What a scene is constructed for."""
 
-    kind: Kind
+    kind: str
     attributes: tuple[str, ...]
     objects: int
 
     def why_impossible(self) -> str | None:
         """Say why no scene of this many objects has exactly one pair that fits. None if there is such a scene."""
-        names, looks = listed(self.attributes), prod(len(VALUES[name]) for name in self.attributes)
-        if self.kind == "different" and len(self.attributes) == 1:
-            return f"if two objects differ in {names}, any third differs from one of them"
-        if self.kind == "same" and self.objects > looks + 1:
-            return f"there are {looks} choices of {names}, so more than {looks + 1} objects hold a second pair"
+        prove, names = comparison_kind(self.kind).why_impossible, listed(self.attributes)
+        if prove:
+            return prove({name: VALUES[name] for name in self.attributes}, names, self.objects)
+        if not _has_twins(self):
+            return f"{SEARCH_TRIES} tries found no twins of {self.objects} objects with one {self.kind} pair in {names}"
         return None
 
     def fits(self, first: SceneObject, second: SceneObject) -> bool:
         """Say whether the expression is true of these two."""
-        same = self.kind == "same"
-        return all((getattr(first, name) == getattr(second, name)) == same for name in self.attributes)
+        return comparison_kind(self.kind).fits(first, second, self.attributes)
 
     def partners(self, thing: SceneObject) -> list[SceneObject]:
         """List what `thing` may be paired with: an expression names every attribute for which it is true."""
-        agrees = {name: (name in self.attributes) == (self.kind == "same") for name in ATTRIBUTES}
-        options = ([value for value in VALUES[name] if (value == thing[name]) == agrees[name]] for name in ATTRIBUTES)
+        holds = comparison_kind(self.kind).holds
+        options = (
+            [value for value in VALUES[name] if holds(name, thing[name], value) == (name in self.attributes)]
+            for name in ATTRIBUTES
+        )
         return [SceneObject(color, shape, material, size) for color, shape, material, size in product(*options)]
 
 
 def allowed_cases(recipe: Recipe) -> list[Case]:
     """List the cases within a recipe's limits, whether or not they can exist."""
-    cases = (Case(*parts) for parts in product(KINDS, ATTRIBUTE_SETS, CLEVR_SIZES))
+    cases = (Case(*parts) for parts in product(recipe.kinds or PAPER_KINDS, ATTRIBUTE_SETS, CLEVR_SIZES))
     return [case for case in cases if recipe.allows(case.attributes, case.objects)]
 
 
@@ -113,7 +119,7 @@ class Schedule:
         cases = Stream("round", self._seed, rounds).shuffled(self._groups)[place]
         cycles, turn = divmod(rounds, len(cases))
         case = cases[turn]
-        return case, SIDES[(cycles + turn + case.objects + 2 * KINDS.index(case.kind)) % len(SIDES)]
+        return case, SIDES[(cycles + turn + case.objects + 2 * list(COMPARISON_KINDS).index(case.kind)) % len(SIDES)]
 
 
 class Variant(NamedTuple):
@@ -124,35 +130,74 @@ class Variant(NamedTuple):
     partner: int
 
 
+class _DeadEnd(Exception):
+    """The objects that were chosen so far leave no choice for the next one."""
+
+
+def _choose(options: Sequence[SceneObject], stream: Stream) -> SceneObject:
+    if not options:
+        raise _DeadEnd
+    return stream.choice(options)
+
+
+@cache
+def _unpaired(kind: str, attributes: tuple[str, ...], thing: SceneObject) -> int:
+    """Mark the objects that make no pair with `thing`, with one bit for each entry of `EVERY_OBJECT`."""
+    fits = comparison_kind(kind).fits
+    return sum(1 << place for place, other in enumerate(EVERY_OBJECT) if not fits(thing, other, attributes))
+
+
 def _completed(case: Case, variants: Sequence[Variant], stream: Stream) -> list[Variant]:
     """Add the same further objects to each variant, such that none of them makes a second pair in any."""
-    present = {thing for variant in variants for thing in variant.objects}
-    options = [thing for thing in EVERY_OBJECT if not any(case.fits(thing, other) for other in present)]
+    allowed = -1  # every bit is set
+    for thing in {thing for variant in variants for thing in variant.objects}:
+        allowed &= _unpaired(case.kind, case.attributes, thing)
     added: list[SceneObject] = []
     for _ in range(case.objects - len(variants[0].objects)):
-        added.append(stream.choice(options))
-        options = [thing for thing in options if not case.fits(thing, added[-1])]
+        added.append(_choose([thing for place, thing in enumerate(EVERY_OBJECT) if allowed >> place & 1], stream))
+        allowed &= _unpaired(case.kind, case.attributes, added[-1])
     return [variant._replace(objects=variant.objects + added) for variant in variants]
 
 
-def _scene_objects(case: Case, stream: Stream) -> list[Variant]:
+def _try_single(case: Case, stream: Stream) -> list[Variant]:
     target = stream.choice(EVERY_OBJECT)
-    return _completed(case, [Variant([target, stream.choice(case.partners(target))], 0, 1)], stream)
+    return _completed(case, [Variant([target, _choose(case.partners(target), stream)], 0, 1)], stream)
 
 
-def twin_objects(case: Case, stream: Stream) -> list[Variant]:
-    """Make two lists of objects that have different referents, and differ in as few values as that takes."""
+def _try_twins(case: Case, stream: Stream) -> list[Variant]:
     name, before = stream.choice(case.attributes), stream.choice(EVERY_OBJECT)
-    change: dict[str, Any] = {name: stream.choice([value for value in VALUES[name] if value != before[name]])}
-    after = replace(before, **change)
-    first = stream.choice([thing for thing in case.partners(before) if not case.fits(thing, after)])
+    after = before.changed(name, stream.choice([value for value in VALUES[name] if value != before[name]]))
+    first = _choose([thing for thing in case.partners(before) if not case.fits(thing, after)], stream)
     if case.kind == "different" and len(case.attributes) == 2 and case.objects > 3:
         # Every object outside the pair must be like `after` on both attributes, and one change cannot move the pair.
         return _completed(case, [Variant([before, first, after], 0, 1), Variant([after, first, before], 1, 2)], stream)
     # Only the partner changes. Both referents look the same in both scenes, so no rule that judges objects one at a
     # time can choose each in turn.
-    second = stream.choice([t for t in case.partners(after) if not (case.fits(t, before) or case.fits(t, first))])
+    second = _choose([t for t in case.partners(after) if not (case.fits(t, before) or case.fits(t, first))], stream)
     return _completed(case, [Variant([first, second, before], 0, 2), Variant([first, second, after], 1, 2)], stream)
+
+
+@cache
+def _has_twins(case: Case) -> bool:
+    """Find out by seeded tries whether twins can be constructed for a case."""
+    for attempt in range(SEARCH_TRIES):
+        with suppress(_DeadEnd):
+            return bool(_try_twins(case, Stream("search", *case, attempt)))
+    return False
+
+
+def single_objects(case: Case, stream: Stream) -> list[Variant]:
+    """Choose the objects of one scene, in which exactly one pair fits a possible case."""
+    while True:
+        with suppress(_DeadEnd):
+            return _try_single(case, stream)
+
+
+def twin_objects(case: Case, stream: Stream) -> list[Variant]:
+    """Choose two lists of objects that have different referents, and differ in as few values as that takes."""
+    while True:
+        with suppress(_DeadEnd):
+            return _try_twins(case, stream)
 
 
 def _ranked_positions(
@@ -238,5 +283,5 @@ def recipe_scenes(
         turn, which = divmod(number, len(schedules))
         (case, side), stream = schedules[which][turn], Stream("recipe", purpose, seed, number)
         yield from _scenes(
-            [f"clevr_implicit_{seed}_{purpose}_{number:06d}"], case, side, _scene_objects(case, stream), stream
+            [f"clevr_implicit_{seed}_{purpose}_{number:06d}"], case, side, single_objects(case, stream), stream
         )

@@ -7,6 +7,7 @@ from datasets import Features, Image, List, Value
 
 from clevr_implicit_builder.expressions.annotation import Annotated, Row
 from clevr_implicit_builder.expressions.explicit import template_expressions
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.expressions.negatives import dead_ends
 from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
 from clevr_implicit_builder.expressions.unanswerable import unanswerable_rows
@@ -54,7 +55,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Table:
-    """A set of Parquet files. The default config is the `same` and `different` tables together."""
+    """A set of Parquet files. The default config is the tables of all kinds of comparison together."""
 
     features: Features
     """The columns under CLEVR's schema. `features_of` gives them under any."""
@@ -63,8 +64,12 @@ class Table:
     """The parts of the build whose blocks it reads."""
 
 
-def _of_kind(*kinds: str) -> Callable[[Annotated, bytes, Origin], Iterator[Row]]:
-    return lambda annotated, _image, _origin: (row for row in annotated.rows() if row["kind"] in kinds)
+def _of_kind(kind: str) -> Callable[[Annotated, bytes, Origin], Iterator[Row]]:
+    return lambda annotated, _image, _origin: (row for row in annotated.rows() if row["kind"] == kind)
+
+
+def _every_row(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[Row]:
+    return iter(annotated.rows())
 
 
 def _cloze(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[Row]:
@@ -80,7 +85,9 @@ def _cloze(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[Row]
 def _paraphrased(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[Row]:
     for row in annotated.rows():
         noun = row.get("noun", EVERYTHING)
-        template = Stream("paraphrase", origin.seed, row["id"]).choice(paraphrases(row["kind"], noun))
+        if not (templates := paraphrases(row["kind"], noun)):
+            continue
+        template = Stream("paraphrase", origin.seed, row["id"]).choice(templates)
         yield {**row, **texts(row["kind"], row["side"], row["attributes"], row["values"], template, noun)._asdict()}
 
 
@@ -108,13 +115,12 @@ def _photograph(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterato
 
 
 TABLES = {
-    "same": Table(FEATURES, _of_kind("same")),
-    "different": Table(FEATURES, _of_kind("different")),
-    "prompts": Table(_only("id image_id expression prompt kind"), _of_kind("same", "different")),
+    **{kind: Table(FEATURES, _of_kind(kind)) for kind in COMPARISON_KINDS},
+    "prompts": Table(_only("id image_id expression prompt kind"), _every_row),
     "cloze": Table(_only("id image_id prompt explicit kind attributes values", negative=Value("bool")), _cloze),
     "explicit": Table(_only("id image_id image expression kind bbox target objects"), _explicit),
-    "hard": Table(FEATURES, _of_kind("same", "different"), ("hard",)),
-    "diagnostic": Table(Features({**_COLUMNS, "twin": _TEXT}), _of_kind("same", "different"), ("diagnostic",)),
+    "hard": Table(FEATURES, _every_row, ("hard",)),
+    "diagnostic": Table(Features({**_COLUMNS, "twin": _TEXT}), _every_row, ("diagnostic",)),
     "paraphrased": Table(FEATURES, _paraphrased, ("test",)),
     "unanswerable": Table(
         _only("id image_id image expression prompt kind attributes side objects", status=_TEXT, pairs=_INDEX),
@@ -123,7 +129,7 @@ TABLES = {
     ),
     "photographs": Table(_only("id image_id image objects", ruled_out=List(_TEXT), credit=_TEXT), _photograph),
 }
-STANDARD_CONFIGS = ("same", "different", "prompts", "cloze")
+STANDARD_CONFIGS = (*COMPARISON_KINDS, "prompts", "cloze")
 OPTIONAL_CONFIGS = ("explicit", "hard", "paraphrased", "unanswerable", "diagnostic")
 RENDERED_ROWS = {"hard": 2400, "diagnostic": 2000}
 """The configs that have scenes of their own, all for testing, and their default sizes."""
