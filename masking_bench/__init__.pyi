@@ -8,3 +8,4 @@ from .report.page import write_report as write_report
 from .runner import run_benchmark as run_benchmark
 from .runs import load_run as load_run
 from .sources.listing import Selection as Selection
+from .transform import mask_image as mask_image

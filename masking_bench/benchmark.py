@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, fields
-from functools import partial
+from dataclasses import asdict, fields, replace
+from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,19 +14,31 @@ import numpy as np
 from PIL import Image
 
 from hub_cards.storage.integrity import damaged_files
-from masking_bench.grid import ANYWHERE, OBJECTS, REGIONS, Grid
-from masking_bench.masks import PLACEMENTS, FillFunction, box_map, paint, pixels_for
+from masking_bench.grid import Grid, Mask
+from masking_bench.masks import PLACEMENTS, FillFunction, noise_seed, paint, pixels_for
 from masking_bench.records import (
     DATASET,
     ORIGINALS_FILE,
     WHOLE,
     BenchmarkRow,
+    Expression,
+    FillHashes,
     Original,
     Shard,
     as_dict,
     read_records,
     stored_grid,
     with_mask_id,
+)
+from masking_bench.regions import (
+    ANYWHERE,
+    DEFAULT_REGIONS,
+    OBJECT_REGIONS,
+    REFERRING_REGIONS,
+    Box,
+    MatchedRegions,
+    object_regions,
+    referring_regions,
 )
 from masking_bench.sources.dispatch import Source
 from masking_bench.sources.listing import Listing, Selection
@@ -40,37 +52,51 @@ from vl_common.models.cache import image_digest
 from vl_common.models.functions import open_function
 from vl_common.models.options import ModelOptions
 from vl_common.provenance import without_private_details
-from vl_common.seeds import derive_seed
 
 MAX_ROWS = 5_000_000
 ROWS_PER_GROUP = 16
-"""Parquet is written and read a row group at a time, so this bounds memory."""
+"""The number of rows in one Parquet row group. A group is written and read whole, so this bounds memory."""
 
 
 class Item(NamedTuple):
+    """One image of a benchmark, masked or not."""
+
     original: Original
     row: BenchmarkRow
     load: Callable[[], Image.Image]
-    """Makes the pixels, which a cached caption never needs."""
+    """A function that makes the pixels. A caption that is in the cache never needs them."""
+    expression: Expression | None = None
+    """The row of a referring set that this image was masked for."""
 
 
 class Masker:
-    """Draws one original's masks. It needs no pixels, so a report can draw them again."""
+    """Draws the masks of one placement on one original. It needs no pixels, so a report can draw them again."""
 
-    def __init__(self, original: Original, block_size: int, repeat: int, grid: Grid) -> None:
-        size = original.width, original.height
-        self._placement = PLACEMENTS[grid.placement](size, block_size, original.digest, grid.seed, repeat)
-        self._exact, self._area = grid.exact, original.width * original.height
-        self._objects = box_map(size, original.boxes)
-        inside = int(np.count_nonzero(self._objects))
-        self._shared_area = min(inside, self._area - inside)
+    def __init__(
+        self, original: Original, block_size: int, repeat: int, grid: Grid, expression: Expression | None = None
+    ) -> None:
+        self._size, self._boxes = (original.width, original.height), original.boxes
+        self._placement = PLACEMENTS[grid.placement](self._size, block_size, original.digest, grid.seed, repeat)
+        self._grid, self._expression = grid, expression
+
+    @cached_property
+    def _object_regions(self) -> MatchedRegions:
+        return object_regions(self._size, self._boxes)
+
+    @cached_property
+    def _referring_regions(self) -> MatchedRegions:
+        assert self._expression, "only an expression has a referent"
+        return referring_regions(self._size, self._expression.boxes, self._grid.regions)
 
     def mask(self, ratio: float, region: str = ANYWHERE) -> np.ndarray:
-        """Draw a mask. In a region, `ratio` is an exact share of the smaller region, so that both lose equal area."""
+        """Draw a boolean (height, width) mask.
+
+        In a region, `ratio` is an exact share of the smallest of the regions that it is compared with.
+        """
         if region == ANYWHERE:
-            return self._placement.mask(pixels_for(ratio, self._area), exact=self._exact)
-        within = self._objects if region == OBJECTS else ~self._objects
-        return self._placement.mask(pixels_for(ratio, self._shared_area), exact=True, within=within)
+            return self._placement.mask(pixels_for(ratio, self._size[0] * self._size[1]), exact=self._grid.exact)
+        matched = self._object_regions if region in OBJECT_REGIONS else self._referring_regions
+        return self._placement.mask(pixels_for(ratio, matched.smallest_area), exact=True, within=matched.maps[region])
 
 
 class LiveBenchmark:
@@ -79,7 +105,7 @@ class LiveBenchmark:
     def __init__(self, listing: Listing, grid: Grid, shard: Shard = WHOLE) -> None:
         self.grid, self.skipped, self._listing = grid, listing.skipped, listing
         # An image's position decides its share of the grid, so it counts in the whole source and not in the shard.
-        self._files = shard.of(list(enumerate(listing.files)))
+        self._files = dict(shard.of(list(enumerate(listing.files))))
         self._functions: dict[str, FillFunction] = {}
         self.fills: dict[str, str | None] = {}
         """A hash of the code of each of the user's own fills."""
@@ -92,7 +118,8 @@ class LiveBenchmark:
     def _survey(self) -> None:
         """Count the rows from the images' headers, and say which masks some images cannot have."""
         grid, too_large, unboxed, readable = self.grid, Counter[int](), [], 0
-        for position, file in self._files:
+        object_regions_asked, has_masks = [region for region in grid.regions if region in OBJECT_REGIONS], False
+        for position, file in self._files.items():
             try:
                 size = width, height = image_size(file.path, name=file.image_id)
             except UserError as error:
@@ -103,12 +130,13 @@ class LiveBenchmark:
             too_large.update(unfit)
             if unfit and too_large[unfit[0]] <= 3:
                 warn(f"{file.image_id} is {width}×{height}: skipping blocks of {', '.join(map(str, unfit))}")
-            has_regions = _has_both_regions(size, file.annotations.boxes)
+            has_objects = _has_both_regions(size, file.annotations.boxes)
             if not file.annotations.boxes:
                 unboxed.append(file.image_id)
-            elif not has_regions and grid.regions != (ANYWHERE,):
+            elif not has_objects and object_regions_asked:
                 warn(f"{file.image_id}: its boxes cover all of it or none, so it has no object or background masks")
-            rows = 1 + len(grid.masks(size, has_regions, position))
+            masks = len(grid.masks(size, has_objects, position))
+            has_masks, rows = has_masks or masks > 0, (1 + masks) * max(1, len(file.expressions))
             self.expected_rows += rows
             self.expected_pixels += rows * width * height
             if self.expected_rows > MAX_ROWS:
@@ -118,49 +146,62 @@ class LiveBenchmark:
                 warn(f"blocks of {block_size} are skipped on {count:,} images in all")
         if not readable:
             raise UserError("none of the images can be read")
-        if self.expected_rows == readable:
+        if not has_masks:
             raise UserError("no mask fits any image: use smaller `block_sizes`, and `regions=anywhere` without boxes")
-        if unboxed and (regions_lost := [region for region in grid.regions if region != ANYWHERE]):
+        if unboxed and object_regions_asked:
             # Most photographs have no boxes, so under the default regions that is no cause for a warning.
-            say = note if grid.regions == REGIONS and len(unboxed) == readable else warn
+            say = note if grid.regions == DEFAULT_REGIONS and len(unboxed) == readable else warn
             say(
                 f"{len(unboxed):,} of {readable:,} images have no boxes, such as {unboxed[0]}: they get no masks on "
-                f"{' or '.join(regions_lost)}{'' if ANYWHERE in grid.regions else ', and so none at all'}."
+                f"{' or '.join(object_regions_asked)}{'' if ANYWHERE in grid.regions else ', and so none at all'}."
             )
 
     def __iter__(self) -> Iterator[Item]:
         """Give each original and then its masked copies, the same on every pass."""
-        for position, file in self._files:
-            if file.image_id in self.skipped:
-                continue
-            try:
-                image = load_image(file.path, name=file.image_id)
-            except UserError as error:
-                self._listing.skip(file.image_id, error)
-                continue
-            known = {**as_dict(file.annotations), "image_id": file.image_id, "source": file.source}
-            original = Original(**known, width=image.width, height=image.height, digest=image_digest(image))
-            row = BenchmarkRow(image_id=file.image_id, source=file.source)
-            yield Item(original, with_mask_id(row, original, self.grid), image.copy)
-            yield from self._masked(original, image, position)
+        for position in self._files:
+            if opened := self._open(position):
+                original, image = opened
+                yield from self._items(original, image, self._masks_of(original, position))
 
-    def _masked(self, original: Original, image: Image.Image, position: int) -> Iterator[Item]:
-        masks = self.grid.masks(image.size, _has_both_regions(image.size, original.boxes), position)
+    def _open(self, position: int) -> tuple[Original, Image.Image] | None:
+        """Read the image at a position of the source. An unreadable one is skipped."""
+        file = self._files[position]
+        if file.image_id in self.skipped:
+            return None
+        try:
+            image = load_image(file.path, name=file.image_id)
+        except UserError as error:
+            self._listing.skip(file.image_id, error)
+            return None
+        known = {**as_dict(file.annotations), "image_id": file.image_id, "source": file.source}
+        return Original(**known, width=image.width, height=image.height, digest=image_digest(image)), image
+
+    def _masks_of(self, original: Original, position: int) -> list[Mask]:
+        size = original.width, original.height
+        return self.grid.masks(size, _has_both_regions(size, original.boxes), position)
+
+    def _items(
+        self, original: Original, image: Image.Image, masks: Sequence[Mask], expression: Expression | None = None
+    ) -> Iterator[Item]:
+        """Give an original, and then its copy under each mask."""
+
+        def item(row: BenchmarkRow, load: Callable[[], Image.Image]) -> Item:
+            return Item(original, with_mask_id(row, original, self.grid, self.fills, expression), load, expression)
+
+        unmasked = BenchmarkRow(image_id=original.image_id, source=original.source)
+        yield item(unmasked, image.copy)
         for placement, of_placement in groupby(masks, lambda each: (each.block_size, each.repeat)):
-            masker = Masker(original, *placement, self.grid)
+            masker = Masker(original, *placement, self.grid, expression)
             for shape, fills in groupby(of_placement, lambda each: (each.ratio, each.region)):
                 mask = masker.mask(*shape)
                 covered = int(np.count_nonzero(mask)) / mask.size
                 for each in fills:
-                    row = BenchmarkRow(
-                        image_id=original.image_id, source=original.source, achieved_ratio=covered, **each._asdict()
-                    )
-                    load = partial(self._paint, original, image, mask, each.color)
-                    yield Item(original, with_mask_id(row, original, self.grid), load)
+                    row = replace(unmasked, achieved_ratio=covered, **each._asdict())
+                    yield item(row, partial(self._paint, original, image, mask, each.color))
 
     def _paint(self, original: Original, image: Image.Image, mask: np.ndarray, fill: str) -> Image.Image:
         if fill not in self._functions:
-            return paint(image, mask, fill, derive_seed("noise", self.grid.seed, original.digest))
+            return paint(image, mask, fill, noise_seed(self.grid.seed, original.digest))
         try:
             return paint(image, mask, self._functions[fill])
         except Exception as error:
@@ -168,17 +209,24 @@ class LiveBenchmark:
             raise UserError(f"the fill {fill}(image, mask) failed on {original.image_id}: {cause}") from error
 
 
-def _has_both_regions(size: tuple[int, int], boxes: Sequence[Sequence[float]]) -> bool:
-    return bool(boxes) and 0 < int(box_map(size, boxes).sum()) < size[0] * size[1]
+def _has_both_regions(size: tuple[int, int], boxes: Sequence[Box]) -> bool:
+    return bool(boxes) and object_regions(size, boxes).smallest_area > 0
 
 
 class StoredBenchmark:
-    """Reads what `build_benchmark` wrote. The stored pixels are the model's input, and nothing is masked again."""
+    """Reads what `build_benchmark` wrote. The stored pixels are the model's input, and nothing is masked again.
+
+    A masked referring set repeats an image for each of its expressions. A captioner needs each picture once, and has
+    no use for the masks on a referent or its partner, so those rows are passed over.
+    """
 
     def __init__(self, folder: Path, shard: Shard = WHOLE) -> None:
         manifest = DATASET.read_manifest(folder)
-        self.grid, self.skipped = stored_grid(manifest, folder), dict(manifest["skipped"])
-        self.fills = manifest.get("fills", {})
+        self.grid, self.skipped = (
+            _grid_for_captions(stored_grid(manifest["grid"], folder), folder),
+            dict(manifest["skipped"]),
+        )
+        self.fills: FillHashes = manifest.get("fills", {})
         self._files = [folder / name for name in manifest["shards"]]
         needed = [str(path) for path in (*self._files, folder / ORIGINALS_FILE)]
         if problems := [each for each in damaged_files(folder, DATASET) if any(path in each for path in needed)]:
@@ -188,15 +236,24 @@ class StoredBenchmark:
         rows = Counter(stored["image_id"] for _, stored in self._stored(["image_id"]))
         if rows.total() != manifest["rows"] or rows.keys() != {original.image_id for original in originals}:
             raise UserError(f"{folder / MANIFEST} or {ORIGINALS_FILE} is damaged: the data files hold other rows")
-        self.expected_rows = sum(rows[image_id] for image_id in self._originals)
+        self._repeats_images = bool(manifest.get("referring"))
+        self.expected_rows = sum(1 for _ in self._rows())
 
     def __iter__(self) -> Iterator[Item]:
-        names = [field.name for field in fields(BenchmarkRow) if field.name != "mask_id"]
-        for path, stored in self._stored([*names, "image"]):
+        for path, row, image in self._rows("image"):
+            original = self._originals[row.image_id]
+            load = partial(load_image, image["bytes"], name=f"{row.image_id} in {path}")
+            yield Item(original, with_mask_id(row, original, self.grid, self.fills), load)
+
+    def _rows(self, *image_column: str) -> Iterator[tuple[Path, BenchmarkRow, Any]]:
+        """Give each row that is to be captioned, with its file, and with its image if that column is named."""
+        names, seen = [field.name for field in fields(BenchmarkRow) if field.name != "mask_id"], set[BenchmarkRow]()
+        for path, stored in self._stored([*names, *image_column]):
             row = BenchmarkRow(**{name: stored[name] for name in names})
-            if original := self._originals.get(row.image_id):
-                load = partial(load_image, stored["image"]["bytes"], name=f"{row.image_id} in {path}")
-                yield Item(original, with_mask_id(row, original, self.grid), load)
+            if row.image_id in self._originals and row.region not in REFERRING_REGIONS and row not in seen:
+                if self._repeats_images:
+                    seen.add(row)
+                yield path, row, stored.get("image")
 
     def _stored(self, columns: list[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
         import pyarrow as pa
@@ -210,6 +267,15 @@ class StoredBenchmark:
                         yield from ((path, stored) for stored in table.to_pylist())
             except (OSError, pa.ArrowException, KeyError) as error:
                 raise UserError(f"{path} is missing or damaged ({error}): build the benchmark again") from error
+
+
+def _grid_for_captions(grid: Grid, folder: Path) -> Grid:
+    """Give the part of a stored grid that a captioner can be asked about."""
+    if len(grid.referring_regions) == len(grid.regions):
+        raise UserError(f"the masks of {folder} are all for grounding: score a model on it with `tie evaluate`")
+    if grid.referring_regions:
+        note(f"The masks on {', '.join(grid.referring_regions)} are for `tie evaluate`, and are not captioned.")
+    return grid.without(grid.referring_regions)
 
 
 Benchmark = LiveBenchmark | StoredBenchmark

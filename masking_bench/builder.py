@@ -1,4 +1,4 @@
-"""Writes a benchmark as a lossless dataset for `load_dataset`."""
+"""Writes masked images as a lossless dataset, for `load_dataset`, `masking-bench run` or `tie evaluate`."""
 
 from __future__ import annotations
 
@@ -16,59 +16,76 @@ from PIL import Image
 
 from hub_cards.outputs.cards import PREVIEW, local_name, write_card
 from hub_cards.storage.dataset_folder import write_shards
-from masking_bench.benchmark import ROWS_PER_GROUP, LiveBenchmark, describe_source
+from masking_bench.benchmark import ROWS_PER_GROUP, Item, LiveBenchmark, describe_source
 from masking_bench.grid import Grid
 from masking_bench.records import DATASET, ORIGINALS_FILE, Original, as_dict, write_records
+from masking_bench.referring import MaskedReferringSet, masked_id
 from masking_bench.report.cards import dataset_card, dataset_picture
 from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
 from masking_bench.sources.listing import Selection
+from masking_bench.sources.referring import list_referring_set
 from vl_common.console import duration, note, track
 from vl_common.errors import UserError
-from vl_common.files.folders import staged_folder, write_atomic
+from vl_common.files.folders import check_destination, staged_folder, write_atomic
 from vl_common.provenance import provenance
 
 _ROWS_TO_ESTIMATE_FROM = 12
+_TEXT, _NUMBER, _WHOLE_NUMBER = (datasets.Value(kind) for kind in ("string", "float64", "int32"))
+_COLUMNS = {
+    "image_id": _TEXT,
+    "source": _TEXT,
+    "image": datasets.Image(),
+    "ratio": _NUMBER,
+    "achieved_ratio": _NUMBER,
+    "block_size": _WHOLE_NUMBER,
+    "color": _TEXT,
+    "repeat": _WHOLE_NUMBER,
+    "region": _TEXT,
+    "mask_id": _TEXT,
+    "license": _TEXT,
+    "source_url": _TEXT,
+}
 
 
 class MaskedImages(datasets.GeneratorBasedBuilder):
-    """One `test` split: each original, then its masked copies, as PNG."""
+    """Writes a benchmark as one split, `test`, in which each original is followed by its masked copies, as PNG."""
 
     VERSION = datasets.Version(f"{DATASET.version}.0.0")
     DEFAULT_WRITER_BATCH_SIZE = ROWS_PER_GROUP
 
-    def __init__(self, benchmark: LiveBenchmark, **options: Any) -> None:
+    def __init__(self, benchmark: LiveBenchmark, cache_dir: str) -> None:
         self.benchmark = benchmark
-        self.originals: list[Original] = []
-        super().__init__(**options)
+        self.originals: dict[str, Original] = {}
+        """The originals that were written, by id."""
+        super().__init__(cache_dir=cache_dir)
 
     def _info(self) -> datasets.DatasetInfo:
-        text, number, whole = (datasets.Value(kind) for kind in ("string", "float64", "int32"))
-        columns = {
-            "image_id": text,
-            "source": text,
-            "image": datasets.Image(),
-            "ratio": number,
-            "achieved_ratio": number,
-            "block_size": whole,
-            "color": text,
-            "repeat": whole,
-            "region": text,
-            "mask_id": text,
-            "license": text,
-            "source_url": text,
-        }
+        columns = _COLUMNS
+        if isinstance(self.benchmark, MaskedReferringSet):
+            ids = {"id": _TEXT, "source_id": _TEXT}
+            columns = {**ids, **self.benchmark.kept_columns, **_COLUMNS, "masked_pixels": _WHOLE_NUMBER}
         return datasets.DatasetInfo(features=datasets.Features(columns))
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(datasets.Split.TEST)]
 
-    def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        self.originals = []
-        for number, (original, row, load) in enumerate(track(self.benchmark, "Masking", self.benchmark.expected_rows)):
-            if row.ratio == 0:
-                self.originals.append(original)
-            credit = {"license": original.license, "source_url": original.source_url}
-            yield number, {**as_dict(row), **credit, "image": {"bytes": _png(load()), "path": None}}
+    def _generate_examples(self) -> Iterator[tuple[int, Any]]:
+        for number, item in enumerate(track(self.benchmark, "Masking", self.benchmark.expected_rows)):
+            self.originals.setdefault(item.row.image_id, item.original)
+            yield number, _stored_row(item)
+
+
+def _stored_row(item: Item) -> dict[str, Any]:
+    """Give the cells of one row of the dataset."""
+    original, row, load, expression = item
+    credit = {"license": original.license, "source_url": original.source_url}
+    cells = {**as_dict(row), **credit, "image": {"bytes": _png(load()), "path": None}}
+    if expression:
+        cells = {**expression.cells, **cells, "id": masked_id(expression.id, row), "source_id": expression.id}
+        cells["masked_pixels"] = round(row.achieved_ratio * original.width * original.height)
+        if expression.twin:
+            cells["twin"] = masked_id(expression.twin, row)
+    return cells
 
 
 def build_benchmark(
@@ -79,39 +96,57 @@ def build_benchmark(
     selection: Selection | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Mask a source's images and write them to the folder `out`, which appears only once it is whole.
+    """Mask a source's images, and write them as a dataset.
 
-    `source` is as for `run_benchmark`.
+    A referring set keeps each row's text and box, so that `tie evaluate` can score a model on the result.
+
+    Args:
+        source: The images, as for `run_benchmark`, or a referring set.
+        out: The folder to write. It appears only once it is whole.
+        grid: The masks. On a referring set, its `regions` may include "referent", "partner" and "others".
+        selection: Which images to take from the source, and how to read it.
+        overwrite: Whether to replace an earlier build in `out`.
+
+    Returns:
+        The folder `out`.
 
     Example:
         datasets.load_dataset(str(build_benchmark("photos", "masked")), split="test")
+        build_benchmark("clevr-implicit", "masked-pairs", Grid(regions=["referent", "partner", "others"]))
     """
     out, grid, located, selection = Path(out), grid or Grid(), locate(source), selection or Selection()
     if is_built_benchmark(located):
         raise UserError(f"{source} is already masked: build from its originals, or pass it to `masking-bench run`")
+    check_destination(out, DATASET, overwrite)
     with TemporaryDirectory() as scratch:
-        benchmark = LiveBenchmark(list_source(located, selection, grid.seed, Path(scratch)), grid)
+        benchmark = _open_benchmark(located, selection, grid, Path(scratch))
         with staged_folder(out, DATASET, {}, overwrite) as stage:
             _announce(benchmark, stage.result)
-            builder = MaskedImages(benchmark, cache_dir=scratch)
-            files = write_shards(builder, stage.result)
+            builder = MaskedImages(benchmark, scratch)
+            shards, originals = write_shards(builder, stage.result)["test"], list(builder.originals.values())
             rows = builder.info.splits["test"].num_examples
-            write_records(stage.result / ORIGINALS_FILE, builder.originals)
+            write_records(stage.result / ORIGINALS_FILE, originals)
             stage.manifest.update(
-                grid=grid.stored(),
+                grid=benchmark.grid.stored(),
                 rows=rows,
-                shards=files["test"],
+                shards=shards,
                 skipped=benchmark.skipped,
                 fills=benchmark.fills,
                 sources=[describe_source(source, located, selection)],
                 **provenance(),
             )
+            if isinstance(benchmark, MaskedReferringSet):
+                stage.manifest["referring"] = benchmark.source
             write_atomic(stage.result / PREVIEW, dataset_picture(benchmark))
-            write_card(stage.result, dataset_card(stage.result, stage.manifest, builder.originals, local_name(out)))
-    note(
-        f"Wrote {rows:,} images from {len(builder.originals):,} originals to {out}; {len(benchmark.skipped):,} skipped."
-    )
+            write_card(stage.result, dataset_card(stage.result, stage.manifest, originals, local_name(out)))
+    note(f"Wrote {rows:,} images from {len(originals):,} originals to {out}; {len(benchmark.skipped):,} skipped.")
     return out
+
+
+def _open_benchmark(source: Source, selection: Selection, grid: Grid, scratch: Path) -> LiveBenchmark:
+    if listing := list_referring_set(source, selection, grid, scratch):
+        return MaskedReferringSet(listing, grid)
+    return LiveBenchmark(list_source(source, selection, grid.seed, scratch), grid)
 
 
 def _png(image: Image.Image) -> bytes:

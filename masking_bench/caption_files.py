@@ -10,7 +10,7 @@ from typing import Any
 
 from masking_bench.benchmark import StoredBenchmark
 from masking_bench.captioning import Index
-from masking_bench.records import WHOLE, BenchmarkRow, Shard, storable
+from masking_bench.records import WHOLE, BenchmarkRow, Shard, storable, version_2_mask_id
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.cells import is_empty, read_number
@@ -50,6 +50,11 @@ def read_caption_file(
         if position is None:
             strays.append(line)
             continue
+        row = rows[position]
+        if (original := index.originals.get(row.image_id)) and cells.get("mask_id") == version_2_mask_id(
+            row, original, index.benchmark.grid
+        ):
+            cells["mask_id"] = row.mask_id
         if not _is_same_mask(cells, rows[position], index.benchmark.grid.exact, place):
             unproven.append(line)
         caption = _caption_in(cells, column, place)

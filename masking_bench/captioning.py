@@ -39,7 +39,7 @@ def make_index(benchmark: Benchmark, previews: Path | None = None) -> Index:
     """Make every image once, to learn its digest and to save its preview in the folder `previews`."""
     note(f"The benchmark has {benchmark.expected_rows:,} images, originals included: {benchmark.grid.flags()}")
     index = Index(benchmark)
-    for original, row, load in track(benchmark, "Masking", benchmark.expected_rows):
+    for original, row, load, _ in track(benchmark, "Masking", benchmark.expected_rows):
         image = load()
         index.originals[row.image_id] = original
         index.rows.append(row)

@@ -33,7 +33,7 @@ class GridFlags:
     preset: str | None = flag(MASKS, str, "paper: the paper's full grid of inexact squares, scored by GTE.")
     ratios: str | None = flag(MASKS, str, "Shares of the image to cover; 0.25,0.5,0.75 by default.")
     colors: str | None = flag(MASKS, str, "The fills: gray (the default), black, white, blur, noise, file.py:function.")
-    regions: str | None = flag(MASKS, str, "Any of anywhere, objects, background; the last two need boxes.")
+    regions: str | None = flag(MASKS, str, "Any of anywhere, objects, background, referent, partner, others.")
     repeats: int | None = flag(MASKS, int, "Independent placements; 50 give a heat map.")
     seed: int | None = flag(MASKS, int, "Decides placements and samples; 0 by default.")
     placement: str | None = flag(MASKS, str, "uniform (the default), squares, which favour the centre, or grid.")

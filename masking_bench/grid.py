@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from masking_bench.masks import COLORS, FILLS, PLACEMENTS, FillFunction
+from masking_bench.regions import ALL_REGIONS, DEFAULT_REGIONS, OBJECT_REGIONS, REFERRING_REGIONS
 from vl_common.errors import UserError
 from vl_common.provenance import without_private_details
 from vl_common.seeds import Stream
 
-ANYWHERE, OBJECTS, BACKGROUND = REGIONS = ("anywhere", "objects", "background")
 MAX_MASKS_PER_IMAGE = 100_000
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -31,31 +31,49 @@ class Mask(NamedTuple):
     color: str
 
 
+class StoredGrid(TypedDict):
+    """A `Grid` as a manifest holds it."""
+
+    ratios: Sequence[float]
+    block_sizes: Sequence[int]
+    colors: Sequence[str]
+    repeats: int
+    regions: Sequence[str]
+    seed: int
+    exact: bool
+    placement: NotRequired[str]
+    masks_per_image: NotRequired[int | None]
+
+
 @dataclass(frozen=True)
 class Grid:
-    """Every combination of these values is one masked image. Their order and any duplicates do not matter.
+    """The masks of a benchmark. Every combination of these values is one masked copy of each image.
+
+    The order of the values does not matter, and neither do duplicates.
 
     >>> Grid(ratios=[0.5], colors=["blur", "gray"]).flags()
     '--ratios 0.5 --blocks 64 --colors gray,blur --repeats 1 --seed 0 --exact --placement uniform'
     """
 
     ratios: Sequence[float] = (0.25, 0.5, 0.75)
-    """Shares of the image to cover, above 0 and up to 1."""
+    """The shares of the image to cover, above 0 and up to 1."""
     block_sizes: Sequence[int] = (64,)
-    """Sides of the squares, in pixels."""
+    """The sides of the squares, in pixels."""
     colors: Sequence[Any] = ("gray",)
-    """What fills a mask: one of `FILLS`, a `FillFunction`, or `file.py:function`. A grid keeps their names here."""
+    """The fills: each is one of `FILLS`, a `FillFunction`, or `file.py:function`. A grid keeps their names here."""
     repeats: int = 1
-    """Independent placements for each block size."""
-    regions: Sequence[str] = REGIONS
-    """`objects` and `background` apply only to images that have boxes."""
+    """The number of independent placements for each block size."""
+    regions: Sequence[str] = DEFAULT_REGIONS
+    """Where masks may fall. `objects` and `background` apply to images that have boxes, and `referent`, `partner` and
+    `others` to a referring set."""
     seed: int = 0
+    """The seed that decides the placements, and which images are sampled."""
     exact: bool = True
     """Whether the last block is trimmed to meet the ratio."""
     placement: str = "uniform"
     """How blocks fall: `uniform` favours no pixel, `squares` lie wholly inside the image, and `grid` hides cells."""
     masks_per_image: int | None = None
-    """Gives each image only this many of the combinations, as a balanced share."""
+    """The number of combinations that each image gets, as a balanced share of the grid. With None it gets them all."""
     functions: Mapping[str, str | FillFunction] = field(default_factory=dict, compare=False, repr=False)
     """The user's own fills as they were given, by their names in `colors`. They are never stored."""
 
@@ -73,12 +91,12 @@ class Grid:
         functions = {_fill_name(each): self.functions.get(each, each) for each in own}
         if len(functions) < len(own):
             raise UserError("`colors`: two of the functions have the same name")
-        built_in = [each.lower().replace("grey", "gray") for each in self.colors if each not in own]
-        tidy: dict[str, Any] = {
+        built_in = [fill_named(each, "colors") for each in self.colors if each not in own]
+        tidy = {
             "ratios": tuple(sorted(set(map(float, self.ratios)))),
             "block_sizes": tuple(sorted(set(map(int, self.block_sizes)))),
-            "colors": (*_among(built_in, (*FILLS, "file.py:function"), "colors"), *sorted(functions)),
-            "regions": _among(self.regions, REGIONS, "regions"),
+            "colors": (*_among(built_in, FILLS, "colors"), *sorted(functions)),
+            "regions": _among(map(str.lower, self.regions), ALL_REGIONS, "regions"),
             "placement": _among([self.placement.lower()], [*PLACEMENTS], "placement")[0],
         }
         for name, values in tidy.items():
@@ -90,21 +108,39 @@ class Grid:
             raise UserError(
                 f"the grid has {self.masks_per_region:,} masks an image; the limit is {MAX_MASKS_PER_IMAGE:,}"
             )
+        if self.referring_regions and (self.masks_per_image or 0) % len(self.regions):
+            raise UserError(
+                f"`masks_per_image` must be a multiple of {len(self.regions)}, so that each region gets the same masks"
+            )
+
+    @property
+    def referring_regions(self) -> list[str]:
+        """Those of the regions that only a referring set has."""
+        return [region for region in self.regions if region in REFERRING_REGIONS]
 
     @property
     def masks_per_region(self) -> int:
+        """The number of combinations of a ratio, a block size, a fill and a repeat."""
         return len(self.ratios) * len(self.block_sizes) * len(self.colors) * self.repeats
 
-    def masks(self, size: tuple[int, int], has_regions: bool, position: int) -> list[Mask]:
-        """List the masks of the image at `position` in its source. Those that share a placement come together."""
+    def masks(self, size: tuple[int, int], has_objects: bool, position: int) -> list[Mask]:
+        """List one image's masks. Those that share a placement come together.
+
+        Args:
+            size: The image's width and height. Blocks that do not fit are left out.
+            has_objects: Whether the image has both objects and background to mask.
+            position: The image's place in its source, which decides its share under `masks_per_image`.
+        """
         blocks = [block_size for block_size in self.block_sizes if block_size <= min(size)]
-        regions = [region for region in self.regions if has_regions or region == ANYWHERE]
+        regions = [region for region in self.regions if has_objects or region not in OBJECT_REGIONS]
         factors = blocks, range(self.repeats), regions, self.ratios, self.colors
         if self.masks_per_image is None or self.masks_per_image >= math.prod(map(len, factors)):
             return list(map(Mask._make, product(*factors)))
-        # Objects and background get the same share, so that their masks stay paired.
+        # Regions that are compared get the same share, so that their masks stay paired.
         each, spare = divmod(self.masks_per_image, len(regions))
-        counts = {region: each + spare * (region == regions[0]) for region in regions}
+        counts = dict.fromkeys(regions, each)
+        if not self.referring_regions:
+            counts[regions[0]] += spare
         chosen = [
             Mask(block_size, repeat, region, ratio, color)
             for region, count in counts.items()
@@ -131,10 +167,17 @@ class Grid:
                 combinations *= len(values)
             yield combination
 
+    def without(self, regions: Collection[str]) -> Grid:
+        """Drop some referring regions. Under `masks_per_image`, the remaining regions keep their shares."""
+        kept, share = [region for region in self.regions if region not in regions], self.masks_per_image
+        if share and regions:
+            share = share // len(self.regions) * len(kept)
+        return replace(self, regions=kept, masks_per_image=share)
+
     def flags(self) -> str:
         """Spell out the command-line options that give this grid."""
         lists = {"ratios": self.ratios, "blocks": self.block_sizes, "colors": self.colors}
-        if self.regions != REGIONS:
+        if self.regions != DEFAULT_REGIONS:
             lists["regions"] = self.regions
         words = [f"--{flag} {','.join(map(str, values))}" for flag, values in lists.items()]
         words += [f"--repeats {self.repeats} --seed {self.seed}", "--exact" if self.exact else "--no-exact"]
@@ -143,13 +186,33 @@ class Grid:
             words.append(f"--masks-per-image {self.masks_per_image}")
         return " ".join(words)
 
-    def stored(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
+    def stored(self) -> StoredGrid:
+        """Give the grid as a manifest holds it."""
+        return StoredGrid(
+            ratios=self.ratios,
+            block_sizes=self.block_sizes,
+            colors=self.colors,
+            repeats=self.repeats,
+            regions=self.regions,
+            seed=self.seed,
+            exact=self.exact,
+            placement=self.placement,
+            masks_per_image=self.masks_per_image,
+        )
 
     @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Grid:
+    def from_stored(cls, stored: StoredGrid) -> Grid:
         """Read a manifest's grid. Format version 1 named the placement only where it was not `squares`."""
-        return cls(**{"placement": "squares", **stored})
+        whole: StoredGrid = {"placement": "squares", **stored}
+        return cls(**whole)
+
+
+def fill_named(name: str, argument: str) -> str:
+    """Give the usual spelling of a built-in fill. A refusal calls the user's argument `argument`."""
+    fill = name.lower().replace("grey", "gray")
+    if fill not in FILLS:
+        raise UserError(f"`{argument}`: {name!r} is not one of {', '.join(FILLS)}, and is not a function")
+    return fill
 
 
 def _fill_name(fill: str | FillFunction) -> str:
@@ -167,6 +230,8 @@ def _among(given: Iterable[str], known: Sequence[str], argument: str) -> tuple[s
 
 @dataclass(frozen=True)
 class Preset:
+    """A named choice of a grid, and of the embedder that scores its captions."""
+
     grid: Grid
     embedder: str
 
@@ -181,6 +246,7 @@ PRESETS: Mapping[str, Preset] = {
 
 
 def find_preset(name: str) -> Preset:
+    """Look up one of `PRESETS` by the name that the user gave."""
     if name not in PRESETS:
         raise UserError(f"`preset`: {name!r} is not one of {', '.join(PRESETS)}")
     return PRESETS[name]

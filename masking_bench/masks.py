@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -13,16 +13,16 @@ from vl_common.seeds import derive_seed
 COLORS = {"black": 0, "gray": 127, "white": 255}
 FILLS = (*COLORS, "blur", "noise")
 FillFunction = Callable[[Image.Image, np.ndarray], Image.Image | np.ndarray]
-"""Takes an RGB image and its boolean (height, width) mask, and gives an image whose masked pixels are used."""
+"""A user's own fill. It takes an RGB image and its boolean (height, width) mask, and returns an image of that size."""
 
 _BLUR_RADIUS = 1 / 32
-"""As a share of the image's longer side, so that every block size gets the same blur."""
+"""The blur's radius, as a share of the image's longer side. Every block size gets the same blur."""
 _NEVER = np.iinfo(np.int32).max
 _MOST_DRAWS_AT_ONCE = 1 << 22
 
 
 def pixels_for(ratio: float, area: int) -> int:
-    """The fewest pixels that cover `ratio` of `area`."""
+    """Count the fewest pixels that cover `ratio` of `area`."""
     return math.ceil(round(ratio * area, 6))  # 0.55 × 100 is a hair over 55 in floating point
 
 
@@ -74,14 +74,14 @@ class Placement:
         return mask
 
     def _offsets(self, height: int, width: int) -> tuple[int, int]:
-        """How many rows and columns a block's corner can fall on."""
+        """Count the rows and the columns on which a block's corner can fall."""
         return height - self.block_size + 1, width - self.block_size + 1
 
     def _cover(self) -> np.ndarray:
         return _spread(self._first_at, self.block_size)
 
     def _pixels_in_order(self, block: np.ndarray) -> np.ndarray:
-        """The flat positions of the last block's new pixels, from its top row down."""
+        """List the flat positions of the last block's new pixels, from its top row down."""
         return np.flatnonzero(block)
 
     def _drop(self, count: int) -> None:
@@ -95,9 +95,10 @@ class Placement:
 
 
 class UniformPlacement(Placement):
-    """Squares at any offset. What overhangs an edge comes back at the opposite one, so no pixel is favoured.
+    """A sequence of squares at any offset. What overhangs an edge comes back at the opposite one.
 
-    Cutting the overhang off would not do: a whole square is likelier than a part to be the one that reaches the ratio.
+    So every pixel is equally likely to be covered. Cutting the overhang off would not achieve that, because a
+    whole square is likelier than a part to be the one that reaches the ratio.
     """
 
     _stream = "uniform placement"
@@ -127,7 +128,7 @@ class GridPlacement(Placement):
         return math.ceil(height / self.block_size), math.ceil(width / self.block_size)
 
     def _drop(self, count: int) -> None:
-        """One shuffle orders every cell."""
+        """Order every cell at once, by one shuffle."""
         self._drawn = self._first_at.size
         self._first_at.flat[:] = np.argsort(self._bits.random_raw(self._drawn), kind="stable")
         rows, columns = (np.arange(length) // self.block_size for length in self._first_cover.shape)
@@ -149,13 +150,9 @@ def _spread(corners: np.ndarray, side: int) -> np.ndarray:
     return grown
 
 
-def box_map(size: tuple[int, int], boxes: Sequence[Sequence[float]]) -> np.ndarray:
-    """The boolean (height, width) union of `[x, y, width, height]` boxes."""
-    inside = np.zeros(size[::-1], bool)
-    for x, y, width, height in boxes:
-        left, top, right, bottom = (max(0, round(edge)) for edge in (x, y, x + width, y + height))
-        inside[top:bottom, left:right] = True
-    return inside
+def noise_seed(seed: int, digest: str) -> int:
+    """Derive the seed of the fill `noise` from a grid's seed and an image's digest."""
+    return derive_seed("noise", seed, digest)
 
 
 def paint(image: Image.Image, mask: np.ndarray, fill: str | FillFunction, seed: int = 0) -> Image.Image:

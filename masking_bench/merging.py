@@ -206,6 +206,7 @@ def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
         judged_vectors=_joined_vectors(run.judged_vectors for run in runs),
         source_vectors=_joined_vectors(run.source_vectors for run in runs),
         checksums={},
+        stored_names={},
     )
 
 

@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NotRequired, TypedDict, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from masking_bench.grid import ANYWHERE, Grid
+from masking_bench.grid import Grid, StoredGrid
+from masking_bench.regions import ANYWHERE, OBJECT_REGIONS, Box, ReferringBoxes, pixel_edges
 from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST
@@ -32,11 +33,11 @@ class Annotations:
     """What a source says about an image."""
 
     references: Sequence[str] = ()
-    """Captions that people wrote."""
+    """The captions that came with the image."""
     license: str = ""
     source_url: str = ""
-    boxes: Sequence[Sequence[float]] = ()
-    """`[x, y, width, height]` in pixels of the upright image."""
+    boxes: Sequence[Box] = ()
+    """The objects' boxes, each as `[x, y, width, height]` in pixels of the upright image."""
     objects: Sequence[Sequence[str]] = ()
     """The colour and shape of every object, for CLEVR scenes."""
     categories: Sequence[str] = ()
@@ -49,13 +50,41 @@ class Annotations:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Original(Annotations):
-    """An unmasked image: with a grid, all that is needed to draw its masks again."""
+    """An unmasked image, without its pixels. This and a grid are all that is needed to draw its masks again."""
 
     image_id: str
     source: str
     width: int
     height: int
     digest: str
+    """The hash of its pixels."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Expression:
+    """One row of a referring set: a text that means one object of an image."""
+
+    id: str
+    boxes: ReferringBoxes
+    cells: Mapping[str, Any]
+    """The row's columns that each of its masked copies keeps, among them `expression` and `bbox`."""
+    twin: str | None = None
+    """The id of the row with the same text and a slightly different scene, if there is one."""
+
+
+class ReferringSource(TypedDict):
+    """What the manifest of a masked referring set says about the set that was masked."""
+
+    data: str
+    config: str
+    split: str
+    clevr_implicit: bool
+    """Whether the rows keep all the columns of CLEVR-Implicit. The next three keys then repeat its manifest."""
+    fingerprint: str | None
+    settings: Any
+    schema: Any
+    left_out: NotRequired[dict[str, str]]
+    """Why each row that has no masked copies was left out, by its id."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,7 +100,7 @@ class BenchmarkRow:
     repeat: int = 0
     region: str = ANYWHERE
     mask_id: str = ""
-    """Names this mask on these pixels, so that a caption made elsewhere can show what it was made for."""
+    """The name of this mask on these pixels. With it, a caption made elsewhere can show what it was made for."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,11 +110,11 @@ class Result(BenchmarkRow):
     captioner: str
     caption: str
     similarity: float = 0.0
-    """Cosine to the same model's caption of the original; 0 where either caption is empty."""
+    """The cosine to the same model's caption of the original. It is 0 where either caption is empty."""
     reference_similarity: float | None = None
-    """Mean cosine to the captions that people wrote, where there are any."""
+    """The mean cosine to the image's references, where it has any."""
     unrelated_similarity: float | None = None
-    """On an original's row: mean cosine to the same model's captions of the other originals."""
+    """The mean cosine to the same model's captions of the other originals. Only an original's row has one."""
     image_match: float | None = None
     """The judge's cosine between the caption and the unmasked image, and at least 0; None without a judge."""
     empty: bool = False
@@ -107,7 +136,7 @@ class FailedRequest(NamedTuple):
 
 
 Record = TypeVar("Record", bound=Annotations | BenchmarkRow)
-Row = TypeVar("Row", bound=BenchmarkRow)
+RowOrResult = TypeVar("RowOrResult", bound=BenchmarkRow)
 T = TypeVar("T")
 
 
@@ -121,6 +150,7 @@ class Shard(NamedTuple):
         return f"{self.number}/{self.parts}"
 
     def of(self, originals: Sequence[T]) -> list[T]:
+        """Take this shard's part of a source's originals."""
         if originals and self.number >= len(originals):
             raise UserError(f"`shard` {self} is empty: the source has only {len(originals):,} images")
         return list(originals[self.number :: self.parts])
@@ -134,14 +164,45 @@ def are_whole(shards: Collection[Shard]) -> bool:
     return any(sum(other.parts == parts for other in set(shards)) == parts for parts in {each.parts for each in shards})
 
 
-def with_mask_id(row: Row, original: Original, grid: Grid) -> Row:
-    """Give a row the id that follows from its original's pixels and from all that decides its mask."""
+FillHashes = Mapping[str, str | None]
+"""A hash of the code of each of the user's own fills, by the fill's name. It is None where the code cannot be read."""
+
+
+def with_mask_id(
+    row: RowOrResult, original: Original, grid: Grid, fills: FillHashes, expression: Expression | None = None
+) -> RowOrResult:
+    """Give a row the id that follows from everything that decides its pixels.
+
+    That is the original's pixels, the mask's values, the boxes that decide its region, and the code of its fill.
+    """
+    further: list[object] = []
+    if row.region in OBJECT_REGIONS:
+        further.append(_edges(original.boxes))
+    elif row.region != ANYWHERE and expression:
+        further += [*map(_edges, expression.boxes), grid.referring_regions]
+    if code := fills.get(row.color):
+        further.append(code)
+    return replace(row, mask_id=_mask_id(row, original, grid, further))
+
+
+def version_2_mask_id(row: BenchmarkRow, original: Original, grid: Grid) -> str:
+    """Give the id that files of format version 2 hold for a row. It covers neither boxes nor a fill's code."""
+    return _mask_id(row, original, grid, ())
+
+
+def _mask_id(row: BenchmarkRow, original: Original, grid: Grid, further: Sequence[object]) -> str:
     mask = grid.placement, grid.seed, grid.exact, row.ratio, row.block_size, row.color, row.repeat, row.region
-    # The letter keeps a spreadsheet from reading the id as a number.
-    return replace(row, mask_id=f"m{derive_seed(original.digest, *(mask if row.ratio else ())):016x}")
+    parts = (*mask, *further) if row.ratio else ()
+    return f"m{derive_seed(original.digest, *parts):016x}"  # the letter keeps a spreadsheet from seeing a number
+
+
+def _edges(boxes: Sequence[Box]) -> list[tuple[int, int, int, int]]:
+    """List the boxes in a form that ignores their order, duplicates, and fractions of a pixel."""
+    return sorted(set(map(pixel_edges, boxes)))
 
 
 def as_dict(record: Annotations | BenchmarkRow) -> dict[str, Any]:
+    """Give a record's fields by name, without copying their values."""
     return {each.name: getattr(record, each.name) for each in fields(record)}
 
 
@@ -150,14 +211,16 @@ def storable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def stored_grid(manifest: Mapping[str, Any], folder: Path) -> Grid:
+def stored_grid(stored: StoredGrid, folder: Path) -> Grid:
+    """Read the grid of a folder's manifest, and name the manifest if it is damaged."""
     try:
-        return Grid.from_stored(manifest["grid"])
+        return Grid.from_stored(stored)
     except (TypeError, UserError) as error:
         raise UserError(f"{folder / MANIFEST} is damaged: {error}") from error
 
 
 def write_records(path: Path, records: Iterable[Annotations | BenchmarkRow]) -> None:
+    """Write records as a JSON Lines file."""
     write_json_lines(path, map(as_dict, records))
 
 

@@ -155,6 +155,11 @@ def _open_benchmark(
 ) -> Benchmark:
     if not is_built_benchmark(source):
         grid = grid or default
+        if grid.referring_regions:
+            raise UserError(
+                f"`regions`: {grid.referring_regions[0]} is for grounding, and not for captions. Write the masks with "
+                "`masking-bench build`, and score a model on them with `tie evaluate`"
+            )
         return LiveBenchmark(list_source(source, selection, grid.seed, scratch), grid, shard)
     stored = StoredBenchmark(Path(source), shard)
     if grid not in (None, stored.grid) or selection != Selection():

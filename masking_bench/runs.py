@@ -30,6 +30,7 @@ from masking_bench.records import (
     Shard,
     read_records,
     stored_grid,
+    version_2_mask_id,
     with_mask_id,
     write_records,
 )
@@ -84,6 +85,8 @@ class CaptionRun:
     source_vectors: Mapping[str, Vectors] = field(default_factory=dict, repr=False)
     """The judge's vectors of the "images", and of their first "references"."""
     checksums: Mapping[str, str] = field(default_factory=dict, repr=False)
+    stored_names: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The names under which an earlier format stored previews, by today's names."""
 
     @property
     def preset(self) -> str:
@@ -97,6 +100,7 @@ class CaptionRun:
 
     def checked(self, name: str) -> Path:
         """Give the path of one of the run's files, if it is as it was written."""
+        name = self.stored_names.get(name, name)
         path = self.folder / name
         if not path.is_file():
             raise UserError(f"{path} is missing")
@@ -123,7 +127,7 @@ def load_run(folder: str | Path) -> CaptionRun:
     manifest = RUN.read_manifest(folder)
     run = CaptionRun(
         folder=folder,
-        grid=stored_grid(manifest, folder),
+        grid=stored_grid(manifest["grid"], folder),
         originals={original.image_id: original for original in read_records(folder / ORIGINALS_FILE, Original)},
         results=list(read_records(folder / RESULTS_FILE, Result)),
         failures=[FailedRequest(*map(each.get, FailedRequest._fields)) for each in manifest.get("failures", ())],
@@ -132,7 +136,9 @@ def load_run(folder: str | Path) -> CaptionRun:
     )
     _check(run, manifest["rows"])
     run = replace(run, **_read_vectors(run))
-    return _upgraded(run) if manifest["format_version"] == 1 else run
+    if manifest["format_version"] < 2:
+        run = _from_version_1(run)
+    return _from_version_2(run) if manifest["format_version"] < 3 else run
 
 
 def _check(run: CaptionRun, rows: int) -> None:
@@ -151,8 +157,28 @@ def _check(run: CaptionRun, rows: int) -> None:
         raise UserError(f"{path} or {MANIFEST} is damaged: an original lacks a captioner's caption")
 
 
-def _upgraded(run: CaptionRun) -> CaptionRun:
-    """Bring format version 1 up to date.
+def _from_version_2(run: CaptionRun) -> CaptionRun:
+    """Give the masks of format version 2 today's ids, which also cover a region's boxes and a fill's code."""
+    results, renamed = [], {}
+    for row in run.results:
+        original = run.originals[row.image_id]
+        results.append(with_mask_id(row, original, run.grid, run.fills))
+        if results[-1].mask_id != row.mask_id and (stored := preview_name(original, row)):
+            renamed[preview_name(original, results[-1]) or stored] = stored
+    new_ids = {}  # a failed request has no row, so its mask is found among all that its image could have had
+    for original in (run.originals[image_id] for image_id in {each.image_id for each in run.failures}):
+        for mask in replace(run.grid, masks_per_image=None).masks((original.width, original.height), True, 0):
+            masked = BenchmarkRow(image_id=original.image_id, source=original.source, **mask._asdict())
+            old_id = version_2_mask_id(masked, original, run.grid)
+            new_ids[original.image_id, old_id] = with_mask_id(masked, original, run.grid, run.fills).mask_id
+    failures = [
+        each._replace(mask_id=new_ids.get((each.image_id, each.mask_id), each.mask_id)) for each in run.failures
+    ]
+    return replace(run, results=results, failures=failures, stored_names=renamed)
+
+
+def _from_version_1(run: CaptionRun) -> CaptionRun:
+    """Bring a run of format version 1 to version 2.
 
     It had no mask ids, scored an empty caption like any other, called the hash of a function's file its revision,
     and kept a served model's name whole where that was a path.
@@ -164,7 +190,7 @@ def _upgraded(run: CaptionRun) -> CaptionRun:
             row = replace(row, unrelated_similarity=None, reference_similarity=row.reference_similarity and 0.0)
         if row.empty or (row.captioner, row.image_id) in empty:
             row = replace(row, similarity=0.0)
-        results.append(with_mask_id(row, run.originals[row.image_id], run.grid))
+        results.append(replace(row, mask_id=version_2_mask_id(row, run.originals[row.image_id], run.grid)))
     vectors = {
         name: {image_id: vector for image_id, vector in by_image.items() if (name, image_id) not in empty}
         for name, by_image in run.caption_vectors.items()

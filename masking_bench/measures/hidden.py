@@ -14,10 +14,10 @@ from PIL import Image, ImageDraw
 
 from masking_bench.benchmark import Masker
 from masking_bench.grid import Grid
-from masking_bench.masks import box_map
 from masking_bench.measures.objects import ImageTruth
 from masking_bench.measures.steadiness import SHARE
 from masking_bench.records import Original, Outline, Result
+from masking_bench.regions import box_map
 from masking_bench.runs import group_by
 from vl_common.bootstrap import Interval, clustered_interval
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from masking_bench.grid import ANYWHERE, BACKGROUND, OBJECTS, Grid
+from masking_bench.grid import Grid
 from masking_bench.records import Result
+from masking_bench.regions import ANYWHERE, BACKGROUND, OBJECTS
 from masking_bench.runs import group_by
 from vl_common.bootstrap import Bounds, Interval, clustered_interval
 

@@ -16,7 +16,8 @@ from hub_cards.storage.data_configs import config_entries
 from masking_bench.benchmark import Benchmark
 from masking_bench.grid import Grid
 from masking_bench.measures.summary import Summary
-from masking_bench.records import RESULTS_FILE, Original, Result
+from masking_bench.records import RESULTS_FILE, BenchmarkRow, Original, Result
+from masking_bench.regions import REFERRING_REGIONS
 from masking_bench.report import verdicts
 from masking_bench.runs import CaptionRun
 from vl_common.outputs.drawing import picture_row
@@ -42,28 +43,40 @@ def _about_images(originals: Collection[Original], grid: Grid) -> dict[str, Any]
 
 
 def dataset_picture(benchmark: Benchmark) -> bytes:
-    """Draw the first original, and masks spread over its grid."""
+    """Draw the first original, and beside it masks that are spread over its grid or its referring regions."""
     items, grid = iter(benchmark), benchmark.grid
-    shown = [next(items)]
-    step = max(1, min(grid.masks_per_image or grid.masks_per_region, _MOST_MASKS_TO_CHOOSE_FROM) // _MASKS_SHOWN)
-    shown += islice(takewhile(lambda item: item.row.ratio > 0, items), step - 1, step * _MASKS_SHOWN, step)
-    return picture_row(
-        [
-            (load(), f"{row.color}, {row.achieved_ratio:.0%}, block {row.block_size}" if row.ratio else "original")
-            for _, row, load in shown
-        ],
-        width=240,
-    )
+    first = next(items)
+    masked = takewhile(lambda item: item.row.ratio > 0 or item.row.image_id != first.row.image_id, items)
+    following = islice(masked, 2 * _MOST_MASKS_TO_CHOOSE_FROM)  # twins take turns
+    of_first = [item for item in following if item.expression == first.expression and item.original == first.original]
+    if grid.referring_regions:
+        heaviest = {item.row.region: item for item in of_first}
+        shown = [heaviest[region] for region in grid.referring_regions if region in heaviest]
+    else:
+        step = max(1, min(grid.masks_per_image or grid.masks_per_region, _MOST_MASKS_TO_CHOOSE_FROM) // _MASKS_SHOWN)
+        shown = of_first[step - 1 : step * _MASKS_SHOWN : step]
+    return picture_row([(item.load(), _mask_label(item.row)) for item in (first, *shown)], width=240)
+
+
+def _mask_label(row: BenchmarkRow) -> str:
+    if row.region in REFERRING_REGIONS:
+        return f"{row.region}, ratio {row.ratio:g}"
+    return f"{row.color}, {row.achieved_ratio:.0%}, block {row.block_size}" if row.ratio else "original"
 
 
 def dataset_card(folder: Path, manifest: Mapping[str, Any], originals: Sequence[Original], name: str) -> str:
-    grid = Grid.from_stored(manifest["grid"])
+    """Write the card of a built benchmark, which its code examples call `name`."""
+    grid, referring = Grid.from_stored(manifest["grid"]), manifest.get("referring")
+    title = "Masked images for grounding" if referring else "Masked images for captioning"
+    topic = {**_TOPIC, "task_categories": ["object-detection"]} if referring else _TOPIC
     configs = config_entries(folder, {"default": {"test": manifest["shards"]}})
     return render_card(
         "masking_dataset.md.j2",
-        {"pretty_name": "Masked images for captioning", **_TOPIC, "configs": configs},
+        {"pretty_name": title, **topic, "configs": configs},
+        title=title,
         name=name,
         manifest=manifest,
+        referring=referring,
         placements=verdicts.PLACEMENTS,
         grid=grid,
         originals=len(originals),

@@ -13,10 +13,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
-from masking_bench.grid import ANYWHERE
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.positions import Coverage, HeatMap
 from masking_bench.measures.summary import UNMASKED, Summary
+from masking_bench.regions import ANYWHERE
 from vl_common.bootstrap import Interval
 from vl_common.outputs.figures import MARKERS, PALETTE, new_figure, wrapped
 

@@ -12,6 +12,7 @@ from masking_bench.sources.folders import list_folder, list_shipped_photos
 from masking_bench.sources.listing import MAX_IMAGES, Listing, Selection, loading_dataset
 from vl_common.console import note
 from vl_common.errors import UserError
+from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST
 from vl_common.images import IMAGE_SUFFIXES
 from vl_common.labels.formats.known import format_of_file
@@ -45,7 +46,13 @@ def locate(source: Source) -> Source:
         return Path(snapshot_download(name, repo_type="dataset"))
 
 
+def is_clevr_implicit(source: Source) -> bool:
+    """Say whether a source that `locate` returned is a folder that `clevr-implicit build` wrote."""
+    return isinstance(source, Path) and format_of(source) == kinds.DATASET.name
+
+
 def is_built_benchmark(source: Source) -> bool:
+    """Say whether a source that `locate` returned is a folder that `build_benchmark` wrote."""
     return isinstance(source, Path) and format_of(source) == DATASET.name
 
 
@@ -62,6 +69,11 @@ def list_source(source: Source, selection: Selection, seed: int, scratch: Path) 
         list_paper_sources(listing, selection, seed)
     else:
         _list_dataset(listing, source, selection, seed)
+    return checked_listing(listing, source)
+
+
+def checked_listing(listing: Listing, source: Source) -> Listing:
+    """Refuse a listing that is empty or too long, and otherwise say what it holds."""
     if len(listing.files) > MAX_IMAGES:
         raise UserError(f"the source has {len(listing.files):,} images; the limit is {MAX_IMAGES:,}: lower `sample`")
     if not listing.files:

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from masking_bench.records import Annotations, storable
+from masking_bench.records import Annotations, Expression, ReferringSource, storable
 from vl_common.console import warn
 from vl_common.errors import UserError, writing_to
 from vl_common.labels import LabelledImage, TableOptions
 from vl_common.labels.records import Outline
 from vl_common.seeds import derive_seed
 
+if TYPE_CHECKING:
+    from datasets.features.features import FeatureType
+
 MAX_IMAGES = 100_000
 DEFAULT_DATASET_SAMPLE = 50
 BOX_FORMATS = ("xywh", "xyxy", "xywh-1", "xyxy-1", "cxcywh-1")
-"""The usual ones. With `-1`, boxes are fractions of the image's width and height."""
+"""The usual formats of boxes. With `-1`, boxes are fractions of the image's width and height."""
 READING_OPTIONS = ("split", "config", "image_column", "box_format", "caption_column")
 """The fields of `Selection` that only some kinds of source can obey."""
 
@@ -64,32 +67,47 @@ class Selection:
 
 @dataclass(frozen=True, slots=True)
 class ImageFile:
+    """One image of a source, with what the source says about it."""
+
     image_id: str
     source: str
     path: Path
     annotations: Annotations
+    expressions: Sequence[Expression] = ()
+    """The rows that refer to its objects, where the source was listed as a referring set."""
 
 
 @dataclass
 class Listing:
+    """The images that were taken from a source."""
+
     scratch: Path
-    """Holds the images that came out of datasets, so that they need not stay in memory."""
+    """A folder for the images that came out of datasets, so that they need not stay in memory."""
     files: list[ImageFile] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each unreadable image was left out, by image id."""
+    referring: ReferringSource | None = None
+    """Which rows these are, where the source was listed as a referring set."""
+    kept_columns: Mapping[str, FeatureType] = field(default_factory=dict)
+    """The types of the expressions' `cells`."""
 
-    def add_bytes(self, image_id: str, source: str, data: bytes, annotations: Annotations) -> None:
+    def add_bytes(
+        self, image_id: str, source: str, data: bytes, annotations: Annotations, expressions: Sequence[Expression] = ()
+    ) -> None:
+        """Add an image that has no file of its own."""
         path = self.scratch / f"image-{len(self.files)}"
         with writing_to(path):
             path.write_bytes(data)
-        self.files.append(ImageFile(image_id, source, path, annotations))
+        self.files.append(ImageFile(image_id, source, path, annotations, expressions))
 
     def skip(self, image_id: str, reason: object) -> None:
+        """Leave an image out, and say why once."""
         if image_id not in self.skipped:
             warn(f"skipped: {reason}")
             self.skipped[image_id] = str(reason)
 
     def summary(self) -> str:
+        """Say in one line how many images, references and boxes were found."""
         found = [file.annotations for file in self.files]
         references = [len(each.references) for each in found if each.references]
         boxes = [len(each.boxes) for each in found if each.boxes]
@@ -101,6 +119,8 @@ class Listing:
         if boxes:
             names = {name for each in found for name in each.categories if name}
             text += f" ({sum(boxes):,} in all{f', of {len(names):,} categories' if len(names) > 1 else ''})"
+        if self.referring:
+            text += f", and {sum(len(file.expressions) for file in self.files):,} expression(s)"
         return text + "."
 
 

@@ -57,8 +57,8 @@ def test_a_damaged_or_newer_dataset_is_refused(photos, tmp_path, run):
     next(out.glob("data/*.parquet")).write_bytes(b"cut short")
     with pytest.raises(UserError, match="missing or damaged"):
         run(out)
-    (out / "manifest.json").write_text('{"format": "masked-image dataset", "format_version": 3}')
-    with pytest.raises(UserError, match="format version 3"):
+    (out / "manifest.json").write_text('{"format": "masked-image dataset", "format_version": 4}')
+    with pytest.raises(UserError, match="format version 4"):
         run(out)
 
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from masking_bench.benchmark import Masker
 from masking_bench.grid import PRESETS, Grid
-from masking_bench.masks import PLACEMENTS, Placement, box_map, paint, pixels_for
+from masking_bench.masks import PLACEMENTS, Placement, paint, pixels_for
 from masking_bench.records import Original
+from masking_bench.regions import box_map
 from vl_common.errors import UserError
 from vl_common.seeds import derive_seed
 

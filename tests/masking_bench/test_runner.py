@@ -193,8 +193,8 @@ def test_newer_or_damaged_stores_are_refused(photos, run, tmp_path):
         (folder / "results.jsonl").write_text("\n".join(kept))
         with pytest.raises(UserError, match=message):
             load_run(folder)
-    (folder / "manifest.json").write_text(json.dumps({"format": "masked-caption run", "format_version": 3}))
-    with pytest.raises(UserError, match="format version 3"):
+    (folder / "manifest.json").write_text(json.dumps({"format": "masked-caption run", "format_version": 4}))
+    with pytest.raises(UserError, match="format version 4"):
         load_run(folder)
 
 

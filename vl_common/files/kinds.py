@@ -84,10 +84,13 @@ _MASKING = {
 }
 _Scorer: Any = fields(name=str, revision=str)
 _FailedRequest: Any = fields(captioner=str, image_id=str, mask_id=str, reason=str)
-MASKED_IMAGES = Format("masked-image dataset", 2, manifest=fields(**_MASKING, shards=list[FileName]))
+_Referring: Any = fields(data=str, config=str, split=str, clevr_implicit=bool)
+MASKED_IMAGES = Format(
+    "masked-image dataset", 3, manifest=fields(**_MASKING, shards=list[FileName], referring=NotRequired[_Referring])
+)
 CAPTION_RUN = Format(
     "masked-caption run",
-    2,
+    3,
     manifest=fields(
         **_MASKING,
         embedder=_Scorer,
