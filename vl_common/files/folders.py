@@ -4,13 +4,15 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import JsonValue
 
 from vl_common.console import note, warn
 from vl_common.errors import UserError, writing_to
@@ -29,8 +31,11 @@ from vl_common.files.swaps import (
 )
 from vl_common.files.textfiles import read_json
 
-# File managers and file systems put these into folders that the user thinks of as empty.
-_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", INNER_STAGING}
+RUN_STATE = ".unfinished-run"
+"""The hidden folder in which an output folder keeps what an unfinished run needs in order to resume."""
+_SCRATCH = ".work"
+# A folder that holds only these is empty to its user. File managers and file systems put the first four there.
+_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", INNER_STAGING, RUN_STATE}
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:
@@ -89,15 +94,15 @@ def claim_folder(folder: Path, kind: Format, fields: Mapping[str, Any]) -> dict[
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Refuse a second command on a folder that one is already writing."""
+def exclusive(folder: Path, shown: Path | None = None) -> Iterator[None]:
+    """Refuse a second command on a folder that one is already writing. Messages call the folder `shown`."""
     lock = FileLock(folder / ".lock")
     try:
-        with writing_to(folder):
+        with writing_to(shown or folder):
             lock.acquire(timeout=0, blocking=False)
     except UserError as error:
         if isinstance(error.__cause__, Timeout):
-            raise UserError(f"another command is writing to {folder}") from None
+            raise UserError(f"another command is writing to {shown or folder}") from None
         raise
     try:
         yield
@@ -159,10 +164,69 @@ def check_destination(out: Path, kind: Format, overwrite: bool) -> None:
     with writing_to(out):
         # After a crash between the renames, the earlier result or the user's own files would stay out of sight.
         if ((staging := outer_staging(out.resolve())) / OLD).exists():
-            with exclusive(staging):
+            with exclusive(staging, out):
                 finish_swap(staging, out.resolve())
         if not _is_vacant(out) and _check_ours(out, kind) and not overwrite:
             raise UserError(f"{out} already holds a {kind.name}: pass `overwrite=True` to replace it")
+
+
+@dataclass
+class LockedFolder:
+    """An output folder that no other command can write for now. `locked_folder` makes one."""
+
+    folder: Path
+    kind: Format
+    staging: Path
+    """The hidden folder that holds the lock, and in which a result is built."""
+    holds_results: bool
+    """Whether the folder held a finished result when it was locked."""
+
+    @contextmanager
+    def stage(self, settings: Mapping[str, JsonValue]) -> Iterator[StagedFolder]:
+        """Build a result out of sight, and put it in the place of any earlier one once it is whole."""
+        out, staging, kind = self.folder.resolve(), self.staging, self.kind
+        stage = StagedFolder(staging / _SCRATCH, staging / RESULT, {"settings": json.loads(json.dumps(settings))})
+        with writing_to(self.folder):
+            marker = staging / ".settings"
+            wanted = STAGING.dumps({"of": kind.stamp(stage.manifest)})
+            if marker.is_file() and marker.read_text("utf-8") == wanted and stage.work.is_dir():
+                note(f"Resuming the unfinished {self.folder}")
+            else:
+                shutil.rmtree(stage.work, ignore_errors=True)
+                stage.work.mkdir()
+                write_atomic(marker, wanted)
+            shutil.rmtree(stage.result, ignore_errors=True)
+            stage.result.mkdir()
+        yield stage
+        with writing_to(self.folder):
+            write_manifest(stage.result, kind, stage.manifest)
+            check_destination(self.folder, kind, overwrite=True)  # the user may have put files there meanwhile
+            keep_edited_card(out)
+            swap(staging, out, kind)
+        shutil.rmtree(stage.work, ignore_errors=True)
+
+
+@contextmanager
+def locked_folder(out: Path, kind: Format) -> Iterator[LockedFolder]:
+    """Lock the folder `out`, which need not exist, after checking that a result of this `kind` can be written there."""
+    with writing_to(out):
+        check_destination(out, kind, overwrite=True)
+        staging = make_staging(out.resolve())
+    with exclusive(staging, out):
+        try:
+            with writing_to(out):
+                # This comes first, since finishing a swap must not make the repeated command need --overwrite.
+                holds_results = not _is_vacant(out) and _check_ours(out, kind)
+                finish_swap(staging, out.resolve())
+                if out.exists():
+                    tempfile.TemporaryFile(dir=out).close()
+            yield LockedFolder(out, kind, staging, holds_results)
+        finally:
+            is_swapping = (staging / OLD).exists() or (staging / RESULT / MANIFEST).exists()
+            if not (is_swapping or any(staging.glob(f"{_SCRATCH}/*"))):
+                shutil.rmtree(staging, ignore_errors=True)
+    with suppress(OSError):  # Windows keeps a lock's file until it is released
+        staging.rmdir()
 
 
 @contextmanager
@@ -172,37 +236,12 @@ def staged_folder(
     """Build a folder out of sight, and move it to `out` only once it is whole. The user's own files there stay.
 
     The staging folders have hidden names, which `load_dataset` passes over.
+
+    Args:
+        settings: What decides the result. Scratch files of a stopped build are kept only for the same settings.
+        overwrite: Whether a finished result in `out` may be replaced.
     """
-    shown, out = out, out.resolve()
-    with writing_to(shown):
-        check_destination(shown, kind, overwrite)
-        staging = make_staging(out)
-    stage = StagedFolder(staging / ".work", staging / RESULT, {"settings": json.loads(json.dumps(settings))})
-    with exclusive(staging):
-        with writing_to(shown):
-            # Finishing an interrupted swap must not make the repeated command need --overwrite.
-            overwrite = overwrite or not (_is_vacant(out) or _check_ours(out, kind))
-            finish_swap(staging, out)
-            check_destination(shown, kind, overwrite)
-            marker = staging / ".settings"
-            wanted = STAGING.dumps({"of": kind.stamp(stage.manifest)})
-            if marker.is_file() and marker.read_text("utf-8") == wanted and stage.work.is_dir():
-                note(f"Resuming the unfinished {shown}")
-            else:
-                shutil.rmtree(stage.work, ignore_errors=True)
-                stage.work.mkdir()
-                write_atomic(marker, wanted)
-            shutil.rmtree(stage.result, ignore_errors=True)
-            stage.result.mkdir()
-        try:
+    with locked_folder(out, kind) as locked:
+        check_destination(out, kind, overwrite or not locked.holds_results)
+        with locked.stage(settings) as stage:
             yield stage
-        except UserError:
-            if not any(stage.work.iterdir()):  # there is nothing to resume from
-                shutil.rmtree(staging, ignore_errors=True)
-            raise
-        with writing_to(shown):
-            write_manifest(stage.result, kind, stage.manifest)
-            check_destination(shown, kind, overwrite)
-            keep_edited_card(out)
-            swap(staging, out, kind)
-    shutil.rmtree(staging, ignore_errors=True)

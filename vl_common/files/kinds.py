@@ -120,6 +120,9 @@ TRAINING_RUN = Format(
 TRAINED_STAGE = Format("TIE stage", 1, manifest=fields(files=list))
 STUDY = Format("TIE study", 1, manifest=fields(**_STAGED))
 
+_Asking: Any = fields(prompt=str, box_format=str, reply_tokens=int)
+ADAPTER = Format("fine-tuned adapter", 1, manifest=fields(**_STAGED, asking=_Asking))
+
 SCENES_FILE = "training_scenes.json"
 CURVES_PICTURE = "curves.png"
 CURVE_FILE = "curve.json"
@@ -134,7 +137,7 @@ EVAL_RESULTS = ".eval_results/clevr-implicit.yaml"
 _Score: Any = fields(mean=float, low=float | None, high=float | None, rows=int)
 _SCORES = {"data": str, "config": str, "split": str, "rows": int, "scores": dict[str, dict[str, _Score]]}
 SCOREBOARD = Format(
-    "scoreboard evaluation", 3, manifest=fields(**_STAGED), record=fields(**_SCORES), former_name="TIE evaluation"
+    "scoreboard evaluation", 4, manifest=fields(**_STAGED), record=fields(**_SCORES), former_name="TIE evaluation"
 )
 COMPARISON = Format("model comparison", 1, manifest=fields(**_STAGED))
 DIAGNOSIS = Format(

@@ -13,7 +13,7 @@ from PIL import Image
 
 from vl_common.console import note, track
 from vl_common.errors import UserError
-from vl_common.models.cache import Address, ReplyCache, image_digest, open_cache, settings_key
+from vl_common.models.cache import Address, ModelReplies, ReplyCache, image_digest, settings_key
 from vl_common.models.endpoint import ServedModel
 from vl_common.models.functions import FunctionModel
 from vl_common.models.local.model import LocalModel
@@ -55,97 +55,96 @@ def ask(
     questions: Iterable[Question],
     cache: ReplyCache | None = None,
     *,
+    name: str | None = None,
     holds_answer: Callable[[str], bool] = lambda text: bool(without_thinking(text).strip()),
+    on_reply: Callable[[int, Reply], None] = lambda position, reply: None,
     group: ProcessGroup | None = None,
     quiet: bool = False,
 ) -> list[Reply | Failure]:
-    """Ask the questions, and return their outcomes in order. What `cache` holds, or is a repeat, is not asked.
+    """Ask a model some questions, and return their outcomes in order.
 
-    Where the model's settings have no `revision`, nothing would show that its weights have changed. Its stored replies
-    then serve only to resume the run: one that was stopped, or one with failed requests that can now be filled in.
+    A question is not asked if `cache` holds its reply, or if it repeats another. Where the model's settings have no
+    `revision`, nothing would show that its weights have changed. Its replies are then kept only if the cache was
+    opened for an output folder, and they serve only to resume that run.
 
     Example:
         with open_cache() as cache:
             (reply,) = ask(open_model("owner/name"), [Question(image, "What is this?")], cache)
 
     Args:
-        questions: a list, or anything else that can be walked several times. They are never all held at once.
-        holds_answer: whether a reply's text has an answer in it. One that has none, and that the default token
+        questions: A list, or anything else that can be walked several times. They are never all held at once.
+        name: What the results call the model, if the user chose that. It tells apart two functions with one source.
+        holds_answer: Says whether a reply's text has an answer in it. One that has none, and that the default token
             limit cut short, is a `Failure`.
-        group: processes that all make this call. Each asks its share of the images, and gets every outcome.
+        on_reply: Gets each new reply as it arrives, with its question's position. It may raise to stop the asking.
+        group: Processes that all make this call. Each asks its share of the images, and gets every outcome.
+        quiet: Shows no counts and no progress.
 
     Raises:
-        UserError: the model cannot be reached, or fails on everything. The replies so far are in the cache.
+        UserError: The model cannot be reached, or fails on everything. The replies so far are in the cache.
     """
-    if cache is None:
-        with open_cache(keep=False) as for_this_call:
-            return ask(model, questions, for_this_call, holds_answer=holds_answer, group=group, quiet=quiet)
-    group = group or ProcessGroup()
+    cache, group, name = cache or ReplyCache(), group or ProcessGroup(), name or model.name
     questions = list(questions) if isinstance(questions, Iterator) else questions
-    addresses = _addresses(model, questions)
-    digests = [digest for _, digest in addresses]
-    run = None if model.settings.get("revision") else cache.begin_run(addresses)
-    if run:
-        addresses = [(run, key + digest) for key, digest in addresses]
-    asking = _Asking(model, questions, addresses, digests, cache, holds_answer, group, quiet)
-    outcomes = asking.outcomes()
-    if run:
-        replies = [each for each in outcomes if isinstance(each, Reply)]
-        nothing_was_cured = len(replies) < len(outcomes) and all(reply.reused for reply in replies)
-        # Otherwise one input that always fails would keep a run open for ever, whatever weights came later.
-        if any(group.gather([nothing_was_cured and cache.ended_with_failures(run)])):
-            if group.is_main:
-                note(f"{model.name}: the last run's requests failed again, so this is a new run.")
-                cache.forget(run)
-            group.wait_for_everyone()
-            outcomes = asking.outcomes()
-        if group.is_main:  # a reply that was cut short is cured only by another limit, or other weights
-            cache.end_run(run, with_failures=any(isinstance(each, Failure) and each != _CUT_SHORT for each in outcomes))
+    kept = cache.replies_of(model)
+    addresses = _addresses(kept, name, questions)
+    outcomes = _Asking(model, name, questions, addresses, kept, holds_answer, on_reply, group, quiet).outcomes()
+    if cache.output and any(isinstance(outcome, Failure) for outcome in outcomes):
+        cache.output.has_failures = True
     return outcomes
 
 
 @dataclass(frozen=True)
 class _Asking:
-    """One call of `ask`. `addresses` and `digests` have an item for each question."""
+    """One call of `ask`. `addresses` has an item for each question."""
 
     model: ImageModel
+    name: str
     questions: Iterable[Question]
     addresses: Sequence[Address]
-    digests: Sequence[str]
-    cache: ReplyCache
+    kept: ModelReplies
     holds_answer: Callable[[str], bool]
+    on_reply: Callable[[int, Reply], None]
     group: ProcessGroup
     quiet: bool
 
     def outcomes(self) -> list[Reply | Failure]:
-        model, group = self.model, self.group
+        model, group, kept = self.model, self.group, self.kept
         outcomes, missing = self._own_share()
+        kept.has_replied = any(group.gather([kept.has_replied or bool(outcomes)]))
         if not self.quiet:
-            share = f" in process {group.index + 1} of {group.size}" if group.size > 1 else ""
-            note(f"{model.name}: {len(missing):,} to ask, {len(outcomes):,} reused{share}.")
+            self._say_what_is_left(len(missing), len(outcomes))
         # Refusals come back sooner than replies, so more must fail than can be in flight beside the first request.
         patience = min(len(missing), _FAILURES_THAT_RULE_A_MODEL_OUT + model.concurrency - 1)
         arrivals = self._arrivals(self._batches(self._in_order(missing, patience)))
         if group.is_main and not self.quiet:
-            arrivals = track(arrivals, f"Asking {model.name}", len(missing))
-        has_replied = bool(outcomes)
-        for address, outcome in arrivals:
-            outcomes[address] = outcome
-            has_replied = has_replied or isinstance(outcome, Reply)
-            if not has_replied and isinstance(outcome, Failure) and len(outcomes) >= patience:
+            arrivals = track(arrivals, f"Asking {self.name}", len(missing))
+        for position, outcome in arrivals:
+            outcomes[self.addresses[position]] = outcome
+            if isinstance(outcome, Reply):
+                kept.has_replied = True
+                self.on_reply(position, outcome)
+            elif not kept.has_replied and len(outcomes) >= patience:
                 failed = f"{len(outcomes)} request(s) failed. The last: {outcome.reason}"
-                raise UserError(f"{model.name} gave no reply: {failed}")
+                raise UserError(f"{self.name} gave no reply: {failed}")
         outcomes = dict(group.gather(list(outcomes.items())))
         return [outcomes[address] for address in self.addresses]
+
+    def _say_what_is_left(self, missing: int, reused: int) -> None:
+        group = self.group
+        share = f" in process {group.index + 1} of {group.size}" if group.size > 1 else ""
+        note(f"{self.name}: {missing:,} to ask, {reused:,} reused{share}.")
+        if reused and self.kept.number is not None and group.is_main:
+            note("Those replies are from this same run. If the model has changed since it began, use a new `out`.")
 
     def _own_share(self) -> tuple[dict[Address, Reply | Failure], list[int]]:
         """Find this process's stored replies, and the positions of the distinct questions that it has yet to ask."""
         stored: dict[Address, Reply | Failure] = {}
         missing: dict[Address, int] = {}
-        numbers = {digest: number for number, digest in enumerate(dict.fromkeys(self.digests))}
-        for position, (address, digest) in enumerate(zip(self.addresses, self.digests, strict=True)):
-            if numbers[digest] % self.group.size == self.group.index and address not in stored:
-                if (reply := self.cache.reply(*address)) and isinstance(self._judged(reply), Reply):
+        numbers = {image: number for number, image in enumerate(dict.fromkeys(each.image for each in self.addresses))}
+        for position, address in enumerate(self.addresses):
+            if numbers[address.image] % self.group.size == self.group.index and address not in stored:
+                reply = self.kept.file.reply(address) if self.kept.file else None
+                if reply and isinstance(self._judged(reply), Reply):
                     stored[address] = replace(reply, reused=True)
                 else:
                     missing.setdefault(address, position)
@@ -160,7 +159,7 @@ class _Asking:
             rounds = [sorted(spread), [position for position in missing if position not in spread]]
         elif isinstance(self.model, LocalModel) and isinstance(questions, Sequence):
             # Choices about one image come together, to share its features.
-            rounds = [sorted(missing, key=lambda place: self.digests[place] if questions[place].choices else "")]
+            rounds = [sorted(missing, key=lambda place: self._shared_image(place, questions[place]))]
         for positions in filter(None, rounds):
             if isinstance(questions, Sequence):
                 yield from ((position, questions[position]) for position in positions)
@@ -168,12 +167,13 @@ class _Asking:
                 wanted = set(positions)
                 yield from ((position, each) for position, each in enumerate(questions) if position in wanted)
 
+    def _shared_image(self, position: int, question: Question) -> str:
+        """Return the image's digest if the question can share that image's features with others, and else nothing."""
+        return self.addresses[position].image if question.choices and isinstance(self.model, LocalModel) else ""
+
     def _batches(self, questions: Iterable[tuple[int, Question]]) -> Iterator[_Batch]:
         """Load the images, a batch at a time. A local model takes all the choices about one image together."""
-        is_local = isinstance(self.model, LocalModel)
-        for digest, neighbours in groupby(
-            questions, lambda each: is_local and each[1].choices and self.digests[each[0]]
-        ):
+        for digest, neighbours in groupby(questions, lambda each: self._shared_image(*each)):
             if digest:
                 batch = dict(neighbours)
                 image = next(iter(batch.values())).load()
@@ -189,14 +189,16 @@ class _Asking:
             if batch:
                 yield batch
 
-    def _arrivals(self, batches: Iterator[_Batch]) -> Iterator[tuple[Address, Reply | Failure]]:
+    def _arrivals(self, batches: Iterator[_Batch]) -> Iterator[tuple[int, Reply | Failure]]:
         """Yield each outcome as it arrives. A reply is stored before the next request goes, so a kill loses little."""
         most = self.model.concurrency
         # A served model runs an event loop, and so needs a thread of its own in a notebook.
         needs_threads = most > 1 or isinstance(self.model, ServedModel)
         for answered in _as_they_arrive(self._answer, batches, most) if needs_threads else map(self._answer, batches):
-            arrived = {self.addresses[position]: self._judged(each) for position, each in answered.items()}
-            self.cache.store({address: each for address, each in arrived.items() if isinstance(each, Reply)})
+            arrived = {position: self._judged(each) for position, each in answered.items()}
+            replies = {self.addresses[position]: each for position, each in arrived.items() if isinstance(each, Reply)}
+            if replies and self.kept.file:
+                self.kept.file.store(replies)
             yield from arrived.items()
 
     def _answer(self, batch: _Batch) -> _Answered:
@@ -208,8 +210,9 @@ class _Asking:
             else:
                 outcomes = model.replies([each.load() for each in questions], [each.prompt for each in questions])
         except Exception as error:
+            kept = " Its earlier replies are kept." if self.kept.file else ""
             if labels := [each.label for each in questions if each.label]:
-                error.add_note(f"{model.name} was being asked about {', '.join(labels)}. Its earlier replies are kept.")
+                error.add_note(f"{self.name} was being asked about {', '.join(labels)}.{kept}")
             raise
         return dict(zip(batch, outcomes, strict=True))
 
@@ -227,15 +230,23 @@ def _storable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def _addresses(model: ImageModel, questions: Iterable[Question]) -> list[Address]:
+def _addresses(kept: ModelReplies, name: str, questions: Iterable[Question]) -> list[Address]:
+    """Work out where each question's reply is kept."""
+    model = kept.model
     identity = dict(model.identity if isinstance(model, ServedModel | FunctionModel) else model.settings)
+    if kept.number is not None:
+        identity["in_run"] = [kept.number, name]
+    elif isinstance(model, FunctionModel) and name != model.name:
+        identity["called"] = name
 
     @lru_cache(maxsize=1024)
     def key(prompt: str | None, choices: tuple[str, ...]) -> str:
         asked = {} if prompt is None and isinstance(model, FunctionModel) else {"prompt": prompt}
         return settings_key({**identity, **asked, **({"choices": choices} if choices else {})})
 
-    return [(key(each.prompt, tuple(each.choices)), each.digest or image_digest(each.load())) for each in questions]
+    return [
+        Address(key(each.prompt, tuple(each.choices)), each.digest or image_digest(each.load())) for each in questions
+    ]
 
 
 def _as_they_arrive(answer: Callable[[_Batch], _Answered], batches: Iterator[_Batch], most: int) -> Iterator[_Answered]:

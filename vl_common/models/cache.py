@@ -1,6 +1,7 @@
-"""Remembers replies across runs, by the image's pixels, the prompt and the model's settings.
+"""Keeps a model's replies, by the image's pixels, the prompt and the model's settings.
 
-Where the settings cannot tell that the weights have changed, replies are kept only until their run has finished.
+Replies that can be tied to weights go into one file that all runs share. Any other reply belongs to one model in one
+run, and is kept in that run's output folder until the run has finished.
 """
 
 from __future__ import annotations
@@ -8,24 +9,23 @@ from __future__ import annotations
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from huggingface_hub import constants
 from PIL import Image
 
 from vl_common.errors import UserError, writing_to
 from vl_common.files.formats import Format
-from vl_common.models.protocol import Reply
-
-Address = tuple[str, str]
-"""Where a reply is kept: a key for the model's settings and the prompt, and the image's digest."""
+from vl_common.models.protocol import ImageModel, Reply
+from vl_common.models.work import Output
 
 CACHE = Format("caption cache", 1)
 _SECONDS_TO_WAIT_FOR_A_WRITER = 120
-_ENDED = "ended"  # in place of an image's digest, it marks a run that ended with failed requests
+_SHARED_FILE = "captions.sqlite"
 # `endings` is optional in this format: a reply without a row there may or may not have been cut short.
 _TABLES = """
     CREATE TABLE IF NOT EXISTS captions
@@ -33,6 +33,15 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS endings
         (settings TEXT, image TEXT, cut_short INTEGER NOT NULL, PRIMARY KEY (settings, image)) WITHOUT ROWID;
 """
+
+
+class Address(NamedTuple):
+    """Where a reply is kept."""
+
+    settings: str
+    """A hash of the model's settings and the prompt."""
+    image: str
+    """The image's digest."""
 
 
 def default_cache_folder() -> Path:
@@ -50,82 +59,123 @@ def image_digest(image: Image.Image) -> str:
     return digest.hexdigest()
 
 
-class ReplyCache:
-    """An SQLite file that several processes may share. Get one from `open_cache`, and use it on that thread."""
+class ReplyFile:
+    """An SQLite file of replies, which several processes may share. It is made when it is first needed."""
 
-    def __init__(self, database: sqlite3.Connection, run: str) -> None:
-        self._database, self._run = database, run
-        self._ended: dict[str, bool] = {}
+    def __init__(self, path: Path, before_creating: Callable[[], None] = lambda: None) -> None:
+        self.path, self._before_creating = path, before_creating
+        self._database: sqlite3.Connection | None = None
 
-    def reply(self, key: str, digest: str) -> Reply | None:
+    def connect(self) -> sqlite3.Connection:
+        if self._database is None:
+            self._before_creating()
+            with writing_to(self.path.parent):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._naming_faults():
+                self._database = sqlite3.connect(self.path, timeout=_SECONDS_TO_WAIT_FOR_A_WRITER)
+                (version,) = self._database.execute("PRAGMA user_version").fetchone()
+                CACHE.check_version(version, self.path)
+                self._database.executescript(
+                    _TABLES if version else f"{_TABLES} PRAGMA user_version = {CACHE.version};"
+                )
+        return self._database
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+
+    def reply(self, address: Address) -> Reply | None:
+        """Return the reply that is stored at an address, if there is one."""
+        if self._database is None and not self.path.is_file():
+            return None
         query = (
             "SELECT caption, cut_short FROM captions LEFT JOIN endings USING (settings, image)"
             " WHERE settings = ? AND image = ?"
         )
-        row = self._database.execute(query, (key, digest)).fetchone()
+        with self._naming_faults():
+            row = self.connect().execute(query, address).fetchone()
         return Reply(row[0], None if row[1] is None else bool(row[1])) if row else None
 
     def store(self, replies: Mapping[Address, Reply]) -> None:
         """Store all of the replies, or none."""
-        with self._database:
+        with self._naming_faults(), self.connect() as database:
             for address, reply in replies.items():
-                self._database.execute("REPLACE INTO captions VALUES (?, ?, ?)", (*address, reply.text))
+                database.execute("REPLACE INTO captions VALUES (?, ?, ?)", (*address, reply.text))
                 if reply.cut_short is not None:
-                    self._database.execute("REPLACE INTO endings VALUES (?, ?, ?)", (*address, reply.cut_short))
+                    database.execute("REPLACE INTO endings VALUES (?, ?, ?)", (*address, reply.cut_short))
 
-    def begin_run(self, addresses: Sequence[Address]) -> str:
-        """Return the run's key. Only a run with the same model, questions and output folder gets the same one."""
-        digest = hashlib.sha256(self._run.encode(errors="backslashreplace"))
-        for address in addresses:
-            digest.update("".join(address).encode())
-        key = f"run-{digest.hexdigest()[:32]}"
-        self._settle(key)
-        return key
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            advice = (
+                "Name another folder with `cache`." if self.path.name == _SHARED_FILE else "Delete it to ask afresh."
+            )
+            raise UserError(f"cannot use the reply cache {self.path}: {error}. {advice}") from error
 
-    def end_run(self, key: str, *, with_failures: bool) -> None:
-        """Say that every question was asked. It takes effect when the cache closes, with the results written."""
-        self._ended[key] = with_failures
 
-    def ended_with_failures(self, key: str) -> bool:
-        return self.reply(key, _ENDED) is not None
+@dataclass
+class ModelReplies:
+    """What a cache holds for one model."""
 
-    def _settle(self, key: str) -> None:
-        """Drop the replies of a run that has ended, unless it has failed requests to fill in."""
-        if key in self._ended:
-            if self._ended.pop(key):
-                self.store({(key, _ENDED): Reply("")})
-            else:
-                self.forget(key)
+    model: ImageModel
+    file: ReplyFile | None
+    """None if its replies are not kept."""
+    number: int | None
+    """Its place among the run's models, if its replies belong to the run. Two models may look alike in all else."""
+    has_replied: bool = False
+    """Whether it has answered anything yet. If so, a few failures are the fault of their questions."""
 
-    def forget(self, key: str) -> None:
-        with self._database:
-            for table in ("captions", "endings"):
-                self._database.execute(f"DELETE FROM {table} WHERE settings = ?", (key,))
+
+class ReplyCache:
+    """The replies that a run may reuse. Get one from `open_cache`, and use it on that thread."""
+
+    def __init__(self, shared: ReplyFile | None = None, output: Output | None = None) -> None:
+        self.output, self._shared = output, shared
+        self._models: list[ModelReplies] = []
+
+    def replies_of(self, model: ImageModel) -> ModelReplies:
+        """Find where a model's replies are kept. They are tied to weights only if its settings have a `revision`."""
+        for known in self._models:
+            if known.model is model:
+                return known
+        if model.settings.get("revision"):
+            self._models.append(ModelReplies(model, self._shared, None))
+        else:
+            self._models.append(ModelReplies(model, self._run_file(), len(self._models)))
+        return self._models[-1]
+
+    def _run_file(self) -> ReplyFile | None:
+        if self.output is None or self.output.replies_file is None:
+            return None
+        if self._shared is None:  # the user wants no reply reused, so those of a stopped run are out of date
+            self.output.discard_replies()
+            return None
+        return ReplyFile(self.output.replies_file, self.output.keep_open)
+
+    def close(self) -> None:
+        for file in filter(None, [self._shared, *(each.file for each in self._models)]):
+            file.close()
 
 
 @contextmanager
 def open_cache(
-    folder: str | Path | None = None, *, keep: bool = True, run: str | Path | None = None
+    folder: str | Path | None = None, *, keep: bool = True, output: Output | None = None, run: str | Path | None = None
 ) -> Iterator[ReplyCache]:
-    """Open the cache in `folder`; or, without `keep`, an empty one in memory that touches no file.
+    """Open the reply cache, for `ask`.
 
-    Write the results inside the `with` block: a run that leaves it by an error can still be resumed.
+    Example:
+        with open_cache() as cache:
+            (reply,) = ask(open_model("owner/name"), [Question(image, "What is this?")], cache)
 
     Args:
-        run: the folder that the results go to. A run that writes elsewhere does not resume this one.
+        folder: Where the shared file is. By default that is HF_HOME/masking-bench.
+        keep: False reuses no reply and keeps none, and touches no file.
+        output: The run's claim on its output folder. Without one, replies that cannot be tied to weights are not kept.
     """
-    path = Path(folder or default_cache_folder()) / "captions.sqlite"
-    if keep:
-        with writing_to(path.parent):
-            path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with closing(sqlite3.connect(path if keep else ":memory:", timeout=_SECONDS_TO_WAIT_FOR_A_WRITER)) as database:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            CACHE.check_version(version, path)
-            database.executescript(_TABLES if version else f"{_TABLES} PRAGMA user_version = {CACHE.version};")
-            cache = ReplyCache(database, str(Path(run).resolve()) if run else "")
-            yield cache
-            for key in list(cache._ended):
-                cache._settle(key)
-    except sqlite3.Error as error:
-        raise UserError(f"cannot use the reply cache {path}: {error}. Name another folder with `cache`.") from error
+    shared = ReplyFile(Path(folder or default_cache_folder()) / _SHARED_FILE) if keep else None
+    with closing(ReplyCache(shared, output)) as cache:
+        if shared:
+            shared.connect()  # a cache that cannot be used is refused before anything is asked
+        yield cache
