@@ -7,6 +7,7 @@ from clevr_implicit_builder.outputs.export_job import ExportJob
 from vl_common.files.folders import StagedFolder, write_atomic
 from vl_common.files.json_lines import write_json_lines
 from vl_common.outputs.pages import fill_template
+from vl_common.replies import PointFormat
 
 
 def write_lmms_tasks(job: ExportJob, stage: StagedFolder) -> None:
@@ -17,12 +18,19 @@ def write_lmms_tasks(job: ExportJob, stage: StagedFolder) -> None:
         lines = ({name: row[name] for name in kept} for row in job.rows_with_files(split, folder))
         write_json_lines(folder / f"{split}.jsonl", lines)
         task = "_".join(["clevr_implicit", *([] if job.config == "default" else [job.config]), split])
-        context = {"task": task, "split": split, "has_boxes": job.has_boxes}
+        context = {"task": task, "split": split, "has_boxes": job.has_boxes, "metrics": _metrics(job)}
         write_atomic(folder / f"{task}.yaml", fill_template("clevr_implicit_builder", "lmms_task.yaml.j2", context))
     code = resources.files("clevr_implicit_builder").joinpath("templates", "lmms_task.py").read_text("utf-8")
     code = code.replace('BOX_FORMAT = "xyxy-1"', f'BOX_FORMAT = "{job.box_format}"')
     write_atomic(folder / "clevr_implicit_task.py", code)
     _copy_reader(folder / "clevr_implicit_reader")
+
+
+def _metrics(job: ExportJob) -> list[str]:
+    """List the task's measures for which more is better. A point has no IoU."""
+    if not job.has_boxes:
+        return ["declined"]
+    return ["accuracy"] if isinstance(job.box_format, PointFormat) else ["accuracy", "mean_iou"]
 
 
 def _copy_reader(package: Path) -> None:

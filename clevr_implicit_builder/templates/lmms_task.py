@@ -4,7 +4,7 @@ import glob
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from PIL import Image
 
@@ -18,24 +18,36 @@ DATA_FILES = {path.stem: glob.escape(str(path)) for path in sorted(FOLDER.glob("
 # lmms-eval loads this file by its path, which does not make its neighbours importable.
 if str(FOLDER) not in sys.path:
     sys.path.append(str(FOLDER))
-boxes = import_module("clevr_implicit_reader.boxes")
 replies = import_module("clevr_implicit_reader.replies")
 
 
-def doc_to_visual(doc: dict[str, Any]) -> list[Image.Image]:
+class Doc(TypedDict):
+    """The fields of a line of a split's file that the task reads."""
+
+    file_name: str
+    width: int
+    height: int
+    text: str
+    bbox: NotRequired[list[float]]
+    """The true box. A row with no referent has none."""
+
+
+def doc_to_visual(doc: Doc) -> list[Image.Image]:
     with Image.open(FOLDER / "images" / doc["file_name"]) as image:
         return [image.convert("RGB")]
 
 
-def doc_to_text(doc: dict[str, Any], lmms_eval_specific_kwargs: dict[str, str] | None = None) -> str:
-    template = replies.questions.QUESTION + ("" if "bbox" in doc else replies.questions.MAY_DECLINE)
-    return replies.question(doc["text"], replies.BoxFormat.named(BOX_FORMAT), (doc["width"], doc["height"]), template)
+def doc_to_text(doc: Doc, lmms_eval_specific_kwargs: dict[str, str] | None = None) -> str:
+    answer_format = replies.named_format(BOX_FORMAT)
+    template = replies.questions.usual_template(answer_format, may_decline="bbox" not in doc)
+    return replies.question(doc["text"], answer_format, (doc["width"], doc["height"]), template)
 
 
-def process_results(doc: dict[str, Any], results: list[str]) -> dict[str, float]:
-    box = replies.read_box(results[0], BOX_FORMAT, (doc["width"], doc["height"]))
+def process_results(doc: Doc, results: list[str]) -> dict[str, float]:
+    reading = replies.read_reply(results[0], BOX_FORMAT, (doc["width"], doc["height"]))
+    scores = {"parse_failures": float(reading.is_unreadable)}
     if "bbox" not in doc:
-        declined = replies.declines(results[0])
-        return {"declined": float(declined), "parse_failures": float(not box and not declined)}
-    iou = boxes.iou(box, doc["bbox"]) if box else 0.0
-    return {"accuracy": float(iou >= boxes.HIT_IOU), "mean_iou": iou, "parse_failures": float(not box)}
+        return {"declined": float(reading.declined), **scores}
+    if not isinstance(replies.named_format(BOX_FORMAT), replies.PointFormat):
+        scores["mean_iou"] = reading.score(doc["bbox"])
+    return {"accuracy": float(reading.hits(doc["bbox"])), **scores}

@@ -22,7 +22,7 @@ from vl_common.files.rows import column_key
 from vl_common.models.revisions import files_digest
 from vl_common.replies import BoxFormat, declines, find_boxes, find_points, read_choice
 from vl_common.replies.box_formats import EVERY_FORMAT
-from vl_common.replies.declining import declining_status
+from vl_common.replies.declining import is_declining_status
 
 PREDICTIONS_FILE = "predictions file"
 MOST_COLUMNS = 500
@@ -161,7 +161,7 @@ def _check_answers(
 def _declining_places(table: StoredTable, lines: _Lines, column: str) -> set[str]:
     """Return the rows whose `status` declines, unless that column only repeats the dataset's own."""
     given = {place: cells["status"] for place, cells in table.rows.items() if cells.get("status")}
-    declining = {place for place, status in given.items() if declining_status({"status": status})}
+    declining = {place for place, status in given.items() if is_declining_status(status)}
     if declining and column != "status" and all(lines[place].label.status == each for place, each in given.items()):
         warn(f"the column 'status' of {table.source} repeats the dataset's own, and is not scored")
         return set()

@@ -2,17 +2,35 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from tie_models.modeling.batches import shared_batches
+from tie_models.data.batches import shared_batches
 from tie_models.scoreboard.interface import Query, ReferringRow
-from tie_models.scoreboard.measures.judging import judge
-from tie_models.scoreboard.measures.records import MISSING, OK, PARSE_FAILURE, REQUEST_FAILED, Answer, Box, Protocol
+from tie_models.scoreboard.measures.records import (
+    MISSING,
+    OK,
+    PARSE_FAILURE,
+    REQUEST_FAILED,
+    Answer,
+    Box,
+    LikelierFormat,
+    Protocol,
+)
 from vl_common.boxes import HIT_IOU, iou
 from vl_common.models.protocol import Failure, Reply
-from vl_common.replies import BoxFormat, declines, find_boxes, find_points, read_choice
-from vl_common.replies.box_formats import EVERY_FORMAT, EVERY_POINT_FORMAT
-from vl_common.replies.declining import declining_status
+from vl_common.replies import (
+    BoxFormat,
+    PointFormat,
+    Reading,
+    declines,
+    find_points,
+    four_numbers,
+    read_choice,
+    read_reply,
+    two_numbers,
+)
+from vl_common.replies.box_formats import EVERY_FORMAT, EVERY_POINT_FORMAT, NO_SIZE
+from vl_common.replies.declining import withdraws_its_answer
 from vl_common.replies.finding import MAX_REPLY_CHARACTERS, is_still_working, plain
 
 _PIXELS = BoxFormat("xywh")
@@ -20,7 +38,7 @@ _MOST_ROWS_TRIED = 500
 _LEAST_GAIN, _LEAST_RATIO = 10, 3
 """Another format is named if it gains this many points, and multiplies the accuracy by this much."""
 _LEAST_RATIO_OF_POINTS = 1.5
-"""A point in the wrong format still lands in a large box quite often."""
+"""The same factor for points. It is lower, since a point in the wrong format often lands in a large box anyway."""
 
 
 def as_json(value: Any) -> str:
@@ -29,7 +47,8 @@ def as_json(value: Any) -> str:
     def simpler(item: Any) -> Any:
         if isinstance(item, Mapping):
             return dict(item)
-        return repr(item) if (simple := plain(item)) is item else simple
+        simple = plain(item)
+        return repr(item) if simple is item else simple
 
     return json.dumps(value, default=simpler, skipkeys=True, ensure_ascii=False)
 
@@ -43,27 +62,25 @@ def _kept(given: Any) -> str | None:
     return text if len(text) <= MAX_REPLY_CHARACTERS else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def _in_pixels(
-    numbers: Sequence[float], convention: BoxFormat, size: Sequence[int], shown: Sequence[int] | None
-) -> list[float] | None:
-    """Return a box or a point in the pixels of the whole image, of which the model may have seen a smaller copy."""
-    width, height = shown or size
-    found = convention.to_pixels(numbers, (width, height))
-    scales = [size[0] / width, size[1] / height] * 2
-    return found and [round(value * scale, 3) for value, scale in zip(found, scales, strict=False)]
-
-
 def _chosen(given: Any, drawn: Box | None, candidates: Sequence[Box], first_number: int) -> Box | None:
-    """Return the candidate that has the given number, or else the one that the drawn box is on."""
+    """Return the candidate that the drawn box is on, or else the one whose number the reply gives."""
     if drawn:
         nearest = max(candidates, key=lambda box: iou(drawn, box))
         return nearest if iou(drawn, nearest) >= HIT_IOU else drawn
     number = read_choice(given)
-    return (
-        candidates[number - first_number]
-        if number is not None and 0 <= number - first_number < len(candidates)
-        else None
-    )
+    if number is None or not 0 <= number - first_number < len(candidates):
+        return None
+    return candidates[number - first_number]
+
+
+def _reading_of_choice(given: Any, drawn: Reading, candidates: Sequence[Box], first_number: int) -> Reading:
+    """Return the chosen candidate as a reading's box. `drawn` is the box that the reply gives in place of a number."""
+    if withdraws_its_answer(given):
+        return Reading(declined=True)
+    if drawn.boxes_in_reply and not drawn.box:
+        return Reading()
+    chosen = _chosen(given, drawn.box, candidates, first_number)
+    return Reading(box=chosen, declined=chosen is None and declines(given))
 
 
 def read_answer(
@@ -76,9 +93,10 @@ def read_answer(
     first_number: int = 0,
     decode: Callable[[str], Any] = str,
 ) -> Answer:
-    """Read one reply, or any value that a function or a file gave, under a protocol.
+    """Return the `Answer` that a model gave to a query, not yet judged.
 
     Args:
+        outcome: A `Reply`, a `Failure`, or any value that a function or a file gave.
         convention: The format of its numbers. Without one, a choice can only be a number.
         shown: The size at which the model saw the image, if that was another.
         first_number: The number of the query's first candidate.
@@ -86,30 +104,37 @@ def read_answer(
     """
     if isinstance(outcome, Failure):
         return Answer(protocol=protocol, text=query.text, status=REQUEST_FAILED, reason=outcome.reason)
-    given, cut_short = (
-        (decode(outcome.text), bool(outcome.cut_short)) if isinstance(outcome, Reply) else (outcome, False)
-    )
-    answer = Answer(protocol=protocol, text=query.text, reply=_kept(given), cut_short=cut_short)
-    answer.reused = isinstance(outcome, Reply) and outcome.reused
-    answer.shown_size = list(shown) if shown and tuple(shown) != query.size else None
-    if declining_status(given):  # a box beside such a status is only a best guess, and a hit would not be earned
-        answer.status, answer.declined = MISSING, True
-        return answer
-    found = find_points(given) if protocol == "point" else find_boxes(given)
-    place = _in_pixels(found[0], convention, query.size, shown) if found and convention else None
-    if protocol == "point":
-        answer.point = place
-    elif protocol == "choice":
-        answer.bbox = (
-            None if found and convention and not place else _chosen(given, place, query.candidates, first_number)
-        )
+    is_reply = isinstance(outcome, Reply)
+    given = decode(outcome.text) if is_reply else outcome
+    cut_short = is_reply and bool(outcome.cut_short)
+    shown_size = (shown[0], shown[1]) if shown and tuple(shown) != query.size else None
+
+    reading = Reading()
+    if convention:
+        reading = read_reply(given, convention, query.size, as_point=protocol == "point", shown_size=shown_size)
+    if protocol == "choice":
+        reading = _reading_of_choice(given, reading, query.candidates, first_number)
+    # Words that broke off might yet have led to an answer.
+    declined = reading.declined and (not cut_short or withdraws_its_answer(given))
+    if reading.box or reading.point:
+        status = OK
+    elif declined or getattr(given, "bbox", given) is None:
+        status = MISSING
     else:
-        answer.bbox, answer.boxes_in_reply = place, len(found)
-    is_answered = bool(answer.bbox or answer.point)
-    # A reply that broke off might yet have given an answer, and words beside a point or a number do not decline.
-    answer.declined = not cut_short and (protocol == "box" or not is_answered) and declines(given)
-    answer.status = OK if is_answered else MISSING if getattr(given, "bbox", given) is None else PARSE_FAILURE
-    return answer
+        status = PARSE_FAILURE
+    return Answer(
+        protocol=protocol,
+        text=query.text,
+        reply=_kept(given),
+        shown_size=list(shown_size) if shown_size else None,
+        bbox=reading.box,
+        point=reading.point,
+        status=status,
+        declined=declined,
+        cut_short=cut_short,
+        boxes_in_reply=reading.boxes_in_reply,
+        reused=is_reply and outcome.reused,
+    )
 
 
 def ask_pipeline(
@@ -134,7 +159,7 @@ def holds_answer(text: str, protocol: Protocol) -> bool:
         return False
     if protocol == "choice":
         return read_choice(text) is not None
-    return bool(find_points(text) if protocol == "point" else find_boxes(text))
+    return bool(two_numbers(text) if protocol == "point" else four_numbers(text))
 
 
 def is_a_point(answer: Answer) -> bool:
@@ -144,28 +169,45 @@ def is_a_point(answer: Answer) -> bool:
 
 def likelier_format(
     declared: BoxFormat, answers: Sequence[Answer], rows: Sequence[ReferringRow]
-) -> dict[str, Any] | None:
+) -> LikelierFormat | None:
     """Name the format in which the replies would score far higher, with both accuracies. It is never switched to."""
     replied = [(answer, row) for answer, row in zip(answers, rows, strict=True) if answer.reply and row.label.bbox]
     replied = replied[:: 1 + len(replied) // _MOST_ROWS_TRIED]
-    are_points = declared.layout in ("xy", "yx")
-    find, formats = (find_points, EVERY_POINT_FORMAT) if are_points else (find_boxes, EVERY_FORMAT)
-    tried = [(found[0], answer, row) for answer, row in replied if (found := find(answer.reply))]
+    is_of_points = isinstance(declared, PointFormat)
+    numbers_in, formats = (two_numbers, EVERY_POINT_FORMAT) if is_of_points else (four_numbers, EVERY_FORMAT)
+    tried = [(numbers, answer, row) for answer, row in replied if (numbers := numbers_in(answer.reply))]
+    if any(row.size == NO_SIZE for _, _, row in tried):
+        formats = tuple(each for each in formats if not each.scale)
 
-    def fit(convention: BoxFormat) -> tuple[float, float]:
-        """The accuracy in percent, and the sum of the IoUs, which tells 1000 from 1024 where hits do not."""
-        judged = []
-        for numbers, answer, row in tried:
-            place = _in_pixels(numbers, convention, row.size, answer.shown_size)
-            judged.append(judge(Answer(point=place) if are_points else Answer(bbox=place), row.label))
-        return 100 * sum(bool(each.hit) for each in judged) / len(tried), sum(each.iou or 0 for each in judged)
+    def fit(convention: BoxFormat) -> _Fit:
+        scores = [_score(numbers, convention, answer, row) for numbers, answer, row in tried]
+        return _Fit(100 * sum(score >= HIT_IOU for score in scores) / len(tried), sum(scores))
 
-    ratio = _LEAST_RATIO_OF_POINTS if are_points else _LEAST_RATIO
-    if not tried or (accuracy := fit(declared)[0]) * ratio > 100:
+    is_scored_by_point = any(answer.protocol == "point" for answer in answers)
+    ratio = _LEAST_RATIO_OF_POINTS if is_scored_by_point else _LEAST_RATIO
+    if not tried or (accuracy := fit(declared).accuracy) * ratio > 100:
         return None
     fits = {convention: fit(convention) for convention in formats}
-    far_better = [each for each in fits if fits[each][0] >= max(ratio * accuracy, accuracy + _LEAST_GAIN)]
+    far_better = [each for each in fits if fits[each].accuracy >= max(ratio * accuracy, accuracy + _LEAST_GAIN)]
     if not far_better:
         return None
-    best = max(far_better, key=lambda each: fits[each][0 if are_points else 1])
-    return {"box_format": str(best), "accuracy": fits[best][0], "declared_accuracy": accuracy, "rows": len(tried)}
+    best = max(far_better, key=lambda each: fits[each].total_score)
+    return LikelierFormat(
+        box_format=str(best), accuracy=fits[best].accuracy, declared_accuracy=accuracy, rows=len(tried)
+    )
+
+
+class _Fit(NamedTuple):
+    """How well some replies score in one format."""
+
+    accuracy: float
+    """The share of hits, in percent."""
+    total_score: float
+    """The sum of the IoUs, which tells a scale of 1,000 from one of 1,024 where hits do not."""
+
+
+def _score(numbers: list[float], convention: BoxFormat, answer: Answer, row: ReferringRow) -> float:
+    """Return what an answer's numbers would score if they were in this format."""
+    width, height = answer.shown_size or row.size
+    reading = Reading.of_numbers(numbers, convention, row.size, answer.protocol == "point", (width, height))
+    return reading.score(row.label.bbox)

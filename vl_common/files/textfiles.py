@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from vl_common.console import warn
 from vl_common.errors import UserError
 
 DEFAULT_MAX_BYTES = 256 * 2**20
-# Given every code page to choose from, the library garbles short Western texts. Without "ascii" it does not
-# stop at plausible UTF-8, and may prefer Windows-1252. UTF-16 needs its byte-order mark, or `a_b` becomes Chinese.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be", "windows-1252")
 _FOLLOWER = "[\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ]"  # noqa: RUF001
 _GARBLED = re.compile(
     # UTF-8 read as Windows-1252
@@ -38,16 +36,21 @@ def read_text(path: Path, max_bytes: int = DEFAULT_MAX_BYTES) -> str:
         raise UserError(f"{path} does not exist") from None
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
-    if (text := from_bytes(data, cp_isolation=_ENCODINGS).best()) is None or "\0" in str(text)[:4]:
+    if not data:
+        return ""
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding
+    if encoding not in _ENCODINGS or decoded.contains_replacement_characters or "\0" in text[:4]:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252: save it as UTF-8")
-    if text.encoding == "cp1252":
+    if encoding == "windows-1252":
         warn(f"{path} is not Unicode, and was read as Windows-1252. If its letters come out wrong, save it as UTF-8.")
-    return str(text)
+    return text
 
 
 def read_json(
     path: Path, max_bytes: int = DEFAULT_MAX_BYTES, object_hook: Callable[[dict[str, Any]], Any] | None = None
 ) -> Any:
+    """Return the value that a JSON file holds. `object_hook` is called on each object, as in `json.loads`."""
     text = read_text(path, max_bytes)
     try:
         return json.loads(text, object_hook=object_hook)

@@ -19,9 +19,13 @@ LAYOUTS = {
 POINT_LAYOUTS = {"xy": "[x, y]", "yx": "[y, x]"}
 SCALES = ("1", "100", "1000", "1024", "resized")
 RESIZED_STEP = 28
-"""Qwen2.5-VL rounds each side to a multiple of this, and answers in those pixels."""
+"""The number of pixels to whose multiples Qwen2.5-VL rounds an image's sides. It answers in the resized pixels."""
 USUAL_PIXEL_LIMITS = {"min_pixels": 4 * RESIZED_STEP**2, "max_pixels": 16_384 * RESIZED_STEP**2}
-"""Those of Qwen2.5-VL's published processor."""
+"""The limits that Qwen2.5-VL's published processor puts on an image's area."""
+OLLAMA_FORMAT = "xyxy-resized,min_pixels=802816"
+"""The format of Qwen2.5-VL behind Ollama, which enlarges every image to at least 1,024 tokens."""
+NO_SIZE = (0, 0)
+"""The size of an image that is neither at hand nor described. Only coordinates in pixels can be read for it."""
 
 
 def _pixel_limits(settings: Sequence[str], name: str) -> dict[str, int]:
@@ -49,14 +53,15 @@ class BoxFormat:
     scale: str = ""
     """The coordinate of the image's far edge, or empty for pixels."""
     padded: bool = False
-    """The scale spans a square with the image at its centre, as LLaVA sees it."""
+    """Whether the scale spans a square with the image at its centre, as LLaVA sees it."""
     min_pixels: int | None = None
-    """With `max_pixels`, the limits that a `resized` model's processor puts on an image's area."""
+    """The least area that a `resized` model's processor gives an image."""
     max_pixels: int | None = None
+    """The greatest area that it gives one."""
 
     @classmethod
     def named(cls, name: str) -> Self:
-        """Such as `xywh`, `yxyx-1000`, `xyxy-1-padded` or `xyxy-resized,max_pixels=1003520`."""
+        """Return the format with a name such as `xywh`, `xyxy-1-padded` or `xyxy-resized,max_pixels=1003520`."""
         convention, *settings = re.split("[,:]", name.strip().lower())
         padded = convention.endswith("-padded")
         layout, _, scale = convention.removesuffix("-padded").partition("-")
@@ -70,12 +75,12 @@ class BoxFormat:
         return cls(layout, scale, padded, **_pixel_limits(settings, name))
 
     def __str__(self) -> str:
-        convention = "-".join(filter(None, (self.layout, self.scale, "padded" * self.padded)))
+        convention = "-".join(filter(None, (self.layout, self.scale, "padded" if self.padded else "")))
         limits = [f"{name}={getattr(self, name)}" for name in USUAL_PIXEL_LIMITS if getattr(self, name)]
         return ",".join([convention, *limits])
 
     def _resized(self, size: tuple[int, int]) -> list[int]:
-        """The size that the processor gives the model: whole steps, and an area within the limits."""
+        """Return the size that the processor gives the model: whole steps, and an area within the limits."""
         least, most = (getattr(self, name) or usual for name, usual in USUAL_PIXEL_LIMITS.items())
         steps = [max(1, round(side / RESIZED_STEP)) for side in size]
         area = math.prod(steps) * RESIZED_STEP**2
@@ -93,19 +98,26 @@ class BoxFormat:
         return [int(self.scale)] * 2 if self.scale else size
 
     def _frame(self, size: tuple[int, int]) -> tuple[float, float, float, float]:
-        """In the image's pixels: where the coordinates start, and the length of one unit across and down."""
+        """Return where the coordinates start, and the length of one unit across and down, in the image's pixels."""
+        if not self.scale:
+            return 0, 0, 1, 1
+        if tuple(size) == NO_SIZE:
+            raise UserError(
+                f"coordinates in {self} need each image's size. Name the folder of images with `images`, or give the "
+                "table the columns 'width' and 'height'"
+            )
         width, height = (max(size), max(size)) if self.padded else size
         units_across, units_down = self._extent(size)
         return (size[0] - width) / 2, (size[1] - height) / 2, width / units_across, height / units_down
 
     def wording(self, size: tuple[int, int]) -> str:
-        """The convention, as a chat model is told it."""
+        """Return the format in words, as a chat model is told it."""
         width, height = self._extent(size)
-        square = ", over the image padded to a square" * self.padded
+        square = ", over the image padded to a square" if self.padded else ""
         return f"{self.layouts[self.layout]}, where x runs from 0 to {width} and y from 0 to {height}{square}"
 
     def to_pixels(self, numbers: Sequence[float], size: tuple[int, int]) -> list[float] | None:
-        """`[x, y, width, height]`, or None when the numbers are not a box in this format.
+        """Return the numbers as `[x, y, width, height]` in pixels, or None when they are not a box in this format.
 
         Numbers that the reply named, as `xmin` or `width`, keep the layout of their names.
         """
@@ -122,7 +134,7 @@ class BoxFormat:
         return [round(value, 3) for value in box] if all(map(math.isfinite, box)) and min(box[2:]) >= 0 else None
 
     def from_pixels(self, box: Sequence[float], size: tuple[int, int]) -> list[float]:
-        """The numbers that a model should write for `[x, y, width, height]`, to a pixel or a thousandth."""
+        """Return the numbers that a model should write for `[x, y, width, height]`, to a pixel or a thousandth."""
         left, top, across, down = self._frame(size)
         x, y, width, height = (box[0] - left) / across, (box[1] - top) / down, box[2] / across, box[3] / down
         numbers = {
@@ -141,22 +153,35 @@ class PointFormat(BoxFormat):
     layouts: ClassVar[dict[str, str]] = POINT_LAYOUTS
 
     def to_pixels(self, numbers: Sequence[float], size: tuple[int, int]) -> list[float] | None:
-        """`[x, y]`, or None when the numbers are not finite. Numbers that the reply named keep their names."""
+        """Return `[x, y]` in pixels, or None when the numbers are not finite. Named numbers keep their names."""
         x, y = reversed(numbers) if self.layout == "yx" and not hasattr(numbers, "layouts") else numbers
         left, top, across, down = self._frame(size)
         point = [left + x * across, top + y * down]
         return [round(value, 3) for value in point] if all(map(math.isfinite, point)) else None
 
     def from_pixels(self, box: Sequence[float], size: tuple[int, int]) -> list[float]:
-        """The numbers that a model should write to point at the centre of `[x, y, width, height]`."""
+        """Return the numbers that a model should write to point at the centre of `[x, y, width, height]`."""
         x, y, _, _ = BoxFormat("cxcywh", *astuple(self)[1:]).from_pixels(box, size)
         return [y, x] if self.layout == "yx" else [x, y]
 
 
+def named_format(name: str) -> BoxFormat:
+    """Return the format of points or of boxes that has this name, such as `xy-100` or `xyxy`."""
+    layout = name.strip().lower().partition("-")[0]
+    return PointFormat.named(name) if layout in POINT_LAYOUTS else BoxFormat.named(name)
+
+
+# Qwen2.5-VL's limits behind Ollama, and the two settings that its own examples use.
+_COMMON_LIMITS = (
+    OLLAMA_FORMAT.partition("-")[2],
+    "resized,max_pixels=1003520",
+    "resized,min_pixels=200704,max_pixels=1003520",
+)
 EVERY_POINT_FORMAT = tuple(
-    PointFormat.named(f"{layout}-{scale}") for scale in ("", *SCALES) for layout in POINT_LAYOUTS
+    PointFormat.named(f"{layout}-{scale}") for scale in ("", *SCALES, *_COMMON_LIMITS) for layout in POINT_LAYOUTS
 )
-EVERY_FORMAT = tuple(
-    BoxFormat.named(f"{layout}-{scale}") for scale in ("", *SCALES, "1-padded", "1000-padded") for layout in LAYOUTS
+EVERY_FORMAT = (
+    *(BoxFormat.named(f"{each}-{scale}") for scale in ("", *SCALES, "1-padded", "1000-padded") for each in LAYOUTS),
+    *(BoxFormat.named(f"xyxy-{scale}") for scale in _COMMON_LIMITS),
 )
-"""For telling users which one their boxes seem to be in."""
+"""The formats that are tried in order to tell users which one their boxes seem to be in."""

@@ -14,16 +14,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .box_formats import BoxFormat, PointFormat
+from .echoes import without_echoed_prompt
 from .names import NamedNumbers, four_named, plain_name
 from .text_boxes import boxes_in, has_words, points_in
 from .thinking import answer_of, marked_answer, without_thinking
 
 LONGEST_REPLY = 1_000_000
-"""In characters, thinking included. A longer reply is unreadable."""
+"""The most characters that a reply may have, thinking included. A longer reply is unreadable."""
 MAX_REPLY_CHARACTERS = 20_000
-"""How much of a reply results keep."""
+"""The most characters of a reply that stored results keep."""
 DEEPEST_NESTING = 12
+"""The most levels of lists and objects that are searched for an answer."""
 
 _ANSWER_KEY = re.compile(r"(?:final)?answer")
 _KEY_OF_OTHER_THINGS = (
@@ -36,7 +37,10 @@ _Numbers = Iterator[list[float]]
 
 
 def plain(reply: Any) -> Any:
-    """Arrays as lists, a result object as a dictionary, and text that is JSON as what it spells."""
+    """Return a reply in plain types: an array as a list, a result object as a dictionary, and JSON text parsed.
+
+    Text loses a prompt that it echoes.
+    """
     if hasattr(reply, "tolist"):
         reply = reply.tolist()
     if hasattr(reply, "bbox") and not isinstance(reply, Mapping):
@@ -45,16 +49,18 @@ def plain(reply: Any) -> Any:
         return reply
     if len(reply) > LONGEST_REPLY:
         return ""
+    reply = without_echoed_prompt(reply)
     return reply if (whole := _parsed(reply)) is None else whole
 
 
 def plain_answer(reply: Any) -> Any:
-    """As `plain`, with text narrowed to its answer."""
+    """Return a reply in plain types, as `plain` does, with text narrowed to what it calls its answer."""
     reply = plain(reply)
     return plain(answer_of(reply)) if isinstance(reply, str) else reply
 
 
-def _parsed(text: str) -> list[Any] | dict[str, Any] | None:
+def _parsed(text: str) -> Any:
+    """Return the JSON list or object that the text spells, in a code fence or not, or else None."""
     text = text.strip().strip("`").removeprefix("json").strip()
     try:
         return json.loads(text, strict=False) if text.startswith(("[", "{")) and '"' in text else None
@@ -62,14 +68,17 @@ def _parsed(text: str) -> list[Any] | dict[str, Any] | None:
         return None
 
 
-def _pieces(text: str) -> Iterator[Any]:
-    """The text in order: each JSON object or list that it holds, parsed, and the strings between them."""
+def json_and_text(text: str) -> Iterator[Any]:
+    """Yield the text's pieces in order: each JSON object that it holds, parsed, and the strings between them."""
     depth = opened = position = 0
     for bracket in re.finditer(r"[\[\]{}]|```", text):
         if bracket[0] in "[{":
-            opened, depth = (opened if depth else bracket.start()), depth + 1
-        elif bracket[0] == "```" or depth != 1:
-            depth = 0 if bracket[0] == "```" else max(0, depth - 1)
+            opened = opened if depth else bracket.start()
+            depth += 1
+        elif bracket[0] == "```":
+            depth = 0
+        elif depth != 1:
+            depth = max(0, depth - 1)
         else:
             depth = 0
             if "{" in (inside := text[opened : bracket.end()]) and (parsed := _parsed(inside)) is not None:
@@ -79,7 +88,7 @@ def _pieces(text: str) -> Iterator[Any]:
 
 
 def _numbers(values: Iterable[Any]) -> list[float] | None:
-    """All of `values` as numbers, or None if one is anything else."""
+    """Return all of `values` as numbers, or None if one is anything else."""
     numbers = []
     for value in values:
         value = value.tolist() if hasattr(value, "tolist") else value
@@ -124,20 +133,28 @@ def _point_of_fields(fields: Mapping[str, Any]) -> list[float] | None:
     return NamedNumbers(numbers, ("xy",)) if numbers else None
 
 
+def _is_thought_or_prompt(fields: Mapping[str, Any]) -> bool:
+    """Say whether an object is a part of a conversation that holds no answer: thinking, or a turn by the user."""
+    is_thought = fields.get("type") in ("thinking", "reasoning") or fields.get("thought") is True
+    return is_thought or fields.get("role", fields.get("from")) in ("user", "system", "human")
+
+
 @dataclass(frozen=True)
 class _Search:
     """A walk through a reply for one kind of figure: boxes, or points."""
 
     count: int
-    """How many numbers make one."""
+    """The number of coordinates in one figure."""
     own_key: re.Pattern[str]
+    """Matches the JSON keys under which such figures stand."""
     other_key: re.Pattern[str]
+    """Matches the JSON keys whose numbers are something else."""
     in_text: Callable[[str, bool], list[list[float]]]
     of_fields: Callable[[Mapping[str, Any]], list[float] | None]
     of_list: Callable[[Sequence[Any]], list[float] | None] = lambda items: None
 
     def distinct(self, reply: Any) -> list[list[float]]:
-        """Each once. One that is said again in another order, as `x_min` and so on, keeps the form of its list."""
+        """Return each figure once. One that is repeated with names, such as `x_min`, keeps the form of its list."""
         found: dict[tuple[float, ...], list[float]] = {}
         for numbers in self._anywhere(reply, 0):
             key = tuple(sorted(numbers))
@@ -152,10 +169,16 @@ class _Search:
         elif isinstance(reply, Mapping):
             yield from self._in_fields({plain_name(name): value for name, value in reply.items()}, depth)
         elif isinstance(reply, list | tuple):
-            if (numbers := _numbers(reply)) is not None:
-                yield from [numbers] * (len(numbers) == self.count)
-            else:
-                yield from [one] if (one := self.of_list(reply)) else self._in_each(reply, depth)
+            yield from self._in_list(reply, depth)
+
+    def _in_list(self, items: Sequence[Any], depth: int) -> _Numbers:
+        if (numbers := _numbers(items)) is not None:
+            if len(numbers) == self.count:
+                yield numbers
+        elif figure := self.of_list(items):
+            yield figure
+        else:
+            yield from self._in_each(items, depth)
 
     def _in_each(self, values: Iterable[Any], depth: int) -> _Numbers:
         for value in values:
@@ -167,7 +190,7 @@ class _Search:
             yield from self._in_each(own, depth)
         elif numbers := self.of_fields(fields):
             yield numbers
-        elif fields.get("type") not in ("thinking", "reasoning") and fields.get("thought") is not True:
+        elif not _is_thought_or_prompt(fields):
             others = (name for name in fields if not (self.other_key.search(name) or _ANSWER_KEY.fullmatch(name)))
             yield from self._in_each((fields[name] for name in others), depth)
 
@@ -179,7 +202,7 @@ class _Search:
         yield from self._in_pieces(text, depth, first=False)
 
     def _in_pieces(self, text: str, depth: int, first: bool) -> _Numbers:
-        pieces = list(_pieces(text))
+        pieces = list(json_and_text(text))
         if not first and any(has_words(piece) for piece in pieces if isinstance(piece, str)):
             pieces.reverse()
         for piece in pieces:
@@ -204,7 +227,7 @@ _POINTS = _Search(
 
 
 def find_boxes(reply: Any) -> list[list[float]]:
-    """The numbers of each different box in a reply, for `BoxFormat.to_pixels`. The one that it means comes first.
+    """Return the numbers of each different box in a reply. The one that the reply means comes first.
 
     >>> find_boxes("The pair is [1, 1, 2, 2] and [5, 5, 6, 6]. The right one is [5, 5, 6, 6].")
     [[5.0, 5.0, 6.0, 6.0], [1.0, 1.0, 2.0, 2.0]]
@@ -213,12 +236,12 @@ def find_boxes(reply: Any) -> list[list[float]]:
 
 
 def find_points(reply: Any) -> list[list[float]]:
-    """The numbers of each different point in a reply, for `PointFormat.to_pixels`. The one it means comes first."""
+    """Return the numbers of each different point in a reply. The one that the reply means comes first."""
     return _POINTS.distinct(reply)
 
 
 def is_still_working(broken_off: str) -> bool:
-    """Whether a reply that was cut short is prose on its way to an answer, so that any box in it is only a draft.
+    """Say whether a reply that was cut short is prose on its way to an answer, so that any box in it is a draft.
 
     It is not, once it has marked its answer or when it opens with it.
     """
@@ -227,30 +250,34 @@ def is_still_working(broken_off: str) -> bool:
 
 
 def four_numbers(reply: Any) -> list[float] | None:
-    """The numbers of the box that a reply means, or None if it holds no box."""
+    """Return the numbers of the box that a reply means, or None if it holds no box."""
     return next(iter(find_boxes(reply)), None)
 
 
-def read_box(reply: Any, box_format: BoxFormat | str, size: tuple[int, int]) -> list[float] | None:
-    """A reply's box as `[x, y, width, height]` in the pixels of an image of this size, or None if it holds none.
+def _centre(box: list[float]) -> list[float] | None:
+    """Return the middle of a box, in the box's own units. Numbers without names are taken for its two corners."""
+    layout = box.layouts[0] if isinstance(box, NamedNumbers) else "xyxy"
+    x, y, third, fourth = box
+    width, height = (third - x, fourth - y) if layout == "xyxy" else (third, fourth)
+    if min(width, height) < 0:
+        return None
+    middle = [x, y] if layout == "cxcywh" else [x + width / 2, y + height / 2]
+    return NamedNumbers(middle, ("xy",)) if isinstance(box, NamedNumbers) else middle
 
-    >>> read_box("<think>Not [0, 0, 9, 9].</think> [100, 500, 350, 750]", "xyxy-1000", (480, 320))
-    [48.0, 160.0, 120.0, 80.0]
+
+def two_numbers(reply: Any) -> list[float] | None:
+    """Return the numbers of the point that a reply means, or else of its box's centre, or None if it holds neither.
+
+    The corners of a box are not points of their own.
+
+    >>> two_numbers("<|box_start|>(390,392),(510,470)<|box_end|>")
+    [450.0, 431.0]
     """
-    convention = BoxFormat.named(box_format) if isinstance(box_format, str) else box_format
-    numbers = four_numbers(reply)
-    return convention.to_pixels(numbers, size) if numbers else None
-
-
-def read_point(reply: Any, point_format: PointFormat | str, size: tuple[int, int]) -> list[float] | None:
-    """A reply's point as `[x, y]` in the pixels of an image of this size, or None if it holds none.
-
-    >>> read_point('<point x="25.0" y="50.0" alt="cube">cube</point>', "xy-100", (480, 320))
-    [120.0, 160.0]
-    """
-    convention = PointFormat.named(point_format) if isinstance(point_format, str) else point_format
-    points = find_points(reply)
-    return convention.to_pixels(points[0], size) if points else None
+    boxes = [box for box in find_boxes(reply) if _centre(box)]
+    corners = {tuple(corner) for box in boxes for corner in (box[:2], box[2:])}
+    if points := [point for point in find_points(reply) if tuple(point) not in corners]:
+        return points[0]
+    return _centre(boxes[0]) if boxes else None
 
 
 # A whole number that names a candidate: no part of a decimal or of coordinates, and no count, as in "the 2 cubes".
@@ -262,7 +289,7 @@ _OPENS_WITH_CHOICE = re.compile(
 
 
 def read_choice(reply: Any) -> int | None:
-    """The number that a reply chooses, or None. A number that opens the reply on its own counts as marked.
+    """Return the number that a reply chooses, or None. A number that opens the reply on its own is the choice.
 
     >>> read_choice("Objects 2 and 5 are both red. The left one is 5.")
     5

@@ -1,4 +1,4 @@
-"""Coordinates that come with names, such as `xmin` or `width`. The names, and not their order, say which is which."""
+"""Reads coordinates that have names, such as `xmin` or `width`. The names, and not the order, say which is which."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ COORDINATE_NAMES = {name for names in NAMED_LAYOUTS for name in names}
 
 
 class NamedNumbers(list[float]):
-    """Four numbers whose names have already settled their layout, which `BoxFormat` then respects."""
+    """The numbers of a box or a point whose names have settled their layout, which `BoxFormat` then respects."""
 
     def __init__(self, numbers: Iterable[float], layouts: tuple[str, ...]) -> None:
         super().__init__(numbers)
@@ -40,13 +40,13 @@ class NamedNumbers(list[float]):
 
 
 def plain_name(name: object) -> str:
-    """`x_min`, `xMin` and `X min` are one name, and so are `w` and `width`."""
+    """Return a name's usual spelling, so that `x_min`, `xMin` and `X min` are one name, as are `w` and `width`."""
     letters = re.sub(r"[\W_]+", "", str(name).lower())
     return _SPELLINGS.get(letters, letters)
 
 
 def four_named(values: Mapping[str, T]) -> tuple[list[T], tuple[str, ...]] | None:
-    """From values by `plain_name`, the four that make a box, and the layouts that they may be in."""
+    """Return the four values that make a box, and the layouts that they may be in. The keys are `plain_name`s."""
     for names, layouts in NAMED_LAYOUTS.items():
         if all(name in values for name in names):
             return [values[name] for name in names], layouts

@@ -71,13 +71,13 @@ def _lead(text: str, position: int) -> str:
 
 
 def _location_tokens(text: str) -> _Found:
-    """PaliGemma's `<loc0512>`, Florence-2's `<loc_100>`, OFA's `<bin_10>` and MiniGPT-v2's `<10>`."""
+    """Find four location tokens: PaliGemma's `<loc0512>`, Florence-2's `<loc_100>`, OFA's `<bin_10>` or `<10>`."""
     for found in re.finditer(_LOCATION_TOKEN * 4, text):
         yield _Mention(*found.span(), _floats(found.groups()))
 
 
 def _grid_cells(text: str) -> _Found:
-    """Kosmos-2 names two cells. As fractions, the box joins their centres, or covers both if they are in line."""
+    """Find Kosmos-2's two cells. The box, in fractions, joins their centres, or covers both if they are in line."""
     for found in re.finditer(r"<patch_index_(\d{1,4})> ?" * 2, text):
         (top, left), (bottom, right) = (divmod(int(cell), KOSMOS_GRID) for cell in found.groups())
         inset = 0 if top == bottom or left == right else 0.5
@@ -86,7 +86,7 @@ def _grid_cells(text: str) -> _Found:
 
 
 def _numbers_of(pieces: Sequence[str]) -> list[float] | None:
-    """The four numbers among a list's items. A label may stand beside them, but "3 cubes" is no coordinate."""
+    """Return the four numbers among a list's items. A label may stand beside them, but "3 cubes" is no coordinate."""
     numeric = [piece.strip("\"' ") for piece in pieces if re.search(r"\d", piece)]
     found = [re.fullmatch(_NUMBER, piece) for piece in numeric]
     return [float(number[1]) for number in found if number] if len(found) == 4 and all(found) else None
@@ -112,7 +112,7 @@ def _bracketed(text: str) -> _Found:
 
 
 def _two_corners(text: str) -> _Found:
-    """Qwen2-VL's `(100,500),(350,750)`, and two points that the words around them call corners."""
+    """Find Qwen2-VL's `(100,500),(350,750)`, and two points that the words around them call corners."""
     for first, second in pairwise(re.finditer(_PAIR, text)):
         lead, between = _lead(text, first.start()), text[first.end() : second.start()]
         if len(between) > 100 or _NO_BOX.search(lead):
@@ -129,7 +129,7 @@ def _two_corners(text: str) -> _Found:
 
 
 def _named(text: str) -> _Found:
-    """`x1=48, x2=168, …`, in any order, as prose, JSON or XML."""
+    """Find named coordinates such as `x1=48, x2=168, …`, in any order, as prose, JSON or XML."""
     word = r"(?:[xy] (?:min|max)|cent(?:er|re) [xy]|[a-z][a-z0-9_]{0,15}(?:-min|-max)?)"
     pattern = rf"(?<!\w)({word})(?: \([a-z -]{{1,30}}\))?[\"']?(?: ?[:=>] ?| )[\"']?{_NUMBER}"
     named = [found for found in re.finditer(pattern, text) if plain_name(found[1]) in COORDINATE_NAMES]
@@ -144,7 +144,7 @@ def _named(text: str) -> _Found:
 
 
 def _after_the_word_box(text: str) -> _Found:
-    """MiniCPM-V's `<box>100 500 350 750</box>`, and "bounding box: 48, 160, 168, 240"."""
+    """Find MiniCPM-V's `<box>100 500 350 750</box>`, and "bounding box: 48, 160, 168, 240"."""
     tagged = rf"(?:(?<=box>)|(?<=box_start\|>)) ?{_RUN_OF_FOUR}(?= ?<)"
     announced = rf"(?:box|box_2d|coordinates)[\"']?(?: is| are)?(?: at)? ?[:=]? ?{_RUN_OF_FOUR}"
     for found in re.finditer(f"{tagged}|{announced}", text):
@@ -152,14 +152,14 @@ def _after_the_word_box(text: str) -> _Found:
 
 
 def _pairs(text: str) -> _Found:
-    """`(40, 64)`, `[40, 64]` and `<point>40 64</point>`."""
+    """Find points such as `(40, 64)`, `[40, 64]` and `<point>40 64</point>`."""
     for found in re.finditer(rf"{_PAIR}|(?<=point>) ?{_NUMBER},? ?{_NUMBER}(?= ?<)", text):
         if not _NO_POINT.search(_lead(text, found.start())):
             yield _Mention(*found.span(), _floats([number for number in found.groups() if number]))
 
 
 def _named_points(text: str) -> _Found:
-    """Molmo's `<point x="17.0" y="66.5">`, and `x=40, y=64` in either order."""
+    """Find Molmo's `<point x="17.0" y="66.5">`, and `x=40, y=64` in either order."""
     axis = rf"(?<!\w)([xy])(\d{{0,2}})[\"']? ?[:=] ?[\"']?{_NUMBER}[\"']?"
     for found in re.finditer(rf"{axis}(?:,| and)? ?[\"']?{axis}", text):
         if found[1] != found[4] and found[2] == found[5]:
@@ -167,8 +167,30 @@ def _named_points(text: str) -> _Found:
             yield _Mention(*found.span(), NamedNumbers([values["x"], values["y"]], ("xy",)))
 
 
+def _numbered_points(text: str) -> _Found:
+    """Find Molmo2's `<points coords="1 1 250 600 2 900 800">`: the image's number, then an id, x and y for each."""
+    for tag in re.finditer(r"<points? [^<>]{0,200}?coords=[\"']\d{1,3}((?: \d{1,4}){3,3000})", text):
+        for found in re.finditer(r" \d+ (\d+) (\d+)", tag[1]):
+            yield _Mention(tag.start(1) + found.start(), tag.start(1) + found.end(), _floats(found.groups()))
+
+
+def _two_location_tokens(text: str) -> _Found:
+    """Find a point such as `<loc_500><loc_850>`. A longer run of tokens is a box or an outline."""
+    for run in re.finditer(rf"(?:{_LOCATION_TOKEN}){{2,2000}}", text):
+        if len(numbers := re.findall(_LOCATION_TOKEN, run[0])) == 2:
+            yield _Mention(*run.span(), _floats(numbers))
+
+
+def _after_a_name(text: str, count: int) -> _Found:
+    """Find our own short form: a name, then `count` whole numbers with no spaces, as in `gray cube=28,38`."""
+    numbers = ",".join([r"(\d{1,4})"] * count)
+    for found in re.finditer(rf"(?<=[^\W\d_]{{2}}=){numbers}(?![,.]?\d)", text):
+        if not _NO_POINT.search(_lead(text, found.start())):
+            yield _Mention(*found.span(), _floats(found.groups()))
+
+
 def _alone(text: str, count: int) -> list[list[float]]:
-    """`count` numbers in a row, where the text has no others. After an unclosed bracket, the last may be cut."""
+    """Find `count` numbers in a row, in a text that has no others. After an unclosed bracket, the last may be cut."""
     found = re.search("(?: ?[,;] ?| )".join([_NUMBER] * count), text)
     if not found or len(re.findall(_NUMBER, text)) != count:
         return []
@@ -176,7 +198,7 @@ def _alone(text: str, count: int) -> list[list[float]]:
 
 
 def _in_order(mentions: Iterable[_Mention]) -> list[_Mention]:
-    """In the text's order. Where two overlap, the one that starts first stays."""
+    """Sort mentions into the text's order. Where two overlap, the one that starts first stays."""
     kept: list[_Mention] = []
     for mention in sorted(mentions, key=lambda mention: mention.start):
         if not kept or mention.start >= kept[-1].end:
@@ -185,7 +207,7 @@ def _in_order(mentions: Iterable[_Mention]) -> list[_Mention]:
 
 
 def has_words(text: str) -> bool:
-    """Whether the text holds anything but punctuation, tags, keys and the labels that detections come with."""
+    """Say whether the text holds anything but punctuation, tags, keys and the labels that detections come with."""
     return bool(re.search(r"[^\W\d_]", _LABEL_OR_TAG.sub("", text)))
 
 
@@ -201,7 +223,7 @@ def _is_bare_list(text: str, mentions: Sequence[_Mention]) -> bool:
 
 
 def _lists(text: str, mentions: Sequence[_Mention]) -> list[list[_Mention]]:
-    """Groups the mentions that stand in one list, or in one tag, with no words between them."""
+    """Group the mentions that stand in one list, or in one tag, with no words between them."""
     lists: list[list[_Mention]] = []
     depth = position = 0
     for mention in mentions:
@@ -219,7 +241,7 @@ def _lists(text: str, mentions: Sequence[_Mention]) -> list[list[_Mention]]:
 
 
 def _ranked(text: str, found: Iterable[_Mention], first: bool) -> list[list[float]]:
-    """A bare list is ranked as it stands. Prose works towards its answer, so there the last counts most."""
+    """Rank mentions by which is meant. A bare list stands as it is, and in prose the last comes first."""
     mentions = _in_order(found)
     if not first and not _is_bare_list(text, mentions):
         lists = _lists(text, mentions)[::-1]
@@ -229,7 +251,7 @@ def _ranked(text: str, found: Iterable[_Mention], first: bool) -> list[list[floa
 
 
 def boxes_in(text: str, first: bool = False) -> list[list[float]]:
-    """The four numbers of each box, starting with the one that is meant; or in the text's order, with `first`.
+    """Return the four numbers of each box, starting with the one that is meant; with `first`, in the text's order.
 
     Numbers that are merely near each other are never a box, and nor are points, an outline, a colour or a size.
     """
@@ -238,10 +260,13 @@ def boxes_in(text: str, first: bool = False) -> list[list[float]]:
     text = _NAMED_POINT.sub(r"(\1, \2)", _POINT_TAG.sub("<point>", _tidied(text)))
     text = _OUTLINE.sub("<outline>", text)
     finders = (_location_tokens, _grid_cells, _bracketed, _two_corners, _named, _after_the_word_box)
-    return _ranked(text, (each for finder in finders for each in finder(text)), first) or _alone(text, 4)
+    mentions = [mention for finder in finders for mention in finder(text)]
+    return _ranked(text, [*mentions, *_after_a_name(text, 4)], first) or _alone(text, 4)
 
 
 def points_in(text: str, first: bool = False) -> list[list[float]]:
-    """The two numbers of each point, in the order that `boxes_in` gives boxes."""
+    """Return the two numbers of each point, in the order that `boxes_in` gives boxes."""
     text = _tidied(text)
-    return _ranked(text, [*_pairs(text), *_named_points(text)], first) or _alone(text, 2)
+    finders = (_pairs, _named_points, _numbered_points, _two_location_tokens)
+    mentions = [mention for finder in finders for mention in finder(text)]
+    return _ranked(text, [*mentions, *_after_a_name(text, 2)], first) or _alone(text, 2)

@@ -1,8 +1,10 @@
-"""Parts a reply's answer from the thinking that leads to it."""
+"""Separates a reply's answer from the thinking that leads to it."""
 
 from __future__ import annotations
 
 import re
+
+from .echoes import without_echoed_prompt
 
 _THOUGHT = r"(?:seed:)?(?:think|thinking|thought|thoughts|reason|reasoning|analysis|scratchpad)"
 _OPENS_THOUGHT = re.compile(
@@ -35,9 +37,10 @@ def _before_first(mark: re.Pattern[str], text: str) -> str:
 
 
 def without_thinking(reply: str) -> str:
-    """What follows the last thought. Its opening tag may be absent, since some chat templates put that in the prompt.
+    """Return the part of a reply that follows its last thought.
 
-    A thought that never closes holds no answer. An answer that is explained only afterwards still counts.
+    The thought's opening tag may be absent, since some chat templates put that in the prompt. A thought that never
+    closes holds no answer. An answer that is explained only afterwards still counts.
     """
     following = _after_last(_CLOSES_THOUGHT, reply)
     if following is None:
@@ -49,7 +52,7 @@ def without_thinking(reply: str) -> str:
 
 
 def marked_answer(text: str) -> str | None:
-    """What the last `<answer>`, "Answer:" or `\\boxed{}` marks as the answer, or None if the text marks nothing."""
+    """Return what the last `<answer>`, "Answer:" or `\\boxed{}` marks, or None if the text marks no answer."""
     tagged = _after_last(_TAGGED_ANSWER, text)
     if tagged is not None:
         text = _before_first(_CLOSES_ANSWER, tagged)
@@ -58,11 +61,13 @@ def marked_answer(text: str) -> str | None:
 
 
 def answer_of(reply: str) -> str:
-    """The reply without its thinking, narrowed to what it calls its answer.
+    """Return what a reply calls its answer, without its thinking and without an echoed prompt.
 
     >>> answer_of("<think>Red or blue?</think> The answer is blue")
     'blue'
     """
-    text = without_thinking(reply)
-    marked = marked_answer(text)
-    return ((_after_last(_THE_ANSWER_IS, text) or text) if marked is None else marked).strip()
+    text = without_thinking(without_echoed_prompt(reply))
+    answer = marked_answer(text)
+    if answer is None:
+        answer = _after_last(_THE_ANSWER_IS, text) or text
+    return answer.strip()

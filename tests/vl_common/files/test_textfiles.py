@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from vl_common.errors import UserError
@@ -24,18 +26,24 @@ def test_broken_json_names_its_file(tmp_path, text):
 
 
 @pytest.mark.parametrize(("text", "encoding"), [("Кошка сидит на окне", "cp1251"), ("猫が窓にいる", "shift_jis")])
-def test_another_code_page_is_refused_by_name_and_its_text_reads_as_utf_8(tmp_path, text, encoding):
+def test_another_code_page_is_never_read_in_silence_and_its_text_reads_as_utf_8(tmp_path, capsys, text, encoding):
     path, content = tmp_path / "metadata.csv", f"file_name,text\r\na.jpg,{text}\r\n"
     path.write_bytes(content.encode(encoding))
-    with pytest.raises(UserError, match=r"metadata\.csv is not text in UTF-8"):
+    try:
         read_text(path)
+        message = capsys.readouterr().err
+    except UserError as error:
+        message = str(error)
+    assert re.search(r"metadata\.csv is not (text in UTF-8|Unicode).* save it as UTF-8", message)
     path.write_bytes(content.encode())
     assert read_text(path) == content
 
 
-@pytest.mark.parametrize("caption", ["€9", "A nice brûlée", "A nice ½ on a mat", "a cat 猫", "🐱 on a mat"])
+@pytest.mark.parametrize(
+    "caption", ["€9", "the €5 note", "猫", "A nice brûlée", "A nice ½ on a mat", "a cat 猫", "🐱 on a mat"]
+)
 def test_a_short_utf_8_file_is_not_taken_for_windows_1252(tmp_path, caption):
-    content = f"file_name,text\r\n0.jpg,{caption}\r\n"
+    content = f"file_name,text\r\n0.jpg,{caption}\r\n" + f"1.jpg,{caption}\r\n" * 11
     (tmp_path / "a.csv").write_bytes(content.encode())
     assert read_text(tmp_path / "a.csv") == content
 

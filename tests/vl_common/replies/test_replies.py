@@ -21,15 +21,23 @@ from vl_common.replies import (
     find_points,
     four_numbers,
     question,
-    read_box,
     read_choice,
-    read_point,
+    read_reply,
+    without_echoed_prompt,
 )
 from vl_common.replies.box_formats import LAYOUTS, SCALES
 from vl_common.replies.finding import is_still_working
 
 SIZE, BOX = (480, 320), [40, 64, 100, 32]
 RIGHT, WRONG = "[40, 64, 140, 96]", "[300, 10, 350, 60]"
+
+
+def read_box(reply, box_format, size):
+    return read_reply(reply, box_format, size).box
+
+
+def read_point(reply, point_format, size):
+    return read_reply(reply, point_format, size).point
 
 
 @pytest.mark.parametrize(
@@ -196,6 +204,12 @@ def test_boxes_are_counted_after_the_thinking_and_each_once():
         ("<point>250 500</point>", "xy-1000"),
         ("At y=500, x=250. Image size: (480, 320)", "yx-1000"),
         ("120, 160", "xy"),
+        ('<points coords="1 1 250 500">the jug</points>', "xy-1000"),
+        ('The 2 jugs are at <points alt="jugs" coords="1 1 250 500 2 900 080;2 3 100 100">jugs</points>.', "xy-1000"),
+        ("<s>tap <loc_250><loc_500>", "xy-1000"),
+        ("<loc0512><loc0256> tap", "yx-1024"),
+        ("25,50", "xy-100"),
+        ("gray: gray cube=25,50 gray sphere=81,05; gray cube=25,50", "xy-100"),
         ({"points": [{"x": 0.25, "y": 0.5}]}, "yx-1"),
         (np.array([120, 160]), "xy"),
     ],
@@ -206,6 +220,61 @@ def test_a_point_is_read_by_the_same_rules(reply, name):
         120,
         160,
     ]
+
+
+@pytest.mark.parametrize(
+    ("reply", "name"),
+    [
+        ("<|box_start|>(100,150),(140,170)<|box_end|>", "xy"),
+        ("The icon(100,150),(140,170)", "xy"),
+        ("From the top-left corner (100, 150) to the bottom-right corner (140, 170).", "xy"),
+        ("[150, 100, 170, 140]", "yx"),
+        ("<loc_200><loc_400><loc_300><loc_600>", "xy-1000"),
+        ("x1=100, y1=150, x2=140, y2=170", "yx"),
+        ({"x": 100, "y": 150, "width": 40, "height": 20}, "xy"),
+        ({"top_left": [100, 150], "bottom_right": [140, 170]}, "xy"),
+        ([[100, 150], [140, 170]], "xy"),
+        ("Not (9, 9). Answer: [100, 150, 140, 170]", "xy"),
+    ],
+)
+def test_a_box_that_is_scored_as_a_point_is_its_centre(reply, name):
+    assert read_point(reply, name, SIZE) == [120, 160]
+
+
+def test_a_declared_format_of_boxes_gives_the_centre_too():
+    assert read_reply("[100, 150, 40, 20]", "xywh", SIZE, as_point=True).point == [120, 160]
+
+
+@pytest.mark.parametrize("reply", [f"It spans {WRONG}, so click (120, 160).", {"bbox": WRONG, "point": [120, 160]}])
+def test_a_point_beside_a_box_is_the_answer(reply):
+    assert read_point(reply, "xy", SIZE) == [120, 160]
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        "User: <image>{}\nAssistant: ",
+        "<s> USER: <image>\n{} ASSISTANT:",
+        "A chat between a curious human and an artificial intelligence assistant. USER: {} ASSISTANT: ",
+        "system\nYou are a helpful assistant.\nuser\n{}\nassistant\n",
+        "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n",
+        "<|begin_of_text|><|start_header_id|>user<|end_header_id|>{}<|start_header_id|>assistant<|end_header_id|>",
+        "<|user|>\n{}<|end|>\n<|assistant|>\n",
+        "<bos><start_of_turn>user\n{}<end_of_turn>\n<start_of_turn>model\n",
+        "[INST] {} [/INST] ",
+        "Question: {} Answer: ",
+    ],
+)
+def test_an_echoed_prompt_is_no_part_of_the_reply(echo):
+    prompt = echo.format(f'Answer as in {WRONG}, or say "no match".')
+    assert without_echoed_prompt(prompt + "A cat.") == "A cat."
+    assert read_reply(prompt + "A cat.", "xyxy", SIZE).is_unreadable
+    assert read_box(prompt + RIGHT, "xyxy", SIZE) == BOX
+
+
+@pytest.mark.parametrize("text", ["A user and a shop assistant: both smile.", "User: admin, says the screen."])
+def test_text_that_is_no_conversation_stays_whole(text):
+    assert without_echoed_prompt(text) == text
 
 
 @pytest.mark.parametrize("reply", [RIGHT, "There are none.", "(120, 16", {"bbox": BOX}, None])
@@ -316,43 +385,6 @@ def test_any_text_gives_four_numbers_or_none(text):
     assert numbers is None or len(numbers) == 4
     assert all(len(point) == 2 for point in find_points(text))
     assert not (numbers and any(numbers) and -1 not in numbers and declines(text))
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        None,
-        [],
-        "No match.",
-        "ambiguous",
-        "```json\n[]\n```",
-        '{"bbox_2d": null}',
-        "[0, 0, 0, 0]",
-        "There are none.",
-        "I can\u2019t find two objects of the same colour.",
-        f"<think>Maybe {RIGHT}</think>More than one pair fits.",
-        {"<OD>": {"bboxes": [], "labels": []}},
-        SimpleNamespace(bbox=BOX, status="no match"),
-    ],
-)
-def test_a_reply_may_decline(reply):
-    assert declines(reply)
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        "",
-        "A red cube.",
-        "[1, 2, 3]",
-        "<think>There is no match, unless",
-        f"There is no exact match, but {RIGHT} is nearest.",
-        {"label": "cube", "score": None},
-        SimpleNamespace(bbox=BOX, status="ok"),
-    ],
-)
-def test_an_unreadable_reply_or_a_box_does_not_decline(reply):
-    assert not declines(reply)
 
 
 def test_a_one_word_answer_is_parted_from_its_thinking():

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vl_common.boxes import iou
 from vl_common.errors import UserError
-from vl_common.replies import declines, read_box
+from vl_common.replies import read_reply
 
 REWARD_COLUMNS = ("bbox", "box_format", "width", "height")
 
@@ -43,9 +42,5 @@ def box_reward(prompts: Sequence[Any] | None = None, completions: Sequence[Any] 
     for completion, *row in zip(completions, *(columns[name] for name in REWARD_COLUMNS), strict=True):
         true_box, box_format, width, height = row
         reply = _said(completion)
-        if true_box is None:
-            rewards.append(float(reply is not None and declines(reply)))
-        else:
-            box = read_box(reply, box_format, (width, height))
-            rewards.append(iou(box, true_box) if box else 0.0)
+        rewards.append(read_reply("" if reply is None else reply, box_format, (width, height)).score(true_box))
     return rewards

@@ -18,7 +18,7 @@ from vl_common.models.local.whole_image import keep_whole_image
 from vl_common.models.naming import open_model
 from vl_common.models.options import ModelOptions
 from vl_common.models.protocol import Failure, Reply
-from vl_common.replies import read_box
+from vl_common.replies import read_reply
 
 import tiny_models
 from tiny_models import encoded, noise, save
@@ -98,7 +98,7 @@ def test_a_model_without_a_chat_template_answers_its_own_prompt_in_location_toke
     model = open_model(saved(family), keep_special_tokens=True)
     prompts = scripted(model, answer)
     (reply,) = model.replies(IMAGES[:1], [model.family.box_prompt.format(text="w7 w8")])
-    assert read_box(reply.text, model.family.box_format, (480, 320)) == pytest.approx([48, 160, 120, 80], abs=0.5)
+    assert read_reply(reply.text, model.family.box_format, (480, 320)).box == pytest.approx([48, 160, 120, 80], abs=0.5)
     words = model.encoder.tokenizer.convert_ids_to_tokens(prompts[0])
     instruction = 1 if family == "paligemma" else len(["Locate", "the", "phrases", "in", "the", "caption:"])
     assert words[words.index("[CLS]") + 1 :][: instruction + 2] == ["[UNK]"] * instruction + ["w7", "w8"]
@@ -193,7 +193,7 @@ def test_llava_sees_the_whole_image_where_its_box_format_puts_it(saved):
     red, _, blue = encoded(model, [image], ["w1"])["pixel_values"][0]
     rows, columns = (red > 1).nonzero().T
     seen = [edge.item() / 32 for edge in (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)]
-    assert read_box(str(seen), model.family.box_format, image.size) == pytest.approx([0, 40, 60, 120], abs=1)
+    assert read_reply(str(seen), model.family.box_format, image.size).box == pytest.approx([0, 40, 60, 120], abs=1)
     assert blue[0].abs().max() < 0.02  # the padding has the mean colour
     assert model.settings["square"] == "padded"
 
