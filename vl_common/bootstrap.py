@@ -5,11 +5,13 @@ All of them count images and not rows, and they hold at the extremes and with fe
 
 import math
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from typing_extensions import TypedDict
 
 MIN_IMAGES = 10
 """The fewest images that give an interval. With fewer, there is only a mean."""
@@ -18,10 +20,20 @@ SIGNIFICANCE = 0.05
 METHOD = f"95% intervals, by a Bayesian bootstrap over images; there is none for fewer than {MIN_IMAGES} images"
 
 _WEIGHTS_AT_A_TIME = 100_000
+_WEIGHTS_KEPT = 2**20
+"""The number of random weights that stay in memory, because a report needs the same ones for hundreds of intervals."""
 _FEWEST_DRAWS = 20
 """The fewest draws that must cross 0 for their share to serve as a p-value. With fewer, a formula gives it."""
 
 Bounds = tuple[float, float]
+
+
+class StoredInterval(TypedDict):
+    """An `Interval` as JSON holds it. The ends are None when there are too few images."""
+
+    mean: float
+    low: float | None
+    high: float | None
 
 
 class Interval(NamedTuple):
@@ -36,9 +48,16 @@ class Interval(NamedTuple):
     def has_ends(self) -> bool:
         return not math.isnan(self.low)
 
-    def stored(self) -> dict[str, float | None]:
+    def stored(self) -> StoredInterval:
         """Give the fields for JSON and CSV, which have no NaN."""
-        return {name: None if math.isnan(value) else value for name, value in self._asdict().items()}
+        low, high = (self.low, self.high) if self.has_ends else (None, None)
+        return StoredInterval(mean=self.mean, low=low, high=high)
+
+    @classmethod
+    def of(cls, stored: StoredInterval) -> "Interval":
+        """Read an interval from the form that `stored` gives."""
+        low, high = stored["low"], stored["high"]
+        return cls(stored["mean"], math.nan if low is None else low, math.nan if high is None else high)
 
 
 class Difference(NamedTuple):
@@ -90,6 +109,7 @@ class _Images(NamedTuple):
 
 
 def _by_image(values: Sequence[float], clusters: Sequence[Hashable], bounds: Bounds | None) -> _Images | None:
+    """Sum the values by image, or return None if there are too few images."""
     if len(values) == 0 or len(values) != len(clusters):
         raise ValueError("an interval needs at least one value, and one cluster for each")
     numbers = {cluster: number for number, cluster in enumerate(sorted(set(clusters), key=str))}
@@ -103,17 +123,28 @@ def _by_image(values: Sequence[float], clusters: Sequence[Hashable], bounds: Bou
     return _Images(np.bincount(index, np.asarray(values, dtype=float)), np.bincount(index), ends)
 
 
+@lru_cache(maxsize=1)
+def _kept_weights(seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_exponential(_WEIGHTS_KEPT)
+
+
+def _weights(images: int, resamples: int, seed: int) -> tuple[np.ndarray, Iterable[np.ndarray]]:
+    """Give the random weights of the unseen image, (resamples,), and those of the others in batches, (some, images)."""
+    if (needed := resamples * (1 + images)) <= _WEIGHTS_KEPT:
+        kept = _kept_weights(seed)
+        return kept[:resamples], [kept[resamples:needed].reshape(resamples, images)]
+    generator, step = np.random.default_rng(seed), max(1, _WEIGHTS_AT_A_TIME // images)
+    sizes = [min(step, resamples - start) for start in range(0, resamples, step)]
+    return generator.standard_exponential(resamples), (generator.standard_exponential((size, images)) for size in sizes)
+
+
 def _redrawn_means(images: _Images, resamples: int, seed: int) -> np.ndarray:
     """Draw the mean under random weights on the images, with one unseen image at either end: (resamples, 2)."""
-    sums, counts, ends = images
-    generator, means = np.random.default_rng(seed), np.empty((resamples, 2))
-    unseen_rows = counts.mean() * generator.standard_exponential((resamples, 1))
-    step = max(1, _WEIGHTS_AT_A_TIME // len(sums))
-    for start in range(0, resamples, step):
-        unseen = unseen_rows[start : start + step]
-        weights = generator.standard_exponential((len(unseen), len(sums)))
-        means[start : start + step] = (weights @ sums[:, None] + unseen * ends) / (weights @ counts[:, None] + unseen)
-    return means
+    unseen, batches = _weights(len(images.sums), resamples, seed)
+    columns = np.column_stack([images.sums, images.sizes])
+    sums, rows = np.concatenate([batch @ columns for batch in batches]).T
+    unseen_rows = images.sizes.mean() * unseen
+    return (sums[:, None] + unseen_rows[:, None] * images.ends) / (rows + unseen_rows)[:, None]
 
 
 def _interval(mean: float, redrawn: np.ndarray) -> Interval:

@@ -5,8 +5,9 @@ A plain string is a paragraph. Users' text stays text in every form.
 
 import io
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from string import Template
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +23,13 @@ if TYPE_CHECKING:
 
 _NUMBER = re.compile(rf"(?:{MISSING}|[-+<≤ ]*\d[-+\d.,%±\[\] ]*)?")
 _LONGEST_LATEX_CELL = 36
+_MOST_LATEX_LINES = 36
+"""The most lines of a table that fit on a page. A float cannot break across pages, so a longer table is split."""
+_WIDEST_ON_A_PHONE = 3
+"""The most columns that fit side by side on a phone."""
 _LATEX_TABLE = Template(r"""\begin{table}[htbp]
 \centering\small
-\caption{$caption}\smallskip
+\caption{$caption}\label{$label}\smallskip
 \ifdefined\resizebox\def\fitted{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}}\else\let\fitted\mbox\fi
 \fitted{\begin{tabular}{$columns}
 \toprule
@@ -38,6 +43,8 @@ $body
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading. Level 1 is the report's title."""
+
     text: str
     level: int = 2
 
@@ -70,17 +77,32 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
-    """Says what the table shows in LaTeX, where no heading or paragraph stands beside it."""
+    """What the table shows, for LaTeX, where no paragraph stands beside it. The default is the heading above it."""
     baselines: Collection[int] = ()
     """The rows that are not models, which are set in italics."""
+    label: str = ""
+    """The name by which a paper refers to the table. The default is the heading above it."""
 
     @property
     def numeric(self) -> list[bool]:
+        """For each column, whether it holds only numbers."""
         return [all(_NUMBER.fullmatch(row[column]) for row in self.rows) for column in range(len(self.header))]
+
+    @property
+    def name_column(self) -> int:
+        """The column that names each row, which is the first that holds text."""
+        return next((column for column, is_number in enumerate(self.numeric) if not is_number), 0)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a phone shows each row as a card, because the columns would not fit side by side."""
+        return len(self.header) > _WIDEST_ON_A_PHONE
 
 
 @dataclass(frozen=True)
 class Illustration:
+    """A picture, which a page embeds and Markdown links to."""
+
     name: str
     """The file that Markdown links to."""
     description: str
@@ -90,6 +112,7 @@ class Illustration:
 
     @classmethod
     def of(cls, name: str, description: str, picture: "Figure | Image.Image") -> "Illustration":
+        """Encode an image or a matplotlib figure."""
         if isinstance(picture, Image.Image):
             buffer = io.BytesIO()
             picture.save(buffer, "PNG")
@@ -113,9 +136,11 @@ class PagePart:
     package: str
     template: str
     context: Mapping[str, Any]
+    """The template's variables."""
 
     @property
     def html(self) -> str:
+        """The filled template."""
         return fill_template(self.package, self.template, self.context)
 
 
@@ -167,7 +192,7 @@ def _latex_cell(cell: str, is_number: bool, is_baseline: bool) -> str:
     return rf"\textit{{{text}}}" if is_baseline else text
 
 
-def latex_table(table: Table) -> str:
+def _latex_table(table: Table) -> str:
     """Write a `table` float with booktabs' rules. Long text wraps, and a table wider than the line is shrunk to it."""
     numeric = table.numeric
     lines = [list(map(latex_text, table.header))]
@@ -176,8 +201,26 @@ def latex_table(table: Table) -> str:
     header, *body = (" & ".join(line) + r" \\" for line in lines)
     columns = "".join("r" if is_number else "l" for is_number in numeric)
     return _LATEX_TABLE.substitute(
-        caption=latex_text(table.caption), columns=columns, header=header, body="\n".join(body)
+        caption=latex_text(table.caption), label=table.label, columns=columns, header=header, body="\n".join(body)
     )
+
+
+def _page_sized(table: Table) -> Iterator[Table]:
+    """Split a table into parts that each fit on a page."""
+    longest = max((len(cell) for row in table.rows for cell in row), default=0)
+    lines_in_a_row = 1 + longest // (_LONGEST_LATEX_CELL + 1)
+    size = max(1, _MOST_LATEX_LINES // lines_in_a_row)
+    for start in range(0, len(table.rows) or 1, size):
+        caption = f"{table.caption} (Continued.)" if start else table.caption
+        baselines = [row - start for row in table.baselines]
+        yield replace(table, rows=table.rows[start : start + size], caption=caption, baselines=baselines)
+
+
+def _unused_label(words: str, used: Collection[str]) -> str:
+    """Make a LaTeX label such as `tab:by-kind`. A number is added if that label is in use."""
+    label = "tab:" + ("-".join(re.findall(r"[a-z0-9]+", words.lower())) or "table")
+    numbered = (label if number == 1 else f"{label}-{number}" for number in count(1))
+    return next(candidate for candidate in numbered if candidate not in used)
 
 
 def _markdown(block: Block) -> str:
@@ -224,11 +267,22 @@ def under_a_title(markdown: str) -> str:
     return markdown.partition("\n\n")[2]
 
 
-def to_latex(blocks: Sequence[Block]) -> str:
-    """Write the tables that have a caption, as a file for a paper to input."""
-    tables = [latex_table(block) for block in blocks if isinstance(block, Table) and block.caption]
+def to_latex(blocks: Sequence[Block], prefix: str = "") -> str:
+    """Write every table, each with a caption and a label of its own, as a file for a paper to input.
+
+    Args:
+        prefix: The start of each label, so that one paper can input the tables of several reports.
+    """
+    heading, floats = "", dict[str, str]()
+    for block in blocks:
+        if isinstance(block, Heading):
+            heading = block.text
+        elif isinstance(block, Table):
+            for part in _page_sized(replace(block, caption=block.caption or heading)):
+                label = _unused_label(f"{prefix} {block.label or heading}", floats)
+                floats[label] = _latex_table(replace(part, label=label))
     needs = r"% These tables need \usepackage{booktabs}. With graphicx, a wide one is shrunk to fit the line."
-    return "\n\n".join([needs, *tables]) + "\n"
+    return "\n\n".join([needs, *floats.values()]) + "\n"
 
 
 def to_html(blocks: Sequence[Block]) -> str:

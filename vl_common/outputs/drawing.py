@@ -1,12 +1,14 @@
 """Draws on pictures. The truth is green everywhere, a model's answer is magenta, and any other is white."""
 
 import io
+import math
 import textwrap
 from collections.abc import Iterable, Sequence
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 TRUTH_COLOR, ANSWER_COLOR, OTHER_COLOR = "#1ee85a", "#ff3ddb", "#ffffff"
+_RING_COLOR = "#ffe11a"
 LEGEND = "The true box is green, and the model's answer is magenta."
 
 _GAP = 8
@@ -30,6 +32,17 @@ def with_boxes(
             left, top, right, bottom = (min(max(edge, -far), far) for edge in (x, y, x + width, y + height))
             for out, paint, thickness in ((margin + 1, "black", line + 2), (margin, color, line)):
                 pen.rectangle((left - out, top - out, right + out, bottom + out), None, paint, thickness)
+    return drawn
+
+
+def with_rings(image: Image.Image, boxes: Iterable[Sequence[float]]) -> Image.Image:
+    """Return a copy of the image with a yellow ring around each box, which points an object out without judging it."""
+    drawn, line = image.copy(), max(2, max(image.size) // 160)
+    pen = ImageDraw.Draw(drawn)
+    for x, y, width, height in boxes:
+        centre, radius = (x + width / 2, y + height / 2), math.hypot(width, height) / 2 + 3 * line
+        pen.circle(centre, radius + 1, None, "black", line + 2)
+        pen.circle(centre, radius, None, _RING_COLOR, line)
     return drawn
 
 

@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
-from vl_common.bootstrap import Interval
+from vl_common.bootstrap import Interval, StoredInterval
 
 MISSING = "–"
 
@@ -35,7 +34,7 @@ def number_text(value: float | None, digits: int = 1, *, signed: bool = False) -
 
 
 def interval_text(
-    interval: Interval | Mapping[str, Any] | None, digits: int = 1, *, signed: bool = False, scale: float = 1
+    interval: Interval | StoredInterval | None, digits: int = 1, *, signed: bool = False, scale: float = 1
 ) -> str:
     """Write a mean and its interval, which may be a stored one. Give `scale=100` to show shares in percent.
 
@@ -45,8 +44,7 @@ def interval_text(
     if interval is None:
         return MISSING
     stored = interval.stored() if isinstance(interval, Interval) else interval
-    values = [stored[name] for name in ("mean", "low", "high")]
-    mean, low, high = (number_text(value and scale * value, digits, signed=signed) for value in values)
+    mean, low, high = (number_text(scale * value, digits, signed=signed) for value in Interval.of(stored))
     return mean if stored["low"] is None else f"{mean} [{low}, {high}]"
 
 
@@ -57,7 +55,17 @@ def p_value_text(p: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     """Write a count with its noun, as in "1 image" and "1,200 images"."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+    plural = f"{noun}es" if noun.endswith(("s", "x")) else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def joined(words: Sequence[str]) -> str:
+    """Join words as a sentence lists them.
+
+    >>> joined(["plain", "named", "explicit"])
+    'plain, named and explicit'
+    """
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
 
 
 def markdown_text(value: object) -> str:
