@@ -13,3 +13,6 @@ from .sources.redraw import render_scenes as render_scenes
 from .storage.dataset import load_split as load_split
 from .storage.dataset import load_splits as load_splits
 from .storage.dataset import read_schema as read_schema
+from .streaming import SceneStream as SceneStream
+from .streaming import StreamedScene as StreamedScene
+from .streaming import stream as stream

@@ -12,23 +12,39 @@ from clevr_implicit_builder.checks.audit import audit_files
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.expressions.recipe import Recipe
+from clevr_implicit_builder.expressions.unanswerable import borrowed_rows
 from clevr_implicit_builder.outputs.card import dataset_card, dataset_picture, dataset_title
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.blocks import Fingerprint, read_blocks
-from clevr_implicit_builder.storage.configs import STANDARD_CONFIGS, TABLES, Origin, features_of
+from clevr_implicit_builder.storage.configs import STANDARD_CONFIGS, TABLES, UNANSWERABLE_PARTS, Origin, features_of
 from hub_cards.outputs.cards import PREVIEW, write_card
 from hub_cards.outputs.evaluations import write_eval_tasks
 from hub_cards.storage.dataset_folder import write_shards
 from vl_common.console import track, warn
 from vl_common.errors import UserError
 from vl_common.files.folders import StagedFolder, write_atomic
+from vl_common.images import image_size
 from vl_common.provenance import versions
 
 Blocks = Mapping[str, Sequence[Path]]
 """The block files of each part of a build."""
 ROW_GROUP_BYTES = 8 * 2**20
 """The most bytes of photographs in a row group, which is held in memory several times over while it is written."""
+
+
+def _source(table: str, part: str, blocks: Blocks, origin: Origin) -> tuple[Sequence[Path], Origin]:
+    """Find the blocks that one part of a table is made from, and what else its rows depend on."""
+    paths, origin = blocks.get(part, []), replace(origin, recipe=origin.recipe.in_split(part))
+    if table != "unanswerable":
+        return paths, origin
+    if UNANSWERABLE_PARTS[part] in blocks:
+        return blocks[UNANSWERABLE_PARTS[part]], origin
+    images, widths = [], {}
+    for annotated, encoded in read_blocks(paths, with_images=True):
+        images.append(annotated)
+        widths[annotated.image_id] = image_size(encoded)[0]
+    return paths, replace(origin, borrowed=borrowed_rows(images, widths, origin.schema, origin.seed, origin.recipe))
 
 
 class ClevrImplicit(datasets.GeneratorBasedBuilder):
@@ -38,7 +54,8 @@ class ClevrImplicit(datasets.GeneratorBasedBuilder):
 
     def __init__(self, table: str, blocks: Blocks, origin: Origin, cache_dir: Path) -> None:
         self._features = features_of(table, origin.schema)
-        self._name, self._table, self._blocks, self._origin = table, TABLES[table], blocks, origin
+        self._name, self._table = table, TABLES[table]
+        self._sources = {part: _source(table, part, blocks, origin) for part in self._table.parts}
         rows = self.DEFAULT_WRITER_BATCH_SIZE
         if origin.image_bytes and "image" in self._features:
             rows = max(1, min(rows, ROW_GROUP_BYTES // origin.image_bytes))
@@ -48,7 +65,7 @@ class ClevrImplicit(datasets.GeneratorBasedBuilder):
         return datasets.DatasetInfo(features=self._features)
 
     def parts_with_rows(self) -> list[str]:
-        return [part for part in self._table.parts if any(self._rows(part, self._blocks.get(part, [])))]
+        return [part for part, (paths, _) in self._sources.items() if any(self._rows(part, paths))]
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         return [
@@ -57,7 +74,7 @@ class ClevrImplicit(datasets.GeneratorBasedBuilder):
         ]
 
     def _rows(self, part: str, paths: Iterable[Path]) -> Iterator[Row]:
-        origin = replace(self._origin, recipe=self._origin.recipe.in_split(part))
+        _, origin = self._sources[part]
         for annotated, encoded in read_blocks(paths, with_images="image" in self._features):
             suffix = ".png" if encoded.startswith(b"\x89PNG") else ".jpg"
             image = {"bytes": encoded, "path": annotated.image_id + suffix}
@@ -65,7 +82,7 @@ class ClevrImplicit(datasets.GeneratorBasedBuilder):
                 yield {name: image if name == "image" else row[name] for name in self._features}
 
     def _generate_examples(self, part: str) -> Iterator[tuple[str, Row]]:
-        paths = self._blocks[part]
+        paths, _ = self._sources[part]
         for row in self._rows(part, track(paths, f"Writing {self._name}, {part}", len(paths))):
             yield row["id"], row
 

@@ -12,15 +12,23 @@ from clevr_implicit_builder.expressions.annotation import Annotated
 from clevr_implicit_builder.expressions.comparisons import PAPER_IMAGES
 from clevr_implicit_builder.expressions.kinds import PAPER_KINDS
 from clevr_implicit_builder.expressions.recipe import Recipe, name_list
-from clevr_implicit_builder.render import Rendering, encode_png
+from clevr_implicit_builder.render import encode_png
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.sources.construction import check_recipe, recipe_scenes
 from clevr_implicit_builder.sources.layouts import prepare_source
 from clevr_implicit_builder.sources.photographs.importer import ACCOUNT_KEYS
 from clevr_implicit_builder.sources.plans import Job, Prepared, Request
+from clevr_implicit_builder.sources.sampling import Drawn
 from clevr_implicit_builder.sources.selection import config_scenes, select_scenes, split_ranges
+from clevr_implicit_builder.sources.unanswerable_twins import unanswerable_twins
 from clevr_implicit_builder.storage.blocks import block_name, block_ranges, write_block
-from clevr_implicit_builder.storage.configs import CLEVR_CONFIGS, OPTIONAL_CONFIGS, RENDERED_ROWS, TABLES
+from clevr_implicit_builder.storage.configs import (
+    CLEVR_CONFIGS,
+    OPTIONAL_CONFIGS,
+    RENDERED_ROWS,
+    TABLES,
+    UNANSWERABLE_PARTS,
+)
 from clevr_implicit_builder.storage.dataset import DATASET, SHARD, is_read_as_pattern
 from hub_cards.outputs.cards import local_name
 from hub_cards.storage.integrity import check_folder
@@ -35,11 +43,20 @@ GENERATOR_RELEASE = "0.1.0"
 """The last release that changed what given settings generate. Blocks from it and from later ones can be joined."""
 
 
-def _rendering_jobs(scenes: Callable[[range], Iterator[tuple[Annotated, Rendering]]], numbers: range) -> list[Job]:
+Scenes = Callable[[range], Iterator[Drawn]]
+"""Yields the scenes that have some numbers."""
+
+
+def _rendering_jobs(scenes: Scenes, numbers: range, with_masks: bool = False) -> list[Job]:
     def draw(block: range) -> Iterator[tuple[Annotated, bytes]]:
-        return ((annotated, encode_png(picture.pixels())) for annotated, picture in scenes(block))
+        for scene in scenes(block):
+            yield scene.with_masks() if with_masks else scene.annotated, encode_png(scene.picture.pixels())
 
     return [partial(draw, block) for block in block_ranges(numbers)]
+
+
+def _twins_of(scenes: Scenes, seed: int) -> Scenes:
+    return lambda block: unanswerable_twins(scenes(block), seed)
 
 
 def _prepare_renders(request: Request) -> Prepared:
@@ -47,11 +64,13 @@ def _prepare_renders(request: Request) -> Prepared:
     splits = split_ranges(images)
     check_recipe(request.recipe, list(splits))
     for split, numbers in splits.items():
+        scenes: Scenes = partial(select_scenes, request.seed)
         if request.recipe:
             scenes = partial(recipe_scenes, request.seed, recipe=request.recipe, part=split)
-            plan[split] = _rendering_jobs(scenes, range(len(numbers)))
-        else:
-            plan[split] = _rendering_jobs(partial(select_scenes, request.seed), numbers)
+            numbers = range(len(numbers))
+        plan[split] = _rendering_jobs(scenes, numbers, with_masks="segmentation" in request.configs)
+        if "unanswerable" in request.configs and split in UNANSWERABLE_PARTS:
+            plan[UNANSWERABLE_PARTS[split]] = _rendering_jobs(_twins_of(scenes, request.seed), numbers)
     return Prepared(plan, {"images": images})
 
 
@@ -126,7 +145,8 @@ def build_dataset(
         images: How many to render (10,000 by default), or the most with rows to take from `source`.
         workers: Threads; one for each core by default. The result does not depend on it.
         source: What to annotate instead of rendering: CLEVR's files, or a folder of labelled photographs.
-        configs: Which of `explicit`, `hard`, `paraphrased`, `unanswerable` and `diagnostic` to add, or `all`.
+        configs: Which of `explicit`, `hard`, `paraphrased`, `unanswerable`, `diagnostic` and `segmentation` to add,
+            or `all`.
         hard_rows: The size of `hard`; 2,400 by default.
         diagnostic_rows: The size of `diagnostic`, which is twice its number of twins; 2,000 by default.
         objects: The number of objects in a scene, or a range such as "4-8".

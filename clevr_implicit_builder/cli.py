@@ -44,7 +44,8 @@ def build(
     source: Annotated[Path | None, typer.Option(help="Import instead: CLEVR's files, or labelled photographs.")] = None,
     overwrite: Overwrite = False,
     configs: Annotated[
-        str, typer.Option(help="More configs: explicit, hard, paraphrased, unanswerable, diagnostic, or all.")
+        str,
+        typer.Option(help="Add explicit, hard, paraphrased, unanswerable, diagnostic, segmentation, or all."),
     ] = "",
     hard_rows: Annotated[int | None, typer.Option(help="The size of the hard config (2,400).")] = None,
     diagnostic_rows: Annotated[int | None, typer.Option(help="The size of the diagnostic config (2,000).")] = None,

@@ -18,6 +18,7 @@ from clevr_implicit_builder.checks.solver import (
 )
 from clevr_implicit_builder.expressions.descriptions import row_text
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
+from clevr_implicit_builder.scenes.segmentation import mask_box
 from vl_common.boxes import HIT_IOU, iou
 from vl_common.images import load_image
 
@@ -129,16 +130,49 @@ def placement_problems(row: Row, width: int, height: int) -> Iterator[str]:
         yield "a box is empty or outside the image"
 
 
+def mask_problems(row: Row, width: int, height: int) -> Iterator[str]:
+    """Check that each object's mask has the image's size and fills the object's box from edge to edge."""
+    for index, thing in enumerate(row["objects"]):
+        if thing["segmentation"]["size"] != [height, width] or mask_box(thing["segmentation"]) != thing["bbox"]:
+            yield f"the mask of object {index} does not fit its box"
+    if row.get("target") is not None and row["segmentation"] != row["objects"][row["target"]]["segmentation"]:
+        yield "'segmentation' is not the target's mask"
+
+
+def unanswerable_twin_problems(row: Row, twin: Row | None) -> Iterator[str]:
+    """Check that a row with no referent has its answerable twin's sentence.
+
+    Where the two have one layout, they must also differ in exactly one value, of an attribute that they compare.
+    """
+    if twin is None:
+        yield "its twin is not among the answerable rows of its split"
+        return
+    yield from _differences(row, {"expression": twin["expression"]})
+    if "noun" not in row and _places(row) == _places(twin):
+        changed = [name for name, *_ in _changes(row, twin)]
+        if len(changed) != 1 or changed[0] not in row["attributes"]:
+            yield f"it must differ from its twin in one compared value, not in: {', '.join(changed) or 'none'}"
+
+
+def _places(row: Row) -> list[list[float]]:
+    return [thing["position"][:2] for thing in row["objects"]]
+
+
+def _changes(row: Row, twin: Row) -> list[tuple[str, list[int]]]:
+    """List the values in which two scenes of one layout differ: each one's attribute, and its object's box in `row`."""
+    both = zip(row["objects"], twin["objects"], strict=True)
+    return [(name, mine["bbox"]) for mine, theirs in both for name in WORDS if mine[name] != theirs[name]]
+
+
 def twin_problems(row: Row, twin: Row) -> Iterator[str]:
     """Check that two rows have different referents, and differ in the fewest values and in nothing else."""
     yield from _differences(row, {"twin": twin["id"], "expression": twin["expression"]})
-    if [thing["position"][:2] for thing in row["objects"]] != [thing["position"][:2] for thing in twin["objects"]]:
+    if _places(row) != _places(twin):
         yield "its objects do not stand where its twin's do"
         return
     if row["target"] == twin["target"] or iou(row["bbox"], twin["bbox"]) >= HIT_IOU:
         yield "its twin has the same referent"
-    both = list(zip(row["objects"], twin["objects"], strict=True))
-    changes = [(name, mine, theirs) for mine, theirs in both for name in WORDS if mine[name] != theirs[name]]
+    changes = _changes(row, twin)
     # Two changes suffice in every twin that the builder makes.
     if len(changes) > 2 or any(name not in row["attributes"] for name, *_ in changes):
         yield f"it differs from its twin in more than it must: {', '.join(name for name, *_ in changes)}"
@@ -148,7 +182,6 @@ def twin_problems(row: Row, twin: Row) -> Iterator[str]:
     if first.shape != second.shape or (equal := (first == second).all(axis=2)).mean() < MIN_EQUAL_PIXELS:
         yield "its image has another camera or other lamps than its twin's"
         return
-    for name, mine, _ in changes:
-        x, y, width, height = mine["bbox"]
+    for name, (x, y, width, height) in changes:
         if equal[y : y + height, x : x + width].all():
             yield f"the change of {name} does not show in its image"

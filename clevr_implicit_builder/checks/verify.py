@@ -105,6 +105,8 @@ class _Checker:
             yield from row_checks.explicit_problems(row)
         elif config == "unanswerable":
             yield from row_checks.unanswerable_problems(row, self._schema)
+            if "twin_of" in row:
+                yield from row_checks.unanswerable_twin_problems(row, parents.get(row["twin_of"]))
         else:
             yield from row_checks.implicit_problems(row, self._schema)
         if "side" in row and not self._recipe.in_split(split).allows_row(row):
@@ -119,6 +121,8 @@ class _Checker:
             load_image(encoded, name=name)
             self._decoded.add(checksum)
         yield from row_checks.placement_problems(row, *image_size(encoded, name=name))
+        if config == "segmentation":
+            yield from row_checks.mask_problems(row, *image_size(encoded, name=name))
         if self._schema.photographs and config in ("default", "photographs"):
             self.scenes.add(split, row)
 
@@ -164,7 +168,7 @@ def _verify_folder(folder: Path) -> Verification:
     # The other configs are held against the default one, and `photographs` against all that have nouns.
     for config in sorted(configs, key=lambda config: (config != "default", config == "photographs")):
         for split, names in configs[config].items():
-            parent_files = configs["default"].get(split, []) if config in DERIVED else []
+            parent_files = configs["default"].get(split, []) if config in (*DERIVED, "unanswerable") else []
             parents = {row.get("id", ""): row for row in files.rows(parent_files, without_image)}
             total = sum(1 for _ in files.rows(names, ["id"]))
             rows = track(files.rows(names), f"Checking {config}, {split}", total)

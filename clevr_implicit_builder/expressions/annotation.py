@@ -14,6 +14,7 @@ from clevr_implicit_builder.expressions.comparisons import (
 )
 from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.expressions.wording import texts
+from clevr_implicit_builder.scenes.rows import DatasetRow, ObjectRecord, RunLengths
 from clevr_implicit_builder.scenes.scene import SceneObject
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema, Thing
 from vl_common.seeds import Stream
@@ -26,21 +27,31 @@ class Annotated:
     """One image's annotations, in plain JSON types."""
 
     image_id: str
-    objects: list[Row]
-    expressions: list[Row]
-    refexps: list[Row] = field(default_factory=list)
+    objects: list[ObjectRecord]
+    expressions: list[DatasetRow]
+    """The image's rows, without the columns that they share."""
+    refexps: list[DatasetRow] = field(default_factory=list)
     """Single-referent expressions from CLEVR-Ref+, when the source has them."""
     ruled_out: list[str] = field(default_factory=list)
     """The nouns of groups that have members beyond `objects`, such as a crowd."""
     credit: str = ""
     """A photograph's own licence and address, where its source states them."""
+    masks: list[RunLengths] = field(default_factory=list)
+    """Each object's mask, where masks were asked for and the source has them."""
 
-    def rows(self) -> list[Row]:
-        """Give the image's rows with every column but the image itself."""
-        return [{**expression, "image_id": self.image_id, "objects": self.objects} for expression in self.expressions]
+    def rows(self, with_masks: bool = False) -> list[DatasetRow]:
+        """Give the image's rows with every column but the image itself, and with `segmentation` if asked."""
+        objects = self.objects
+        if with_masks:
+            objects = [{**thing, "segmentation": mask} for thing, mask in zip(objects, self.masks, strict=True)]
+        rows: list[DatasetRow] = [{**row, "image_id": self.image_id, "objects": objects} for row in self.expressions]
+        for row in rows:
+            if with_masks and "target" in row:
+                row["segmentation"] = self.masks[row["target"]]
+        return rows
 
 
-def scene_objects(records: Sequence[Row]) -> list[SceneObject]:
+def scene_objects(records: Sequence[ObjectRecord]) -> list[SceneObject]:
     """Turn a CLEVR row's `objects` column back into scene objects. Their rotations are not stored."""
     return [SceneObject(o["color"], o["shape"], o["material"], o["size"], tuple(o["position"])) for o in records]
 
@@ -69,12 +80,15 @@ def referents(
 
 def expression_row(
     objects: Sequence[Thing], boxes: Sequence[Sequence[int]], comparison: Comparison, side: str, schema: Schema = CLEVR
-) -> Row:
+) -> DatasetRow:
     """Make the columns of one expression. The comparison has the referent first, and attributes in sentence order."""
     kind, attributes, (target, partner) = comparison.kind, list(comparison.attributes), comparison.pair
     values = pair_values(objects, kind, comparison.pair, attributes)
-    row = {
-        **texts(kind, side, attributes, values, noun=comparison.noun)._asdict(),
+    worded = texts(kind, side, attributes, values, noun=comparison.noun)
+    row: DatasetRow = {
+        "expression": worded.expression,
+        "prompt": worded.prompt,
+        "explicit": worded.explicit,
         "kind": kind,
         "attributes": attributes,
         "values": values,
@@ -84,11 +98,13 @@ def expression_row(
         "partner": partner,
     }
     if schema.photographs:
-        row.update(noun=comparison.noun, candidates=schema.group(comparison.noun).members(objects))
+        row.update({"noun": comparison.noun, "candidates": schema.group(comparison.noun).members(objects) or []})
     return row
 
 
-def object_records(objects: Sequence[Thing], boxes: Sequence[Sequence[int]], schema: Schema = CLEVR) -> list[Row]:
+def object_records(
+    objects: Sequence[Thing], boxes: Sequence[Sequence[int]], schema: Schema = CLEVR
+) -> list[ObjectRecord]:
     """Make a row's `objects` column."""
     return [
         {name: thing[name] for name in schema.attributes}
@@ -114,14 +130,14 @@ class Annotator:
         width: int,
     ) -> Annotated:
         """Make a row for each comparison. Each must have a side that `referents` can name."""
-        expressions = [
+        expressions: list[DatasetRow] = [
             {"id": f"{image_id}-{number}", **self._expression(objects, boxes, comparison, width)}
             for number, comparison in enumerate(comparisons)
         ]
         return Annotated(image_id, object_records(objects, boxes, self._schema), expressions)
 
     def annotate_all(
-        self, image_id: str, objects: Sequence[Row], width: int, ruled_out: Collection[str] = ()
+        self, image_id: str, objects: Sequence[ObjectRecord], width: int, ruled_out: Collection[str] = ()
     ) -> Annotated:
         """Make a row for each unique comparison that has a clear side. `objects` are as in a row's column."""
         boxes = [thing["bbox"] for thing in objects]
@@ -133,7 +149,7 @@ class Annotator:
 
     def _expression(
         self, objects: Sequence[Thing], boxes: Sequence[Sequence[int]], comparison: Comparison, width: int
-    ) -> Row:
+    ) -> DatasetRow:
         options = referents(objects, boxes, comparison.pair, width, self._schema)
         side = min(options, key=lambda side: (self._used[comparison.cell, side], self._stream.random()))
         self._used[comparison.cell, side] += 1
@@ -143,7 +159,9 @@ class Annotator:
         return expression_row(objects, boxes, ordered, side, self._schema)
 
 
-def rows_for(objects: Sequence[Row], schema: Schema, width: int, stream: Stream, image_id: str = "scene") -> list[Row]:
+def rows_for(
+    objects: Sequence[ObjectRecord], schema: Schema, width: int, stream: Stream, image_id: str = "scene"
+) -> list[DatasetRow]:
     """Make the rows, without the image, that a build would give for these objects in an image of this width.
 
     Example:

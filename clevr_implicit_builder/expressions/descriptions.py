@@ -8,8 +8,10 @@ from typing import Any
 
 import inflection
 
+from clevr_implicit_builder.expressions.annotation import referents
 from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.expressions.wording import listed
+from clevr_implicit_builder.scenes.rows import ObjectRecord
 from clevr_implicit_builder.scenes.schema import CLEVR, EVERYTHING, Group, Schema, Thing
 from clevr_implicit_builder.scenes.vocabulary import SIDE_WORDS
 from vl_common.errors import UserError
@@ -96,3 +98,30 @@ def row_text(row: Mapping[str, Any], text: str, schema: Schema = CLEVR) -> str:
         return f"The {side} one of the two {_phrase(pair[0], row['attributes'], group, schema, many=True)}"
     first, second = (_phrase(thing, row["attributes"], group, schema) for thing in pair)
     return f"The {side} one of the {first} and the {second}"
+
+
+def object_text(objects: Sequence[ObjectRecord], index: int, width: int) -> str | None:
+    """Ask for any object of a CLEVR scene by its four values, as a row's plain text does.
+
+    Between two identical objects, the text names a side. The result is None if no text singles the object out, as among
+    three identical ones. `width` is the image's.
+
+    Example:
+        >>> object_text(row["objects"], 0, 480)
+        'The small red rubber cylinder'
+    """
+    group, boxes = CLEVR.group(EVERYTHING), [thing["bbox"] for thing in objects]
+    index = range(len(objects))[index]
+    described = _phrase(objects[index], group.attributes, group, CLEVR)
+    identical = [
+        other
+        for other, thing in enumerate(objects)
+        if other != index and all(thing[name] == objects[index][name] for name in group.attributes)
+    ]
+    if not identical:
+        return f"The {described}"
+    if len(identical) == 1:
+        for side, (target, _) in referents(objects, boxes, (index, identical[0]), width).items():
+            if target == index:
+                return f"The {SIDE_WORDS[side]} {described}"
+    return None

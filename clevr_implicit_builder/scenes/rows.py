@@ -48,7 +48,9 @@ class DatasetRow(TypedDict, total=False):
     objects: list[ObjectRecord]
 
     twin: str
-    """The id of the row that has the same sentence and another answer."""
+    """The id of the row that has the same sentence and another answer. That row names this one in turn."""
+    twin_of: str
+    """In the `unanswerable` config: the id of the default config's row that has the same sentence."""
     status: str
     """`no match` or `ambiguous` for a row with no referent. A stream's other rows have `ok`."""
     pairs: int

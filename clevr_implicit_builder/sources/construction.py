@@ -18,11 +18,12 @@ from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, PAPER_KIN
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.expressions.wording import listed
 from clevr_implicit_builder.render import Rendering
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.scene import DIRECTIONS, HALF_EXTENT, WIDTH, SceneObject, Vector
 from clevr_implicit_builder.scenes.schema import CLEVR
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SIDES, VALUES
 from clevr_implicit_builder.sources import sampling
-from clevr_implicit_builder.sources.sampling import CLEVR_SIZES, EVERY_OBJECT, MIN_PIXELS
+from clevr_implicit_builder.sources.sampling import CLEVR_SIZES, EVERY_OBJECT, MIN_PIXELS, Drawn
 from vl_common.boxes import iou
 from vl_common.console import warn
 from vl_common.errors import UserError
@@ -216,8 +217,11 @@ def _ranked_positions(
     return moved if all(sampling.is_free(*each, moved[:count]) for count, each in enumerate(moved)) else None
 
 
-def _arranged(variants: Sequence[Variant], side: str, stream: Stream) -> list[Rendering]:
-    """Give all variants one layout, camera and set of lamps, in which each one's referent is clearly on `side`."""
+def _arranged(variants: Sequence[Variant], side: str, order: Sequence[int], stream: Stream) -> list[Rendering]:
+    """Give all variants one layout, camera and set of lamps, in which each one's referent is clearly on `side`.
+
+    The renderings list the objects in `order`.
+    """
     versions = list(zip(*(variant.objects for variant in variants), strict=True))
     largest = [max(things, key=lambda thing: HALF_EXTENT[thing.size]) for things in versions]
     # A referent is as likely to have one rank as another, bar the last, so choosing the outermost gains little.
@@ -227,53 +231,50 @@ def _arranged(variants: Sequence[Variant], side: str, stream: Stream) -> list[Re
         if not (positions := _ranked_positions(largest, ranks, side, stream)):
             continue
         scene, pictures = sampling.staged(largest, positions, stream), list[Rendering]()
-        for objects, *pair in variants:
+        for objects, target, partner in variants:
             placed = [
                 replace(thing, position=(*spot.position[:2], HALF_EXTENT[thing.size]), rotation=spot.rotation)
                 for thing, spot in zip(objects, scene.objects, strict=True)
             ]
-            picture = Rendering(replace(scene, objects=tuple(placed)))
-            sides = referents(placed, picture.boxes, (pair[0], pair[1]), WIDTH)
-            if min(picture.areas) < MIN_PIXELS or sides.get(side) != tuple(pair):
+            picture = Rendering(replace(scene, objects=tuple(placed[index] for index in order)))
+            pair = order.index(target), order.index(partner)
+            sides = referents(picture.scene.objects, picture.boxes, pair, WIDTH)
+            if min(picture.areas) < MIN_PIXELS or sides.get(side) != pair:
                 break
             pictures.append(picture)
         else:
-            boxes = [picture.boxes[variant.target] for picture, variant in zip(pictures, variants, strict=True)]
+            boxes = [picture.boxes[order.index(each.target)] for picture, each in zip(pictures, variants, strict=True)]
             if not any(iou(*both) for both in combinations(boxes, 2)):  # so that no one box can hit both
                 return pictures
 
 
-def _scenes(
+def annotated_scenes(
     image_ids: Sequence[str], case: Case, side: str, variants: Sequence[Variant], stream: Stream
-) -> Iterator[tuple[Annotated, Rendering]]:
+) -> Iterator[Drawn]:
     """Arrange and annotate each variant. Neither the order of the objects nor that of the images marks a referent."""
     order, attributes = stream.shuffled(range(case.objects)), stream.shuffled(case.attributes)
-    arranged = stream.shuffled(zip(variants, _arranged(variants, side, stream), strict=True))
+    arranged = stream.shuffled(zip(variants, _arranged(variants, side, order, stream), strict=True))
     for image_id, (variant, picture) in zip(image_ids, arranged, strict=True):
-        objects, boxes = [picture.scene.objects[i] for i in order], [picture.boxes[i] for i in order]
+        objects, boxes = picture.scene.objects, picture.boxes
         comparison = Comparison(
             case.kind, (order.index(variant.target), order.index(variant.partner)), tuple(attributes)
         )
-        row = {"id": f"{image_id}-0", **expression_row(objects, boxes, comparison, side)}
+        row: DatasetRow = {"id": f"{image_id}-0", **expression_row(objects, boxes, comparison, side)}
         for twin in set(image_ids) - {image_id}:
             row["twin"] = f"{twin}-0"
-        yield Annotated(image_id, object_records(objects, boxes), [row]), picture
+        yield Drawn(Annotated(image_id, object_records(objects, boxes), [row]), picture)
 
 
-def twin_scenes(
-    seed: int, rows: range, recipe: Recipe, purpose: str = "diagnostic"
-) -> Iterator[tuple[Annotated, Rendering]]:
+def twin_scenes(seed: int, rows: range, recipe: Recipe, purpose: str = "diagnostic") -> Iterator[Drawn]:
     """Yield the diagnostic config's images with these numbers. Images 2k and 2k+1 are twins."""
     schedule = Schedule(possible_cases(recipe, "diagnostic"), recipe, seed)
     for number in range(rows.start // 2, rows.stop // 2):
         (case, side), stream = schedule[number], Stream(purpose, seed, number)
         image_ids = [f"clevr_implicit_{seed}_{purpose}_{number:06d}{letter}" for letter in "ab"]
-        yield from _scenes(image_ids, case, side, twin_objects(case, stream), stream)
+        yield from annotated_scenes(image_ids, case, side, twin_objects(case, stream), stream)
 
 
-def recipe_scenes(
-    seed: int, numbers: range, recipe: Recipe, part: str, purpose: str | None = None
-) -> Iterator[tuple[Annotated, Rendering]]:
+def recipe_scenes(seed: int, numbers: range, recipe: Recipe, part: str, purpose: str | None = None) -> Iterator[Drawn]:
     """Yield these images of a split, or of `hard`, with one row each. Every second test row is a held-out one."""
     cases, purpose = possible_cases(recipe, part), purpose or part
     held_out = [case for case in cases if part == "test" and recipe.holds_out(case.attributes)]
@@ -282,6 +283,6 @@ def recipe_scenes(
     for number in numbers:
         turn, which = divmod(number, len(schedules))
         (case, side), stream = schedules[which][turn], Stream("recipe", purpose, seed, number)
-        yield from _scenes(
+        yield from annotated_scenes(
             [f"clevr_implicit_{seed}_{purpose}_{number:06d}"], case, side, single_objects(case, stream), stream
         )

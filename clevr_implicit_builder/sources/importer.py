@@ -13,11 +13,13 @@ import numpy as np
 
 from clevr_implicit_builder.expressions.annotation import Annotated, Annotator, referents
 from clevr_implicit_builder.expressions.comparisons import MIN_OBJECTS, TABLE_2, Cell, unique_comparisons
+from clevr_implicit_builder.expressions.kinds import PAPER_KINDS
 from clevr_implicit_builder.render import Rendering, encode_png
+from clevr_implicit_builder.scenes.segmentation import object_masks
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.sources.clevr_scenes import SourceScene, read_scenes
 from clevr_implicit_builder.sources.plans import Plan, Prepared, Request
-from clevr_implicit_builder.sources.ref_plus import read_refexps, stored_boxes
+from clevr_implicit_builder.sources.ref_plus import Located, read_refexps, stored_boxes
 from clevr_implicit_builder.storage.blocks import block_ranges
 from vl_common.console import note, track
 from vl_common.errors import UserError
@@ -86,11 +88,15 @@ def find_images(scenes: Sequence[SourceScene], root: Path) -> dict[str, Path]:
     return paths
 
 
-def _boxes(scene: SourceScene, width: int, height: int) -> tuple[str, list[list[int]]] | None:
+def _locate(scene: SourceScene, width: int, height: int, with_masks: bool) -> Located | None:
+    """Find a scene's boxes in its file, or else by rendering it. The result is None if no camera fits the scene."""
     if stored := stored_boxes(scene, width, height):
-        return stored
-    posed = scene.with_camera(width, height)
-    return ("recovered camera", Rendering(posed).boxes) if posed else None
+        return stored if with_masks else stored._replace(masks=[])
+    if not (posed := scene.with_camera(width, height)):
+        return None
+    picture = Rendering(posed)
+    masks = object_masks(picture.owners, len(scene.objects)) if with_masks else []
+    return Located("recovered camera", picture.boxes, masks)
 
 
 def import_scenes(source: Path, request: Request) -> Imported:
@@ -108,19 +114,19 @@ def import_scenes(source: Path, request: Request) -> Imported:
     for scene in track(scenes, "Annotating scenes", len(scenes)):
         if len(kept) == request.images:
             break
-        offered = list(unique_comparisons(scene.objects))
+        offered = list(unique_comparisons(scene.objects, kinds=recipe.kinds or PAPER_KINDS))
         wanted = [each for each in offered if recipe.allows(each.attributes, len(scene.objects))]
         if not any(room[comparison.cell] for comparison in wanted):
             reason = "only comparisons of which there are enough" if wanted else "no comparison within the recipe"
             imported.skipped[reason if offered else "no unique comparison"] += 1
             continue
         width, height = image_size(paths[scene.image_id])
-        located = _boxes(scene, width, height)
+        located = _locate(scene, width, height, "segmentation" in request.configs)
         if located is None:
             unfitted.append(f"{scene.where}: CLEVR's camera does not fit 'pixel_coords' at {width}×{height}")
             imported.skipped["a camera that does not fit"] += 1
             continue
-        origin, boxes = located
+        origin, boxes, masks = located
         if not all(box[2] and box[3] for box in boxes):
             imported.skipped["an object that is wholly hidden"] += 1
             continue
@@ -133,7 +139,7 @@ def import_scenes(source: Path, request: Request) -> Imported:
             imported.skipped["no side that is clear"] += 1
             continue
         annotated = annotator.annotate(scene.image_id, scene.objects, boxes, taken, width)
-        annotated.refexps = explicit.get(scene.image_id, [])
+        annotated.refexps, annotated.masks = explicit.get(scene.image_id, []), masks
         kept.append((sorted(comparison.cell for comparison in taken), annotated))
         imported.paths[scene.image_id] = paths[scene.image_id]
         imported.box_origins[origin] += 1

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.rows import DatasetRow, RunLengths
+from clevr_implicit_builder.scenes.segmentation import mask_box, run_lengths
 from clevr_implicit_builder.sources.clevr_scenes import MAX_FILE_BYTES, SourceScene
 from vl_common.errors import UserError
 from vl_common.files.textfiles import read_json
@@ -22,15 +23,22 @@ def _per_object(stored: Any, scene: SourceScene, name: str) -> list[Any]:
     return [stored[key] for key in keys]
 
 
-def _mask_box(encoded: Any, width: int, height: int) -> list[int]:
-    """Find the box around a mask of row-major run lengths, background first."""
+class Located(NamedTuple):
+    """Where a scene's objects are in its image."""
+
+    origin: str
+    """What gave the boxes: `obj_mask`, `obj_bbox` or `recovered camera`."""
+    boxes: list[list[int]]
+    masks: list[RunLengths]
+    """Each object's mask. It is empty where only boxes are known."""
+
+
+def _mask(encoded: Any, width: int, height: int) -> RunLengths:
+    """Read a mask of row-major run lengths, background first."""
     runs = [int(run) for run in encoded.split(",") if run.strip()]
     if min(runs) < 0 or sum(runs) != width * height:
         raise ValueError(f"its runs cover {sum(runs):,} pixels, and the image has {width}×{height}")
-    rows, columns = np.nonzero(np.repeat(np.arange(len(runs)) % 2, runs).reshape(height, width))
-    if not len(rows):
-        return [0, 0, 0, 0]
-    return [int(value) for value in (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)]
+    return run_lengths(np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width))
 
 
 def _clipped_box(box: Any, width: int, height: int) -> list[int]:
@@ -40,27 +48,29 @@ def _clipped_box(box: Any, width: int, height: int) -> list[int]:
     return [left, top, right - left, bottom - top] if right > left and bottom > top else [0, 0, 0, 0]
 
 
-def stored_boxes(scene: SourceScene, width: int, height: int) -> tuple[str, list[list[int]]] | None:
-    """Read the scene's own boxes, and name the field that gave them. Masks, which omit hidden parts, come first."""
-    for name, stored, convert in (("obj_mask", scene.masks, _mask_box), ("obj_bbox", scene.boxes, _clipped_box)):
-        if not stored:
-            continue
-        try:
-            boxes = [convert(value, width, height) for value in _per_object(stored, scene, name)]
-        except (AttributeError, OverflowError, TypeError, ValueError) as error:
-            raise UserError(f"{scene.where}: '{name}' is malformed: {error}") from None
-        # An empty mask means a hidden object, but an empty box only means that the generator failed.
-        if name == "obj_mask" or all(box[2] for box in boxes):
-            return name, boxes
+def stored_boxes(scene: SourceScene, width: int, height: int) -> Located | None:
+    """Read the scene's own masks or boxes. Masks come first, because they leave out an object's hidden parts."""
+    name = "obj_mask" if scene.masks else "obj_bbox"
+    try:
+        if scene.masks:
+            masks = [_mask(value, width, height) for value in _per_object(scene.masks, scene, name)]
+            return Located(name, [mask_box(mask) for mask in masks], masks)
+        if scene.boxes:
+            boxes = [_clipped_box(value, width, height) for value in _per_object(scene.boxes, scene, name)]
+            # An empty mask means a hidden object, but an empty box only means that the generator failed.
+            if all(box[2] for box in boxes):
+                return Located(name, boxes, [])
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
+        raise UserError(f"{scene.where}: '{name}' is malformed: {error}") from None
     return None
 
 
-def read_refexps(root: Path, scenes: Sequence[SourceScene]) -> dict[str, list[Row]]:
+def read_refexps(root: Path, scenes: Sequence[SourceScene]) -> dict[str, list[DatasetRow]]:
     """Read the expressions with exactly one referent from the `*refexps*.json` files under `root`, by `image_id`."""
     by_stem = defaultdict(list)
     for scene in scenes:
         by_stem[scene.stem].append(scene)
-    found = defaultdict(list)
+    found: dict[str, list[DatasetRow]] = defaultdict(list)
     for file in sorted(visible_files(root)):
         if file.suffix.lower() != ".json" or "refexp" not in file.relative_to(root).as_posix().lower():
             continue

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
+from clevr_implicit_builder.expressions.annotation import Annotated
 from clevr_implicit_builder.render import Rendering
 from clevr_implicit_builder.scenes.scene import CAMERA, DIRECTIONS, HALF_EXTENT, LAMPS, Scene, SceneObject, Vector
+from clevr_implicit_builder.scenes.segmentation import object_masks
 from clevr_implicit_builder.scenes.vocabulary import VALUES
 from vl_common.seeds import Stream
 
@@ -19,6 +22,17 @@ LAMP_JITTER = 1.0
 TRIES_PER_OBJECT = 50
 
 EVERY_OBJECT = [SceneObject(color, shape, material, size) for color, shape, material, size in product(*VALUES.values())]
+
+
+class Drawn(NamedTuple):
+    """A scene's annotations and its rendering, which list the objects in the same order."""
+
+    annotated: Annotated
+    picture: Rendering
+
+    def with_masks(self) -> Annotated:
+        """Copy the annotations, and add each object's mask."""
+        return replace(self.annotated, masks=object_masks(self.picture.owners, len(self.annotated.objects)))
 
 
 def draw_objects(stream: Stream, sizes: Sequence[int] = CLEVR_SIZES) -> list[SceneObject]:

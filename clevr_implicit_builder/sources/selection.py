@@ -9,14 +9,13 @@ on any machine.
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from clevr_implicit_builder.expressions.annotation import Annotated, Annotator, referents
+from clevr_implicit_builder.expressions.annotation import Annotator, referents
 from clevr_implicit_builder.expressions.comparisons import PAPER_IMAGES, TABLE_2, Cell, Comparison, unique_comparisons
 from clevr_implicit_builder.expressions.recipe import Recipe
-from clevr_implicit_builder.render import Rendering
 from clevr_implicit_builder.scenes.scene import WIDTH, SceneObject
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.sources.construction import recipe_scenes, twin_scenes
-from clevr_implicit_builder.sources.sampling import arrange, draw_objects
+from clevr_implicit_builder.sources.sampling import Drawn, arrange, draw_objects
 from vl_common.seeds import Stream
 
 Choice = tuple[list[SceneObject], list[Comparison]]
@@ -115,15 +114,16 @@ def choose_objects(numbers: range, stream: Stream) -> list[Choice]:
             return chosen
 
 
-def _annotated(image_id: str, choice: Choice, annotator: Annotator, stream: Stream) -> tuple[Annotated, Rendering]:
+def _annotated(image_id: str, choice: Choice, annotator: Annotator, stream: Stream) -> Drawn:
     objects, comparisons = choice
     while True:
         picture = arrange(objects, stream)
         if all(referents(picture.scene.objects, picture.boxes, comparison.pair, WIDTH) for comparison in comparisons):
-            return annotator.annotate(image_id, picture.scene.objects, picture.boxes, comparisons, WIDTH), picture
+            annotated = annotator.annotate(image_id, picture.scene.objects, picture.boxes, comparisons, WIDTH)
+            return Drawn(annotated, picture)
 
 
-def select_scenes(seed: int, numbers: range) -> Iterator[tuple[Annotated, Rendering]]:
+def select_scenes(seed: int, numbers: range) -> Iterator[Drawn]:
     """Yield the default dataset's images with these numbers."""
     stream = Stream("scenes", seed, numbers.start)
     annotator = Annotator(stream)
@@ -131,7 +131,7 @@ def select_scenes(seed: int, numbers: range) -> Iterator[tuple[Annotated, Render
         yield _annotated(f"clevr_implicit_{seed}_{number:06d}", choice, annotator, stream)
 
 
-def select_hard_scenes(seed: int, numbers: range, purpose: str) -> Iterator[tuple[Annotated, Rendering]]:
+def select_hard_scenes(seed: int, numbers: range, purpose: str) -> Iterator[Drawn]:
     """Yield crowded scenes with one row each, taking HARD_CELLS in turn. No answer plays a part in the choice."""
     stream = Stream(purpose, seed, numbers.start)
     annotator = Annotator(stream)
@@ -145,9 +145,7 @@ def select_hard_scenes(seed: int, numbers: range, purpose: str) -> Iterator[tupl
         yield _annotated(image_id, (objects, [stream.choice(offered)]), annotator, stream)
 
 
-def config_scenes(
-    config: str, seed: int, numbers: range, recipe: Recipe, purpose: str
-) -> Iterator[tuple[Annotated, Rendering]]:
+def config_scenes(config: str, seed: int, numbers: range, recipe: Recipe, purpose: str) -> Iterator[Drawn]:
     """Yield images of `hard` or `diagnostic`. Another `purpose` than the config's name gives other scenes like them."""
     if config == "diagnostic":
         return twin_scenes(seed, numbers, recipe, purpose)

@@ -1,6 +1,6 @@
 """The dataset's configs: their columns, and how each one's rows follow from an annotated image."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from datasets import Features, Image, List, Value
@@ -10,14 +10,16 @@ from clevr_implicit_builder.expressions.explicit import template_expressions
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.expressions.negatives import dead_ends
 from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
-from clevr_implicit_builder.expressions.unanswerable import unanswerable_rows
 from clevr_implicit_builder.expressions.wording import fill, paraphrases, texts
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import CLEVR, EVERYTHING, Schema, candidates_of
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SPLITS
 from vl_common.images import image_size
 from vl_common.seeds import Stream
 
 _TEXT, _INDEX, _BOX = Value("string"), Value("int32"), List(Value("int32"))
+_MASK = {"size": List(_INDEX), "counts": _TEXT}
+_OBJECT = {**dict.fromkeys(ATTRIBUTES, _TEXT), "bbox": _BOX, "position": List(Value("float64"))}
 _COLUMNS = {
     "id": _TEXT,
     "image_id": _TEXT,
@@ -32,9 +34,14 @@ _COLUMNS = {
     "bbox": _BOX,
     "target": _INDEX,
     "partner": _INDEX,
-    "objects": List({**dict.fromkeys(ATTRIBUTES, _TEXT), "bbox": _BOX, "position": List(Value("float64"))}),
+    "objects": List(_OBJECT),
 }
 FEATURES = Features(_COLUMNS)
+_TWIN_COLUMNS = {"twin": _TEXT}
+_STATUS_COLUMNS = {"status": _TEXT, "pairs": _INDEX}
+_MASK_COLUMNS = {"objects": List({**_OBJECT, "segmentation": _MASK}), "segmentation": _MASK}
+UNANSWERABLE_PARTS = {"validation": "unanswerable-validation", "test": "unanswerable-test"}
+"""The parts of a build that hold a split's rendered twins with no referent, by split."""
 
 
 def _only(names: str, **more: Value) -> Features:
@@ -51,6 +58,8 @@ class Origin:
     image_bytes: int = 0
     """The mean size of a photograph's file."""
     recipe: Recipe = NO_LIMITS
+    borrowed: Mapping[str, Sequence[DatasetRow]] | None = None
+    """For imported images, which have no rendered twins: each one's rows with no referent, by `image_id`."""
 
 
 @dataclass(frozen=True)
@@ -106,8 +115,13 @@ def _explicit(annotated: Annotated, image: bytes, origin: Origin) -> Iterator[Ro
         }
 
 
-def _unanswerable(annotated: Annotated, image: bytes, origin: Origin) -> Iterator[Row]:
-    return unanswerable_rows(annotated, origin.schema, origin.seed, image_size(image)[0], origin.recipe)
+def _unanswerable(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[Row]:
+    rows = annotated.rows() if origin.borrowed is None else origin.borrowed.get(annotated.image_id, ())
+    return ({**row, "twin_of": row["twin"]} for row in rows)
+
+
+def _segmented(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[Row]:
+    return iter(annotated.rows(with_masks=True) if annotated.masks else ())
 
 
 def _photograph(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[Row]:
@@ -120,21 +134,35 @@ TABLES = {
     "cloze": Table(_only("id image_id prompt explicit kind attributes values", negative=Value("bool")), _cloze),
     "explicit": Table(_only("id image_id image expression kind bbox target objects"), _explicit),
     "hard": Table(FEATURES, _every_row, ("hard",)),
-    "diagnostic": Table(Features({**_COLUMNS, "twin": _TEXT}), _every_row, ("diagnostic",)),
+    "diagnostic": Table(Features({**_COLUMNS, **_TWIN_COLUMNS}), _every_row, ("diagnostic",)),
     "paraphrased": Table(FEATURES, _paraphrased, ("test",)),
     "unanswerable": Table(
-        _only("id image_id image expression prompt kind attributes side objects", status=_TEXT, pairs=_INDEX),
+        _only("id image_id image expression prompt kind attributes side objects", **_STATUS_COLUMNS, twin_of=_TEXT),
         _unanswerable,
-        ("validation", "test"),
+        tuple(UNANSWERABLE_PARTS),
     ),
+    "segmentation": Table(Features({**_COLUMNS, **_MASK_COLUMNS}), _segmented),
     "photographs": Table(_only("id image_id image objects", ruled_out=List(_TEXT), credit=_TEXT), _photograph),
 }
 STANDARD_CONFIGS = (*COMPARISON_KINDS, "prompts", "cloze")
-OPTIONAL_CONFIGS = ("explicit", "hard", "paraphrased", "unanswerable", "diagnostic")
+OPTIONAL_CONFIGS = ("explicit", "hard", "paraphrased", "unanswerable", "diagnostic", "segmentation")
 RENDERED_ROWS = {"hard": 2400, "diagnostic": 2000}
 """The configs that have scenes of their own, all for testing, and their default sizes."""
-CLEVR_CONFIGS = ("explicit", *RENDERED_ROWS)
+CLEVR_CONFIGS = ("explicit", "segmentation", *RENDERED_ROWS)
 """These need CLEVR's words or its renderer, so photographs cannot have them."""
+
+
+def stream_features(twins: bool, unanswerable: bool, segmentation: bool) -> Features:
+    """Give a stream's columns: the default config's, and those that these options add."""
+    columns = dict(_COLUMNS)
+    for wanted, more in (
+        (twins or unanswerable, _TWIN_COLUMNS),
+        (unanswerable, _STATUS_COLUMNS),
+        (segmentation, _MASK_COLUMNS),
+    ):
+        if wanted:
+            columns.update(more)
+    return Features(columns)
 
 
 def photograph_features(config: str, attributes: Sequence[str]) -> Features:

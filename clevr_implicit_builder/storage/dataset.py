@@ -166,6 +166,8 @@ def check_columns(found: datasets.Features, config: str, data: str | Path) -> No
     fields = getattr(found.get("objects"), "feature", None)
     if isinstance(fields, dict) and ("candidates" in found or config == "photographs"):
         wanted = photograph_features(config, [name for name in fields if name not in PLACE_FIELDS])
+    if config == "unanswerable" and "twin_of" not in found:  # stored datasets may lack it
+        wanted = datasets.Features({name: column for name, column in wanted.items() if name != "twin_of"})
     if missing := [name for name in wanted if name not in found]:
         raise UserError(f"{data} is not a CLEVR-Implicit dataset: it lacks the columns {', '.join(missing)}")
     for name in wanted:

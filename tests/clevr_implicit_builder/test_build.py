@@ -128,7 +128,7 @@ def test_rebuilt_folder_loads_fresh_rows(small, tmp_path):
 def test_verify_passes_every_config(tiny_dataset):
     result = verify_dataset(tiny_dataset)
     assert result.problems == []
-    optional = {"explicit", "hard", "paraphrased", "unanswerable", "diagnostic"}
+    optional = {"explicit", "hard", "paraphrased", "unanswerable", "diagnostic", "segmentation"}
     assert set(result.rows) == {"default", "same", "different", "prompts", "cloze", *optional}
 
 
@@ -248,9 +248,13 @@ def test_options_with_no_effect_are_warned_of(tmp_path, command):
     assert [flag for flag in options[::2] if f"warning: {flag} has no effect" not in errors] == []
 
 
-def test_unanswerable_rows_are_of_both_kinds_and_on_held_out_images(tiny_dataset):
+def test_unanswerable_rows_are_of_both_kinds_and_are_twins_of_the_test_rows(tiny_dataset):
     rows = load_split(tiny_dataset, "test", "unanswerable")
-    assert set(rows["image_id"]) == set(load_split(tiny_dataset, "test")["image_id"])
+    answerable = load_split(tiny_dataset, "test")
+    assert dict(zip(rows["twin_of"], rows["expression"], strict=True)) == dict(
+        zip(answerable["id"], answerable["expression"], strict=True)
+    )
+    assert not set(rows["image_id"]) & set(answerable["image_id"])
     assert {(status, min(pairs, 2)) for status, pairs in zip(rows["status"], rows["pairs"], strict=True)} == {
         ("no match", 0),
         ("ambiguous", 2),
