@@ -2,12 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.outputs.export_job import EXPORT, IMAGES, ExportJob
+from clevr_implicit_builder.scenes.rows import RunLengths
+from clevr_implicit_builder.scenes.segmentation import mask_area
+from clevr_implicit_builder.storage.dataset import annotations, find_manifest, load_splits
 from vl_common.files.folders import StagedFolder, write_atomic
 
 
@@ -15,12 +18,21 @@ def write_coco(job: ExportJob, stage: StagedFolder) -> None:
     """Write COCO-style JSON with an `images` entry for each expression, as MDETR's CLEVR-Ref+ loader reads it."""
     folder = stage.result
     for split in map(str, job.splits):
-        content = _coco(job.rows_with_files(split, folder))
+        content = _coco(job.rows_with_files(split, folder), _masks(job, split))
         mdetr_name = "val" if split == "validation" else split
         for name in {split, mdetr_name}:
             write_atomic(folder / f"{name}.json", json.dumps(content))
         for file_name in {image["file_name"] for image in content["images"]}:
             _link(folder / IMAGES / file_name, folder / mdetr_name / file_name)
+
+
+def _masks(job: ExportJob, split: str) -> dict[str, list[RunLengths]]:
+    """Read each image's masks, by `image_id`. There are none unless the dataset has the `segmentation` config."""
+    manifest = find_manifest(job.data) if job.data else None
+    if not job.data or not manifest or split not in manifest["configs"].get("segmentation", ()):
+        return {}
+    rows = annotations(load_splits(job.data, "segmentation")[split], ["image_id", "objects"])
+    return {row["image_id"]: [thing["segmentation"] for thing in row["objects"]] for row in rows}
 
 
 def _link(image: Path, second_name: Path) -> None:
@@ -32,7 +44,7 @@ def _link(image: Path, second_name: Path) -> None:
         shutil.copyfile(image, second_name)
 
 
-def _coco(rows: Iterable[Row]) -> dict[str, Any]:
+def _coco(rows: Iterable[Row], masks: Mapping[str, list[RunLengths]]) -> dict[str, Any]:
     images, boxes = [], []
     for number, row in enumerate(rows):
         spans = [[0, len(row["text"])]]
@@ -60,6 +72,9 @@ def _coco(rows: Iterable[Row]) -> dict[str, Any]:
                 "isfinal": 1,  # the referent, as opposed to an object that the text only mentions
             }
         )
+        if row["image_id"] in masks:
+            mask = masks[row["image_id"]][row["target"]]
+            boxes[-1].update(segmentation=mask, area=mask_area(mask))
     categories = [{"id": 1, "name": "object", "supercategory": "object"}]
     info = EXPORT.stamp({"description": "CLEVR-Implicit"})
     return {"info": info, "licenses": [], "images": images, "annotations": boxes, "categories": categories}

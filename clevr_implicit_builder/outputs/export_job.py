@@ -33,6 +33,8 @@ class ExportJob:
     text: str
     box_format: BoxFormat
     reasoning: bool
+    data: str | Path | None = None
+    """The dataset that the rows are from, whose other configs an export may read."""
 
     @property
     def columns(self) -> list[str]:

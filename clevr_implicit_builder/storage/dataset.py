@@ -22,6 +22,7 @@ from hub_cards.storage.dataset_folder import quiet_datasets
 from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST
+from vl_common.files.textfiles import read_json
 from vl_common.images import load_image
 from vl_common.models.hub import is_hub_name
 from vl_common.seeds import derive_seed
@@ -53,17 +54,20 @@ def read_manifest(data: str | Path) -> dict[str, Any] | None:
     return manifest
 
 
-def _local_or_hub_manifest(data: str | Path) -> dict[str, Any]:
-    """Read the manifest of a dataset in a folder or on the Hub. It is empty if the dataset has none."""
+def find_manifest(data: str | Path) -> dict[str, Any] | None:
+    """Read the manifest of a dataset in a folder or on the Hub. It is None for a dataset that `build` did not make."""
     path = Path(data) / MANIFEST
     if not Path(data).exists() and is_hub_name(str(data)):
         try:
             path = Path(hf_hub_download(str(data), MANIFEST, repo_type="dataset"))
         except RemoteEntryNotFoundError:
-            return {}
+            return None
         except (OSError, ValueError) as error:
             raise UserError(f"cannot load the dataset {data}: {_first_line(error)}") from error
-    return DATASET.read(path) if path.is_file() else {}
+    stored = read_json(path) if path.is_file() else None
+    if not isinstance(stored, dict) or "format_version" not in stored:  # other tools write a manifest.json too
+        return None
+    return DATASET.check(stored, path)
 
 
 def read_schema(data: str | Path) -> Schema:
@@ -73,12 +77,12 @@ def read_schema(data: str | Path) -> Schema:
         >>> read_schema("clevr-implicit").attributes
         ('color', 'shape', 'material', 'size')
     """
-    return Schema.from_stored(_local_or_hub_manifest(data).get("schema"), Path(data) / MANIFEST)
+    return Schema.from_stored((find_manifest(data) or {}).get("schema"), Path(data) / MANIFEST)
 
 
 def read_recipe(data: str | Path) -> Recipe:
     """Read the limits that a dataset was built under. Whatever makes more training rows for it must keep to them."""
-    return Recipe.from_settings(_local_or_hub_manifest(data).get("settings", {}))
+    return Recipe.from_settings((find_manifest(data) or {}).get("settings", {}))
 
 
 def schema_of_rows(data: str | Path, splits: datasets.DatasetDict) -> Schema:
