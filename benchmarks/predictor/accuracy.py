@@ -16,6 +16,8 @@ from cases import FRAMINGS, Case, as_written, described, framed, phrased, rows_o
 from constructions import constructions
 from matplotlib.figure import Figure
 from PIL import Image
+from places import lone_side_words, neighbours, placed
+from refplus import in_refplus_wording
 
 from tie_models import TiePipeline
 from tie_models.modeling.batches import use_all_cores
@@ -48,6 +50,12 @@ def all_cases(options: argparse.Namespace) -> dict[str, list[Case]]:
         "hard": as_written(rows_of(options.hard, "hard")),
         "constructions, one referent": [case for case in composed if case.bbox],
         "constructions, none or several": [case for case in composed if not case.bbox],
+        "a true place": list(placed(rows, draw, is_true=True)),
+        "a false place": list(placed(rows, draw, is_true=False)),
+        "next to, and near": list(neighbours(rows, draw, is_true=True)),
+        "next to, but far": list(neighbours(rows, draw, is_true=False)),
+        "a lone side word": list(lone_side_words(rows, draw)),
+        "CLEVR-Ref+'s wording": list(in_refplus_wording(rows, draw)),
     }
 
 

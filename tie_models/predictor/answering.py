@@ -26,10 +26,10 @@ NO_SCENE = "The picture does not seem to show a CLEVR scene: cubes, spheres and 
 OVERRULED = "The grounder chose an object that does not fit the text, so the box is the detector's."
 DISPUTED = "The grounder's box is not on the object that the detections single out."
 DOUBTFUL = "Some of the objects are hard to make out, so the answer may be wrong."
-LEVEL = "Two objects are nearly level, so they may have been taken in the wrong order."
+NEARLY_LEVEL = "Two objects are nearly level, so they may have been taken in the wrong order."
 
 Calibration = Callable[[Mapping[str, float]], float]
-"""Turns the evidence for an answer into the chance that it is right."""
+"""A function from the evidence for an answer to the chance that it is right."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class _LogisticRegression:
 
 @cache
 def bundled_calibration() -> Calibration:
+    """Return the calibration that was fitted for the bundled models."""
     stored = CALIBRATION.read(BUNDLED_CALIBRATION)
     return _LogisticRegression(stored["weights"], stored["intercept"])
 
@@ -60,6 +61,8 @@ def _evidence(found: Match, scene: DetectedScene) -> dict[str, float]:
 
 
 class TieAnswer(NamedTuple):
+    """What TIE's three steps give for one text: the text with masks, the text with them filled, and the box."""
+
     prompt: str
     explicit: str
     box: torch.Tensor
@@ -68,7 +71,7 @@ class TieAnswer(NamedTuple):
 
 
 def trained_wording(meaning: Meaning, schema: Schema) -> str | None:
-    """The meaning as the cloze model and the grounders learnt it, or None if they learnt no such expression."""
+    """Return the meaning as the cloze model and the grounders learnt it, or None if they learnt no such text."""
     if not (row := meaning.as_row()):
         return None
     kind, side, names, noun = row
@@ -78,16 +81,21 @@ def trained_wording(meaning: Meaning, schema: Schema) -> str | None:
 
 
 def doubts(found: Match) -> list[str]:
-    """Why a match is not "ok" or, if it is, why it may still be wrong."""
+    """Return why a match is not "ok" or, if it is, why it may still be wrong."""
     if found.status != OK:
         return [found.reason]
-    return [DOUBTFUL] * (found.chance < 0.5) + [LEVEL] * (found.lead < CLEAR_LEAD)
+    warnings = []
+    if found.chance < 0.5:
+        warnings.append(DOUBTFUL)
+    if found.lead < CLEAR_LEAD:
+        warnings.append(NEARLY_LEVEL)
+    return warnings
 
 
 def answer(
     reading: Reading, scene: DetectedScene, tie: TieAnswer | None, schema: Schema, calibration: Calibration
 ) -> TieResult:
-    """The result for one text and picture. Where `tie` is None, the detections answer alone."""
+    """Return the result for one text and picture. Where `tie` is None, the detections answer alone."""
     meaning, warnings = reading.meaning, [*reading.warnings, *([] if scene.is_clevr_like else [NO_SCENE])]
     if meaning is None:
         assert tie is not None

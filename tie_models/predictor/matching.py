@@ -6,6 +6,7 @@ the text says how many fit ("the cube", "the two cubes", "the only two with…")
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -22,12 +23,26 @@ from tie_models.predictor.pictures.perspective import Array, ground_points
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, OK
 
 TEMPERATURE = 1.3
-"""The trained detector is surer of its attributes than it should be."""
+"""The softening of the trained detector's attribute probabilities, which are surer than they should be."""
 BENEFIT_OF_DOUBT = 20.0
-"""People mostly ask for what is there, so "none" or "several" must be this many times likelier than what they say."""
+"""How many times likelier "none" or "several" must be than the text's count. People mostly ask for what is there."""
 CLEAR_LEAD = 0.01
-"""As a share of the picture. Objects closer than this on the named side may be taken in either order."""
+"""The share of the picture by which one object must be beyond another for their order to be certain."""
+LEAST_PLACE = 0.45
+"""The lowest `DetectedObjects.position` at which an object is still on a side. The middle is 0.5."""
+MIDDLE_RADIUS = 0.2
+"""How far an object's position may be from the centre, for it to be in the middle."""
+NEAR_ON_GROUND, NEIGHBOUR_ON_GROUND = 0.11, 0.15
+"""The greatest distance of an object that is next to a landmark, and of one that is its nearest neighbour too.
+
+They are in the unit of `ground_points`, and come to about 2.5 and 3.5 of CLEVR's units.
+"""
+WIDEST_GAP = 0.2
+"""The share of a photograph that may lie between two objects that are next to each other."""
 SURE = 0.999
+"""The highest chance that a detection is an object."""
+_PLACES = {"left": "on the left", "right": "on the right", "front": "in front", "behind": "at the back"}
+_PLACES |= {"middle": "in the middle"}
 _NEARLY_ONE = 1 - 1e-6
 
 
@@ -45,7 +60,7 @@ class DetectedObjects:
 
     @classmethod
     def from_tokens(cls, tokens: torch.Tensor, schema: Schema) -> DetectedObjects:
-        """From the output of a run's own detector."""
+        """Read the objects from the output of a run's own detector."""
         values: dict[str, Mapping[str, Array]] = {}
         for name, probabilities in by_attribute(tokens, schema).items():
             softened = probabilities.numpy().astype(float) ** (1 / TEMPERATURE)
@@ -56,18 +71,18 @@ class DetectedObjects:
         return objects
 
     def having(self, values: Mapping[str, tuple[str, ...]]) -> Array:
-        """The chance that an object has one of the given values for each attribute."""
+        """Return the chance that an object has one of the given values for each attribute."""
         chances = np.ones(len(self.boxes))
         for name, allowed in values.items():
             chances = chances * sum(self.values[name].get(value, 0.0) for value in allowed)
         return chances
 
     def table(self, name: str) -> Array:
-        """One attribute's chances, as (objects, values)."""
+        """Return one attribute's chances, as (objects, values)."""
         return np.reshape(list(self.values[name].values()), (-1, len(self.boxes))).T
 
     def meeting(self, comparison: Comparison) -> Array:
-        """The chance that two objects meet a comparison, as (objects, objects)."""
+        """Return the chance that two objects meet a comparison, as (objects, objects)."""
         parts = []
         for name in (*comparison.same, *comparison.different):
             table = self.table(name)
@@ -76,28 +91,61 @@ class DetectedObjects:
         return 1 - np.prod(1 - np.array(parts), 0) if comparison.either else np.prod(parts, 0)
 
     def towards(self, side: str) -> Array:
-        """How far each object is towards `side`. Depth goes by a point low in its box, near where it stands."""
+        """Return how far each object is towards `side`. Depth goes by a point low in its box, near where it stands."""
         x, y, width, height = self.boxes.T
         depth, size = y + height / 4, np.sqrt(width * height)
         return {"left": -x, "right": x, "front": depth, "behind": -depth, "large": size, "small": -size}[side]
 
     def distances(self, index: int) -> Array:
-        """From one object to each: on the ground where the camera is known, and otherwise in the picture."""
+        """Return one object's distance to each: on the ground if the camera is known, and otherwise in the picture."""
         points = ground_points(self.boxes) if self.on_clevr_ground else self.boxes[:, :2]
         return np.linalg.norm(points - points[index], axis=1)
+
+    def position(self, index: int, side: str) -> float:
+        """Return how far an object is towards `side`, from 0 to 1.
+
+        "On the right" can mean the right of the picture or of the other objects, so this is the mean of the two.
+        """
+        towards = self.towards(side)
+        in_picture = towards[index] + (1 if side in ("left", "behind") else 0)
+        others = np.append(towards[self.presence >= 0.5], towards[index])
+        if np.ptp(others) < 2 * CLEAR_LEAD:
+            return float(in_picture)
+        return float(in_picture + (towards[index] - others.min()) / np.ptp(others)) / 2
+
+    def is_at(self, index: int, place: str) -> bool:
+        """Say whether an object is on a side, or in the "middle"."""
+        if place == "middle":
+            return math.hypot(*(self.position(index, side) - 0.5 for side in ("right", "front"))) <= MIDDLE_RADIUS
+        return self.position(index, place) >= LEAST_PLACE
+
+    def are_near(self, index: int, landmark: int) -> bool:
+        """Say whether an object is near enough to a landmark to be next to it."""
+        if self.on_clevr_ground:
+            distances = self.distances(landmark)
+            nearer = np.count_nonzero((distances < distances[index]) & (self.presence >= 0.5))
+            is_neighbour = nearer <= 1  # only the landmark itself
+            return bool(distances[index] <= (NEIGHBOUR_ON_GROUND if is_neighbour else NEAR_ON_GROUND))
+        # A photograph has no known ground, so the gap is measured against the objects' own size.
+        one, other = self.boxes[[index, landmark]]
+        mean_size = (one[2:] + other[2:]) / 2
+        gaps = np.abs(one[:2] - other[:2]) - mean_size
+        return bool((gaps <= np.minimum(mean_size, WIDEST_GAP)).all())
 
 
 @dataclass
 class Match:
+    """The outcome of a search for the object that a meaning singles out."""
+
     status: str = OK
     reason: str = ""
     """Why the status is not "ok"."""
     referent: int = 0
-    """The likeliest one's index, whatever the status."""
+    """The index of the likeliest object, whatever the status."""
     pair: tuple[int, ...] = ()
     """The two compared objects, the referent first. It is empty unless just one pair fits."""
     chance: float = 1.0
-    """That the referent fits, and nothing else does."""
+    """The chance that the referent fits, and nothing else does."""
     lead: float = 1.0
     """How far the referent is beyond its nearest rival on the named side, as a share of the picture."""
 
@@ -115,13 +163,17 @@ def match(meaning: Meaning, objects: DetectedObjects) -> Match:
 
 
 def solve(expression: str, tokens: torch.Tensor, schema: Schema = CLEVR) -> torch.Tensor:
-    """The box that the detections alone give for an expression. It shows what the detector allows, and is not TIE."""
+    """Return the box that the detections alone give for an expression. It shows the detector's limit, not TIE's."""
     meaning = read_sentence(expression, Vocabulary.of(schema)).meaning
     return tokens[match(meaning, DetectedObjects.from_tokens(tokens, schema)).referent if meaning else 0, BOX].double()
 
 
 def _exactly(chances: Array, count: int) -> tuple[str, list[int], float]:
-    """From independent chances: whether `count` options fit, the likeliest ones, and the chance that just those do."""
+    """Judge whether exactly `count` options fit, from each one's independent chance of fitting.
+
+    Returns:
+        A status, the `count` likeliest options, and the chance that just those fit.
+    """
     chances = np.minimum(chances, _NEARLY_ONE)
     none, odds = (1 - chances).prod(), chances / (1 - chances)
     totals, products = [none], np.ones(len(odds))  # `totals` holds the chance that 0, 1, …, `count` options fit
@@ -134,11 +186,13 @@ def _exactly(chances: Array, count: int) -> tuple[str, list[int], float]:
 
 
 def _how_many(chances: Array, status: str, what: str) -> str:
-    """Such as "No pair", "Only 1 object" or "3 objects"."""
+    """Return the start of a reason, such as "No pair fits", "Only 1 object fits" or "3 objects fit"."""
     count = int(np.count_nonzero(chances >= 0.5))
     if status == AMBIGUOUS:
         return f"{count if count > 1 else 'Several'} {what}s fit"
-    return f"No {what} fits" if count == 0 else f"Only {count} {what}{'s fit' if count > 1 else ' fits'}"
+    if count > 1:
+        return f"Only {count} {what}s fit"
+    return f"Only 1 {what} fits" if count else f"No {what} fits"
 
 
 class _Search:
@@ -153,7 +207,7 @@ class _Search:
             self.found.status, self.found.reason = status, reason
 
     def rule_out(self, status: str, reason: str) -> None:
-        """A failure that no doubt about the objects could undo."""
+        """Record a failure that no doubt about the objects could undo."""
         self.fail(status, reason)
         self.found.chance = 0.0
 
@@ -161,7 +215,7 @@ class _Search:
         return np.isin(np.arange(len(self.others)), indices).astype(float)
 
     def fitting(self, meaning: Meaning, chances: Array) -> Array:
-        """Each object's chance of being meant, given its chance of being in question at all."""
+        """Return each object's chance of being meant, given its chance of being in question at all."""
         if meaning.among:
             chances = self.fitting(meaning.among, chances)
         if meaning.members:
@@ -175,9 +229,7 @@ class _Search:
         if meaning.comparison:
             return self._pair(meaning, meaning.comparison, chances)
         for relation in (each for each in meaning.relations if each.kind in DISTANCES):
-            landmark = int(self.fitting(relation.landmark, self.objects.presence).argmax())
-            distances = self.objects.distances(landmark) * (1 if relation.kind == "farthest" else -1)
-            chances = self._outermost(meaning, chances * self.others[landmark], distances)
+            chances = self._by_distance(meaning, relation, chances)
         if meaning.sides:
             chances = self._towards_each_side(meaning, chances)
         if meaning.among and meaning.among.comparison and meaning == Meaning(among=meaning.among):
@@ -218,7 +270,7 @@ class _Search:
         return (1 - landmarks * (1 - (self.others - holds if relation.negated else holds))).prod(1)
 
     def _odd(self, names: tuple[str, ...], chances: Array) -> Array:
-        """The chance that an object differs from all the others: in each of `names`, or in one that those share."""
+        """Return the chance that an object differs from all others: in each of `names`, or in one that those share."""
         rivals = chances * self.others
         if names:
             return (1 - rivals * (1 - self.objects.meeting(Comparison(different=names)))).prod(1)
@@ -226,9 +278,40 @@ class _Search:
         others_have = (1 - rivals[..., None] * (1 - tables)).prod(1)  # (objects, values)
         return 1 - (1 - others_have * (1 - tables)).prod(1)
 
+    def _by_distance(self, meaning: Meaning, relation: Relation, chances: Array) -> Array:
+        """Pick the object nearest to a landmark, or farthest from it. To be next to it, an object must also be near."""
+        landmark = int(self.fitting(relation.landmark, self.objects.presence).argmax())
+        distances = self.objects.distances(landmark)
+        towards = distances if relation.kind == "farthest" else -distances
+        chances = self._outermost(meaning, chances * self.others[landmark], towards)
+        picked = {int(chances.argmax()), *np.flatnonzero(chances >= 0.5).tolist()}
+        if relation.kind == "beside" and not all(self.objects.are_near(index, landmark) for index in picked):
+            self.rule_out(NO_MATCH, f'No object fits "{meaning}": none of that kind is near enough.')
+        return chances
+
+    def _only_one_in_place(self, meaning: Meaning, chances: Array) -> Array:
+        """Check the places of an object that has no rival. With nothing to choose from, they must be true of it."""
+        stated = [side for side in _PLACES if side in meaning.sides and side in meaning.places]
+        untrue = [_PLACES[side] for side in stated if not self.objects.is_at(int(chances.argmax()), side)]
+        if untrue and _exactly(chances, 1)[0] == OK:
+            described = replace(meaning, sides=())
+            self.rule_out(NO_MATCH, f'Only 1 object fits "{described}", and it is not {" or ".join(untrue)}.')
+        return chances
+
     def _towards_each_side(self, meaning: Meaning, chances: Array) -> Array:
+        """Pick the object that is the outermost towards each of the meaning's sides, or the middle one of three."""
+        # In "of the things behind the cube, the one in front", the side is within the group, however few it holds.
+        has_rivals = meaning.among or meaning.count or np.count_nonzero(chances >= 0.5) > 1
+        if meaning.places and not has_rivals:
+            return self._only_one_in_place(meaning, chances)
         if "middle" in meaning.sides:
-            chances = self._counted(replace(meaning, quantifier="all", sides=(), count=3), chances, 3)
+            status, three, chance = _exactly(chances, 3)
+            fitting = f'{_how_many(chances, status, "object")} "{meaning.unpicked()}"'
+            self.fail(status, f'{fitting}, and "middle" picks one only from a row of three.')
+            self.found.chance *= chance
+            if status != OK:  # the best guess is the one nearest to the picture's centre
+                return self._only([int((chances * (1 - np.abs(self.objects.boxes[:, :2] - 0.5).sum(1))).argmax())])
+            chances = self._only(three)
             meaning = replace(meaning, rank=2)
         sides = ("left" if side == "middle" else side for side in meaning.sides)
         first, *others = (self._outermost(meaning, chances, self.objects.towards(side)) for side in sides)
@@ -237,7 +320,7 @@ class _Search:
         return first
 
     def _outermost(self, meaning: Meaning, chances: Array, towards: Array) -> Array:
-        """The object that is furthest by `towards`, or that has the meaning's rank, or as many as its count."""
+        """Pick the object that is furthest by `towards`, or that has the meaning's rank, or as many as its count."""
         likely = sorted(np.flatnonzero(chances >= 0.5).tolist(), key=lambda index: -towards[index])
         start = (meaning.rank or 1) - 1
         end = start + (meaning.count or 1)

@@ -64,6 +64,14 @@ def found(text, among=None):
         ("the odd one out among the cubes", 4),
         ("two things are red, which is on the right?", 2),
         ("The left one of the yellow cube and the blue sphere", 1),
+        ("the red cube on the left", 0),
+        ("the green cube at the back", 3),
+        ("the cylinder in the middle", 2),
+        ("the rightmost red cube", 0),
+        ("The first one of the red cube(s) from right", 0),
+        ("of the things left of the blue ball, the one on the right", 0),
+        ("the gray ball next to the yellow cube", 5),
+        ("the red cube closest to the gray ball", 0),
     ],
 )
 def test_a_construction_finds_its_referent(text, referent):
@@ -85,6 +93,15 @@ def test_a_construction_finds_its_referent(text, referent):
         ("the left one of the two objects with the same color, ignoring the cubes", "no match", "No pair fits"),
         ("the two objects with the same color", "ambiguous", "does not say which of the two"),
         ("the cylinders", "ambiguous", "does not say which"),
+        ("the red cube on the right", "no match", 'fits "the red cube", and it is not on the right'),
+        ("the right red cube", "no match", "it is not on the right"),
+        ("the red cube to the right of the others", "no match", "it is not on the right"),
+        ("the red cube on the left at the back", "no match", "it is not at the back"),
+        ("the green cube in front", "no match", "it is not in front"),
+        ("the gray ball in the middle", "no match", "it is not in the middle"),
+        ("the cylinder behind the red cube on the right", "no match", "it is not on the right"),
+        ("the red cube next to the gray ball", "no match", "near enough"),
+        ("the object in the middle", "ambiguous", '6 objects fit "the objects", and "middle" picks one only'),
     ],
 )
 def test_without_one_referent_the_status_says_why(text, status, reason):

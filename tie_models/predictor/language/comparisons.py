@@ -24,7 +24,7 @@ class _Clause:
 
     @property
     def cue_is_last(self) -> bool:
-        """As in "the colors match"."""
+        """Whether the cue follows the attribute, as in "the colors match"."""
         return next(tag for tag in self.tags if tag == "attribute" or tag in CUES) == "attribute"
 
 
@@ -46,7 +46,7 @@ def _clauses(tokens: Sequence[Token]) -> list[_Clause]:
 
 
 def _lend_cues(clauses: Sequence[_Clause]) -> None:
-    """Gives a clause with no cue that of the clause before it or, where cues follow their attributes, after it."""
+    """Give a clause with no cue that of the clause before it or, where cues follow their attributes, after it."""
     cued = [place for place, clause in enumerate(clauses) if clause.cue is not None]
     for place, clause in enumerate(clauses):
         if clause.cue is not None:
@@ -62,7 +62,7 @@ def _lend_cues(clauses: Sequence[_Clause]) -> None:
 
 
 def read_comparison(tokens: Sequence[Token], attributes: Sequence[str]) -> Comparison:
-    """The comparison that a sentence's cues, attributes, negations and joints make, in their order.
+    """Return the comparison that a sentence's cues, attributes, negations and joints make, in their order.
 
     `attributes` are those that "identical" or "completely different" covers.
     """
@@ -81,7 +81,9 @@ def read_comparison(tokens: Sequence[Token], attributes: Sequence[str]) -> Compa
         if clause.names and "only" in clause.tags:  # "differ only in color"
             is_same |= {name: not same for name in attributes if name not in is_same}
         elif not clause.names and same not in named:  # "identical", "nothing in common"
-            covers_all = not clause.negated if "every" in clause.tags else same or "any" in clause.tags
+            covers_all = same or "any" in clause.tags
+            if "every" in clause.tags:
+                covers_all = not clause.negated
             if not covers_all or not attributes:
                 raise NotUnderstood(tokens, "which does not say in which attributes")
             is_same |= {name: same for name in attributes if name not in is_same}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from inflection import ordinalize, singularize
 
@@ -13,8 +13,9 @@ from clevr_implicit_builder.scenes.schema import EVERYTHING
 from clevr_implicit_builder.scenes.vocabulary import SIDE_WORDS
 
 NOUN = "noun"
-"""In photographs an object's noun, in the plural, counts as its value for this attribute."""
-DISTANCES = ("nearest", "farthest")
+"""The attribute whose value, in a photograph, is an object's noun in the plural."""
+DISTANCES = ("nearest", "farthest", "beside")
+"""The relations that pick an object by its distance from a landmark. "Beside" is the nearest one, if it is near."""
 OPPOSITES = {"left": "right", "right": "left", "front": "behind", "behind": "front", "large": "small", "small": "large"}
 
 _WORD_ORDER = {"size": -2, "color": -1, "shape": 1, NOUN: 2}
@@ -22,7 +23,16 @@ _NUMBERS, _RANKS = {2: "two", 3: "three", 4: "four"}, {2: "second", 3: "third", 
 _ONE_OF_TWO = {**SIDE_WORDS, "large": "larger", "small": "smaller", "middle": "middle"}
 _OUTERMOST = {side: f"{word}most" for side, word in SIDE_WORDS.items()} | {"large": "largest", "small": "smallest"}
 _RELATIONS = {"left": "left of", "right": "right of", "front": "in front of", "behind": "behind"}
-_RELATIONS |= {"nearest": "nearest to", "farthest": "farthest from"}
+_RELATIONS |= {"nearest": "nearest to", "farthest": "farthest from", "beside": "next to"}
+
+
+class PairQuestion(NamedTuple):
+    """What a dataset's expression asks for: the object on one side of the only pair that meets a comparison."""
+
+    kind: str
+    side: str
+    attributes: tuple[str, ...]
+    noun: str
 
 
 @dataclass(frozen=True)
@@ -45,13 +55,14 @@ class Relation:
     """How an object stands to a landmark, which is another object or several."""
 
     kind: str | Comparison
-    """A side, "nearest", "farthest", or a comparison with the landmark."""
+    """A side, one of DISTANCES, or a comparison with the landmark."""
     landmark: Meaning
     negated: bool = False
 
     def __str__(self) -> str:
         if isinstance(self.kind, str):
-            return f"{'not ' * self.negated}{_RELATIONS[self.kind]} {self.landmark}"
+            relation = f"{_RELATIONS[self.kind]} {self.landmark}"
+            return f"not {relation}" if self.negated else relation
         return f"with {self.kind} {'from' if self.kind.different else 'as'} {self.landmark}"
 
 
@@ -65,10 +76,10 @@ class Meaning:
     """
 
     quantifier: Literal["the", "all", "any"] = "the"
-    """With "the", exactly one object must fit. A relation holds for "all" of its landmarks, or for "any"."""
+    """How many objects are meant. With "the", exactly one must fit. A relation holds for "all" landmarks or "any"."""
     among: Meaning | None = None
     members: tuple[Meaning, ...] = ()
-    """An object must fit one of these, as in "the cube and the sphere"."""
+    """Descriptions of which an object must fit one, as in "the cube and the sphere"."""
     values: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """Attributes, each with the values that it may have."""
     relations: tuple[Relation, ...] = ()
@@ -76,22 +87,28 @@ class Meaning:
     odd_in: tuple[str, ...] | None = None
     """The attributes in which the object is like no other. An empty tuple asks for the odd one out in any."""
     comparison: Comparison | None = None
-    """It leaves the only two objects that meet it."""
+    """A comparison that leaves the only two objects that meet it."""
     sides: tuple[str, ...] = ()
-    """The object is the outermost towards each, or the one in the "middle"."""
+    """The sides towards which the object is the outermost, or "middle"."""
     rank: int | None = None
-    """Its place when counting from that side, if it is not the first."""
+    """The object's number when counting from that side, if it is not the first."""
     count: int | None = None
+    """How many objects the text says that there are."""
+    places: tuple[str, ...] = field(default=(), compare=False)
+    """Those of `sides` that say where the object is ("on the left"), and do not merely rank it ("leftmost").
+
+    Among several objects the two mean the same. Where only one object fits the rest, its place must still be true.
+    """
 
     def parts(self) -> Iterator[Meaning]:
-        """This description and all those inside it."""
+        """Yield this description and all those inside it."""
         yield self
         landmarks = (relation.landmark for relation in self.relations)
         for part in (self.among, *self.members, *landmarks, *self.without):
             yield from part.parts() if part else ()
 
     def attributes(self) -> list[str]:
-        """The attributes that must be known of each object to answer."""
+        """Return the attributes that must be known of each object to answer."""
         names: list[str] = []
         for part in self.parts():
             names += [*(name for name, _ in part.values if name != NOUN), *(part.odd_in or ())]
@@ -100,10 +117,11 @@ class Meaning:
         return list(dict.fromkeys(names))
 
     def nouns(self) -> list[str]:
+        """Return the plural nouns that the description uses."""
         return list(dict.fromkeys(noun for part in self.parts() for noun in dict(part.values).get(NOUN, ())))
 
-    def as_row(self) -> tuple[str, str, tuple[str, ...], str] | None:
-        """The kind, side, attributes and noun of a dataset's row with this meaning, or None if no row can have it."""
+    def as_row(self) -> PairQuestion | None:
+        """Return what a dataset's row with this meaning asks for, or None if no row can have it."""
         pair = self.among
         if not pair or not pair.comparison or len(self.sides) != 1 or self != Meaning(among=pair, sides=self.sides):
             return None
@@ -111,21 +129,22 @@ class Meaning:
         bare = Meaning("all", values=((NOUN, tuple(nouns)),) if nouns else (), comparison=Comparison(same, different))
         if pair != bare or len(nouns) > 1 or (same and different) or self.sides[0] not in SIDE_WORDS:
             return None
-        return "same" if same else "different", self.sides[0], same or different, nouns[0] if nouns else EVERYTHING
+        kind, attributes = ("same", same) if same else ("different", different)
+        return PairQuestion(kind, self.sides[0], attributes, nouns[0] if nouns else EVERYTHING)
 
     def wording(self) -> str:
-        """The meaning as a sentence, in the dataset's words where it has them."""
+        """Return the meaning as a sentence, in the dataset's words where it has them."""
         text = str(self)
         return text[0].upper() + text[1:]
 
     def _name(self) -> str:
-        """Such as "large red cube" or "objects"."""
+        """Return the object's values and noun, such as "large red cube" or "objects"."""
         is_plural, values = self.quantifier == "all", dict(self.values)
         if NOUN in values:
             values[NOUN] = tuple(noun if is_plural else singularize(noun) for noun in values[NOUN])
         else:
             heads = values.get("shape", ("one" if self.among else "object",))
-            values["shape"] = tuple(head + "s" * is_plural for head in heads)
+            values["shape"] = tuple(f"{head}s" if is_plural else head for head in heads)
         return " ".join(" or ".join(values[name]) for name in sorted(values, key=lambda name: _WORD_ORDER.get(name, 0)))
 
     def __str__(self) -> str:
@@ -135,8 +154,12 @@ class Meaning:
             return f"one of {self.among}"
         of_two = self.among and (self.among.comparison or self.among.count == 2)
         words = ["any" if self.quantifier == "any" else "the"]
-        words += ["only two"] if self.comparison else [_NUMBERS.get(self.count, str(self.count))] if self.count else []
-        words += [_RANKS.get(self.rank) or ordinalize(self.rank)] if self.rank else []
+        if self.comparison:
+            words.append("only two")
+        elif self.count:
+            words.append(_NUMBERS.get(self.count, str(self.count)))
+        if self.rank:
+            words.append(_RANKS.get(self.rank, ordinalize(self.rank)))
         words += [" and ".join((_ONE_OF_TWO if of_two else _OUTERMOST).get(side, side) for side in self.sides)]
         denied = [each for each in self.without if each.values and each == Meaning("all", values=each.values[:1])]
         words += [f"non-{value}" for each in denied for value in each.values[0][1]]
@@ -149,17 +172,17 @@ class Meaning:
         return " ".join(filter(None, words))
 
     def unpicked(self) -> Meaning:
-        """The objects from which a side or a count then picks."""
+        """Return the description of the objects from which a side or a count then picks."""
         return replace(self, quantifier="all", comparison=None, sides=(), rank=None, count=None)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What the sentence reader made of a text."""
+    """What the parser made of a text."""
 
     meaning: Meaning | None
-    """None if the text was not understood."""
+    """What the text asks for, or None if it was not understood."""
     certainty: float = 1.0
-    """It falls below 1 with each guess that the reader had to make."""
+    """The chance that the text was read rightly. It falls below 1 with each guess that the parser had to make."""
     warnings: tuple[str, ...] = ()
     """The guesses, or the words that were not understood."""

@@ -19,10 +19,12 @@ UNCLEAR_DENIAL = "since it is not clear what it denies"
 
 
 def said_by(token: Token) -> Meaning:
-    """What a single word, such as "red", "left" or "second", says of an object."""
+    """Return what a single word, such as "red", "left" or "second", says of an object."""
     match token.tag:
         case "value" | "noun" | "nouns":
             return Meaning(values=(token.value,))
+        case "side" | "place" if not token.only_ranks:
+            return Meaning(sides=(token.value,), places=(token.value,))
         case "side" | "place" | "end":
             return Meaning(sides=(token.value,))
         case "rank":
@@ -33,7 +35,7 @@ def said_by(token: Token) -> Meaning:
 
 
 def negation(meaning: Meaning) -> Meaning:
-    """Excludes a meaning. "Not the left one" leaves out one object, and "not the red one" all that are red."""
+    """Return a meaning's denial. "Not the left one" leaves out one object, and "not the red one" all red ones."""
     return Meaning(without=(replace(meaning, quantifier="the" if meaning.sides and not meaning.count else "all"),))
 
 
@@ -52,7 +54,7 @@ class Mention:
 
     @classmethod
     def of(cls, tokens: list[Token]) -> Mention:
-        """The mention that a noun phrase, or a run of adjectives, makes."""
+        """Return the mention that a noun phrase, or a run of adjectives, makes."""
         mention = cls(tokens)
         for before, token in zip([None, *tokens], tokens, strict=False):
             mention.add(negation(said_by(token)) if before and before.tag == "non" else said_by(token))
@@ -91,7 +93,7 @@ class Mention:
         self.meaning = replace(self.meaning, **changes)
 
     def add(self, more: Meaning) -> None:
-        """Adds another description of the same objects."""
+        """Add another description of the same objects."""
         for name in (each.name for each in fields(Meaning) if each.name != "quantifier"):
             old, new = getattr(self.meaning, name), getattr(more, name)
             if isinstance(old, tuple) and new:
@@ -103,7 +105,7 @@ class Mention:
 
 
 def checked(meaning: Meaning, tokens: Sequence[Token]) -> Meaning:
-    """The meaning that `tokens` gave, with its rank counted from its side. Its parts must be able to hold together."""
+    """Return the meaning that `tokens` gave, with its rank counted from its side. Refuse it if its parts clash."""
     placing = [token for token in tokens if token.tag in ("side", "place", "end", "rank")]
     names = [name for name, _ in meaning.values]
     if len(set(names)) < len(names):
@@ -127,7 +129,7 @@ def checked(meaning: Meaning, tokens: Sequence[Token]) -> Meaning:
     if meaning.rank is None or len(meaning.sides) != 1 or meaning.sides[0] not in OPPOSITES:
         raise NotUnderstood(placing, 'which needs a number and a side, as in "second from the left"')
     side = OPPOSITES[meaning.sides[0]] if meaning.rank < 0 and counts_from_an_end else meaning.sides[0]
-    return replace(meaning, sides=(side,), rank=abs(meaning.rank) if abs(meaning.rank) > 1 else None)
+    return replace(meaning, sides=(side,), places=(), rank=abs(meaning.rank) if abs(meaning.rank) > 1 else None)
 
 
 @dataclass
@@ -143,7 +145,7 @@ class Statements:
     excluded: list[Mention] = field(default_factory=list)
 
     def compare(self, subject: Mention, landmark: Mention) -> None:
-        """Lets a landmark claim the words of comparison that came since its subject."""
+        """Let a landmark claim the words of comparison that came since its subject."""
         start, is_other = subject.compared_from, landmark.has("other")
         tags = {token.tag for token in self.compared[start:]}
         if is_other and tags & {"odd", "unique"}:  # "stands out from the other cubes"
@@ -161,12 +163,13 @@ class Statements:
             names = [Token("attribute", name, name) for name in comparison.different]
             self.compared[start:] = [Token("odd" if is_among_its_kind else "unique"), *names]
         elif not landmark.is_bare or subject.meaning.values:  # otherwise, as in "matches another", it describes a pair
-            landmark.change(quantifier="all" if denies_any else "any" if is_other else landmark.meaning.quantifier)
+            if denies_any or is_other:
+                landmark.change(quantifier="all" if denies_any else "any")
             subject.add(Meaning(relations=(Relation(comparison, landmark.meaning),)))
             del self.compared[start:]
 
     def joined(self, tokens: Sequence[Token]) -> Mention:
-        """The singular mentions are about the object that is picked, and the plural ones about its group."""
+        """Join all the mentions into one. The singular ones describe the object, and the plural ones its group."""
         self._exclude_what_precedes_the_other()
         singles, plurals = ([each for each in self.mentions if each.is_plural == kind] for kind in (False, True))
         named = [each for each in singles if not each.is_bare and each.tokens and not each.has("which")]
@@ -175,7 +178,8 @@ class Statements:
         pick, group = Mention.joining(singles), Mention.joining(plurals)
         if singles and pick.is_bare:  # in "the one of the two on the left", the side is the one's
             sided = tuple(filter(_is_only_a_side, group.meaning.without))
-            pick.add(Meaning(sides=group.meaning.sides, rank=group.meaning.rank, without=sided))
+            said = group.meaning
+            pick.add(Meaning(sides=said.sides, places=said.places, rank=said.rank, without=sided))
             group.change(sides=(), rank=None, without=_minus(group.meaning.without, sided))
         self._place_comparison(pick, group)
         pick.change(values=_minus(pick.meaning.values, group.meaning.values))
@@ -193,12 +197,13 @@ class Statements:
         is_any = self.is_inner and [each.meaning.quantifier for each in (singles or plurals)[:1]] == ["any"]
         if singles or not pick.is_bare or (group.meaning.comparison and not self.is_inner):
             asks_for_one = singles or is_counted  # "not the cube", with nothing else, is about all the rest
-            pick.change(quantifier="any" if is_any else "the" if asks_for_one else "all", among=among)
+            quantifier = "the" if asks_for_one else "all"
+            pick.change(quantifier="any" if is_any else quantifier, among=among)
             return Mention(pick.tokens, checked(pick.meaning, tokens))
         return Mention(group.tokens, replace(among or NOTHING, quantifier="any" if is_any else "all"))
 
     def _exclude_what_precedes_the_other(self) -> None:
-        """In "One is on the left. I want the other", the first object is mentioned only to be left out."""
+        """Exclude an object that is named only to be left out, as in "One is on the left. I want the other"."""
         other = next((each for each in self.mentions if each.has("other")), None)
         if other is None:
             return
@@ -211,6 +216,7 @@ class Statements:
             raise NotUnderstood(other.tokens, "since no first object is named")
 
     def _place_comparison(self, pick: Mention, group: Mention) -> None:
+        """Give the unclaimed words of comparison to the group, as a pair, or to the object, as the odd one out."""
         tags = {token.tag for token in self.compared}
         if not tags & {"same", "different", "odd", "unique", "attribute"}:
             if "not" in tags:
@@ -240,7 +246,7 @@ def _minus(items: tuple[T, ...], others: tuple[T, ...]) -> tuple[T, ...]:
 
 
 def _place_exclusion(excluded: Mention, pick: Mention, group: Mention) -> None:
-    """An exclusion picks from a pair if nothing else does. Otherwise it holds before the pair is looked for."""
+    """Apply an exclusion. It picks from a pair if nothing else does, and otherwise holds before a pair is sought."""
     meaning = replace(excluded.meaning, values=_minus(excluded.meaning.values, group.meaning.values))
     if meaning.among and group.meaning == NOTHING:  # "not the left one of the two cubes"
         group.meaning, meaning = meaning.among, replace(meaning, among=None)
@@ -257,7 +263,7 @@ def _place_exclusion(excluded: Mention, pick: Mention, group: Mention) -> None:
 
 
 def side_among(link: Token, subject: Mention, landmark: Mention, follows_a_subject: bool) -> str | None:
-    """The side, where a relation's words pick the subject from among the landmark's objects.
+    """Return the side, if a relation's words pick the subject from among the landmark's objects.
 
     "The one on the left of the two cubes" is one of them, and "the ball on the left of the two cubes" is not.
     """

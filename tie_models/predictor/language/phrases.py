@@ -28,7 +28,7 @@ def _joined(tag: str, value: object, run: list[Token]) -> Token:
 
 
 def _as(tag: str) -> Rewrite:
-    """Gives the run's last token another tag."""
+    """Return a rewrite that gives the run's last token another tag."""
     return lambda run: [*run[:-1], run[-1]._replace(tag=tag)]
 
 
@@ -37,12 +37,12 @@ def _shape_as_thing(run: list[Token]) -> list[Token]:
 
 
 def _plural_shape_as_things(run: list[Token]) -> list[Token]:
-    """As in "the two same-colored shapes"."""
+    """Read a plural "shapes" as things, as in "the two same-colored shapes"."""
     return _as("things")(run) if run[-1].words.endswith("s") else run
 
 
 def _value_with_its_attribute(run: list[Token]) -> list[Token]:
-    """Leaves just "red" of "red in color" or "whose color is red"."""
+    """Leave just "red" of "red in color" or "whose color is red"."""
     (value,) = (token for token in run if token.tag in ("value", "noun"))
     (attribute,) = (token for token in run if token.tag in ("attribute", "shape"))
     if value.value[0] != attribute.value:
@@ -51,13 +51,13 @@ def _value_with_its_attribute(run: list[Token]) -> list[Token]:
 
 
 def _filled_masks(run: list[Token]) -> list[Token]:
-    """Parts the values of an explicit text, such as "the same red color", from the attributes that are compared."""
+    """Part the values of an explicit text, such as "the same red color", from the attributes that are compared."""
     values = [token._replace(tag="value") for token in run if token.tag in ("value", "noun")]
     return [*values, Token("with"), *(token for token in run if token.tag not in ("value", "noun"))]
 
 
 def _alternatives(run: list[Token]) -> list[Token]:
-    """Makes "red or blue" one value that allows both."""
+    """Make "red or blue" one value that allows both."""
     options = [token.value for token in run if token.tag in ("value", "noun", "nouns")]
     allowed = tuple(dict.fromkeys(value for _, values in options for value in values))
     name, *other_names = {name for name, _ in options}
@@ -65,7 +65,7 @@ def _alternatives(run: list[Token]) -> list[Token]:
 
 
 def _owner_last(*tags: str) -> Rewrite:
-    """Turns "on the cube's left" into "left of the cube". What is owned takes the first of `tags`."""
+    """Return a rewrite of "on the cube's left" to "left of the cube". What is owned takes the first of `tags`."""
 
     def rewrite(run: list[Token]) -> list[Token]:
         owner = run[1:-2] if run[0].tag in ("to", "of", "with", "has") else run[:-2]
@@ -75,7 +75,7 @@ def _owner_last(*tags: str) -> Rewrite:
 
 
 def _open_attribute(run: list[Token]) -> list[Token]:
-    """Turns "color of hair" and "color shirt" into "hair color" and "shirt color"."""
+    """Turn "color of hair" and "color shirt" into "hair color" and "shirt color"."""
     words = [token.value if token.tag == "attribute" else token.words for token in run if token.tag != "of"]
     words = [*words[1:], words[0]] if run[0].tag == "attribute" else words
     return [_joined("attribute", " ".join(words), run)]
@@ -88,7 +88,7 @@ def _open_noun(run: list[Token]) -> list[Token]:
 
 
 def _with_open_words(tokens: list[Token]) -> list[Token]:
-    """An unknown word is a noun where a noun phrase needs one, and an attribute where a comparison needs one."""
+    """Read an unknown word as a noun where a noun phrase needs one, and as an attribute where a comparison does."""
     before = "the|a|all|which|other|only|number|side|rank|value|non|of"
     noun = f"(?<={before}) unknown+ (?!unknown|value|noun|nouns|attribute)"
     first = pattern(f"{noun}|noun|nouns").search(spelled(tokens))
@@ -106,7 +106,7 @@ def _with_open_words(tokens: list[Token]) -> list[Token]:
 
 
 def _noun_as_color(vocabulary: Vocabulary, run: list[Token]) -> list[Token]:
-    """As in "the orange car"."""
+    """Read a noun before another as a color, as in "the orange car"."""
     color = vocabulary.value_of("color", run[0].words)
     return [_joined("value", ("color", (color,)), run)] if color else run
 
@@ -115,12 +115,30 @@ def _as_place(run: list[Token]) -> list[Token]:
     return run if run[0].value in DISTANCES else [_joined("place", run[0].value, run)]
 
 
+def _rank_as_adjective(run: list[Token]) -> list[Token]:
+    """Turn CLEVR-Ref+'s "second one of the red cubes from left" into "second leftmost red cube"."""
+    rank, _one, _of, _the, *values, head, end = run
+    if rank.value < 0:
+        return run
+    return [rank, end._replace(tag="side"), *values, _singular(head)]
+
+
+def _any_other_as_the(run: list[Token]) -> list[Token]:
+    """Turn CLEVR-Ref+'s opening "any other red cubes" into "the red cube"."""
+    opening, _other, *values, head = run
+    return [opening._replace(tag="the"), *values, _singular(head)]
+
+
+def _singular(head: Token) -> Token:
+    return head._replace(tag=head.tag.removesuffix("s"))
+
+
 def _dropped(run: list[Token]) -> list[Token]:
     return []
 
 
 def _if_words(start: str | tuple[str, ...], rewrite: Rewrite) -> Rewrite:
-    """A rewrite for only those runs whose first words begin so."""
+    """Return a rewrite for only those runs whose first words begin so."""
     return lambda run: rewrite(run) if run[0].words.startswith(start) else run
 
 
@@ -139,6 +157,8 @@ _RULES: tuple[tuple[str, Rewrite], ...] = (
     (f"(?<=is|has|with|not) number (?!of|{HEAD})", _if_words("both", _dropped)),
     (f"number (?={_NAMED} and|(of|to) {_NAMED}|side and|place)", _if_words("both", _dropped)),
     (f"(?<=with|has|of) number (?=different {_NAMED} (?!{HEAD}))", _dropped),
+    # In "matches the cube in shape", the shape is what is compared. A second head keeps it apart from the cube.
+    (f"{CUE} (of|to|with|as)? the value* noun (?=(of|to) shape)", lambda run: [*run, Token("thing")]),
     # A value beside its attribute: "different red blue color"; "the same red color"; "red in color"; "color is red"
     (f"(?<=different|comma|and) {_VALUE}{{2}} (?={_NAMED})", _alternatives),
     (f"(?<=same|different) {_FILLED} ((comma|and) {_FILLED})*", _filled_masks),
@@ -154,6 +174,9 @@ _RULES: tuple[tuple[str, Rewrite], ...] = (
     ("which shape (?=of (the|them))", _if_words("which", _shape_as_thing)),
     (f"{CUE} .* which shape", lambda run: _shape_as_thing(run) if run[-2].words == "which" else run),
     ("shape", _as("attribute")),
+    # "the second one of the cubes from left"; "any other things that have the same size as the cube"
+    ("rank one of the value* (thing|noun|things|nouns) end", _rank_as_adjective),
+    ("^ all other value* (thing|noun|things|nouns) (?=(with|of)+ the same)", _if_words("any", _any_other_as_the)),
     # "red, blue or green"; "the red and blue ones"; "the not so big cube"
     ("(value|noun|nouns) (comma a? (value|noun|nouns))* comma? or a? (value|noun|nouns)", _alternatives),
     ("value (comma value)* and value (?=value* (them|things|nouns))", _alternatives),
@@ -187,7 +210,7 @@ _RULES: tuple[tuple[str, Rewrite], ...] = (
 
 
 def read_phrases(words: list[str], vocabulary: Vocabulary) -> list[Token]:
-    """The tokens that the sentence reader parses. Words that say nothing, such as "please", are left out."""
+    """Return the tokens that the parser reads. Words that say nothing, such as "please", are left out."""
     tokens = [token for token in vocabulary.tokens(words) if token.tag != "filler"]
     tokens = rewritten(tokens, "(?<=the|a) ask", _as("unknown"))  # in "the flag", no one is asked to flag anything
     if vocabulary.is_open:

@@ -24,10 +24,19 @@ from tie_models.predictor.language.mentions import (
     side_among,
 )
 from tie_models.predictor.language.phrases import CUE, HEAD, NOUN_PHRASE, read_phrases
-from tie_models.predictor.language.words import Cursor, NotUnderstood, Token, Vocabulary, plain_words, words_of
+from tie_models.predictor.language.words import (
+    Cursor,
+    NotUnderstood,
+    Token,
+    Vocabulary,
+    pattern,
+    plain_words,
+    spelled,
+    words_of,
+)
 
 GUESS = 0.85
-"""Each guess, such as a mended spelling, multiplies the reader's certainty by this."""
+"""The factor by which each guess, such as a mended spelling, lowers a reading's certainty."""
 
 _COMPARING = f"({CUE}|attribute|every|only)"
 _A_COMPARISON = f"(of|the|a)* {_COMPARING}+ (?!{HEAD}|{_COMPARING})"
@@ -37,6 +46,7 @@ _AFTER_A_LANDMARK = (
     f"|comma? (and|but) (is|has|with|not|of|the|a)* {CUE} of? attribute (?=stop|comma|$)"  # "but a different size"
 )
 _ONE_OBJECT = "the (value|side)* (noun|thing|one)"
+_ASKS_FOR_A_SIDE = "(which (one|thing)? is|thing comma)$"  # "Two things match. Which is left?"
 _NO_RELATION = "which is no relation that the reader knows"
 _QUESTIONS = {
     f"(^|(?<=stop)) (is|has|it the) .?|(?<=comma) (is|has) not? {NOUN_PHRASE}": "which asks for a yes or a no",
@@ -114,7 +124,7 @@ class _Reader:
         return bool(cursor.sees("comma|stop|ask|and|but|or|except|aside|'s|end"))
 
     def _refuse_a_question(self) -> None:
-        """Only a question that a box can answer, such as "which cube is red?", refers to an object."""
+        """Refuse a question that no box can answer. "Which cube is red?" refers to an object, and passes."""
         for tags, reason in _QUESTIONS.items():
             if question := self.cursor.sees(tags):
                 raise NotUnderstood(question, reason)
@@ -137,10 +147,19 @@ class _Reader:
         elif tokens := cursor.take("rank? (side|place|end)+ rank?|rank|non? value+"):
             if self.denial and (more := cursor.sees("and value")):
                 raise NotUnderstood([*self.denial, *tokens, *more], "which can be read in two ways")
+            self._refuse_a_lone_side(tokens)
             said = Mention.of(tokens).meaning
             self._subject().add(negation(checked(said, tokens)) if self._spent_denial() else said)
         elif not self._read_preposition():
             raise NotUnderstood(cursor.sees(".{1,3}"))
+
+    def _refuse_a_lone_side(self, tokens: list[Token]) -> None:
+        """Refuse a word such as "right" that has no noun or preposition, as in "that's right" or "what is left?"."""
+        before = spelled(self.cursor.tokens[: self.cursor.place - len(tokens)])
+        if not all(token.is_plain_side for token in tokens) or pattern("(one|thing|noun) (to|of)$").search(before):
+            return
+        if not (self.said.compared and pattern(_ASKS_FOR_A_SIDE).search(before)):
+            raise NotUnderstood(tokens, 'which describes nothing on its own. Name a place, as in "on the right"')
 
     # Mentions
 
@@ -154,7 +173,7 @@ class _Reader:
         return self.subject or self._open(Mention(compared_from=len(self.said.compared)))
 
     def _read_noun_phrase(self) -> Mention:
-        """One noun phrase, or several that "and" joins into a group."""
+        """Read one noun phrase, or several that "and" joins into a group."""
         cursor, start = self.cursor, len(self.said.compared)
         members = [Mention.of(cursor.take(NOUN_PHRASE))]
         while members[-1].meaning.values and cursor.take(f"and (?=(the|a|all)* (value+ {HEAD}|noun|nouns))"):
@@ -193,7 +212,7 @@ class _Reader:
             self._read_compared_landmark()  # "the twin of the red cube"
 
     def _read_inner(self, opening: list[Token], alone: bool = False) -> Mention:
-        """The reference that follows `opening`. With `alone`, that is its noun phrase and nothing more."""
+        """Read the reference that follows `opening`. With `alone`, that is its noun phrase and nothing more."""
         cursor = self.cursor
         phrase = Mention(cursor.sees(NOUN_PHRASE))
         if not phrase.tokens:
@@ -212,7 +231,7 @@ class _Reader:
     # Words that link
 
     def _read_joint(self) -> bool:
-        """Punctuation, conjunctions and verbs, which decide what the next words are about."""
+        """Read punctuation, a conjunction or a verb, which decide what the next words are about."""
         if tokens := self.cursor.take("comma|stop|and|but|or"):
             self._refuse_a_waiting_denial()
             self._read_conjunction(tokens[0])
@@ -225,7 +244,7 @@ class _Reader:
         return bool(tokens)
 
     def _pass_over_a_plural(self) -> None:
-        """A singular verb is not about a plural, as in "which of the cubes is red"."""
+        """Find the subject of a singular verb. In "which of the cubes is red", that is not the cubes."""
         compared, subject = self.said.compared, self.subject
         singular = next((each for each in reversed(self.clause) if not each.is_plural), None)
         if singular and singular is not subject:
@@ -249,7 +268,7 @@ class _Reader:
             self.clause = []
 
     def _read_preposition(self) -> bool:
-        """Passes over a word that only links others. It may bring in a group, but never another object."""
+        """Pass over a word that only links others. It may bring in a group, but never another object."""
         cursor = self.cursor
         if cursor.sees("as other") or (
             self.said.compared and cursor.sees(f"as {NOUN_PHRASE}|(of|to|with) (a|only)* other")
@@ -322,7 +341,7 @@ class _Reader:
     # Relations
 
     def _read_landmark(self, subject: Mention, opening: list[Token]) -> Mention:
-        """Reads a landmark. "It" and "them" stand for all that the sentence said before it came to `subject`."""
+        """Read a landmark. "It" and "them" stand for all that the sentence said before it came to `subject`."""
         cursor, said, phrase = self.cursor, self.said, self.cursor.sees(NOUN_PHRASE)
         if len(phrase) != 1 or not (phrase[0].tag == "it" or phrase[0].words == "them"):
             return self._read_inner(opening)
@@ -340,7 +359,7 @@ class _Reader:
 
     def _read_relation(self, link: Token) -> None:
         cursor, follows_a_subject = self.cursor, self.subject is not None
-        subject, is_denied, kind = self._subject(), bool(self._spent_denial()), link.value or "nearest"
+        subject, is_denied, kind = self._subject(), bool(self._spent_denial()), link.value or "beside"
         if link.words.startswith(("on ", "at ")) and cursor.take("them (?!value|noun|nouns|things|number|with)"):
             landmark = Mention([Token("other")])  # "the one on the left of them"
         else:
@@ -350,15 +369,16 @@ class _Reader:
             if landmark.meaning.comparison:
                 cursor.guesses.append(f'"{link.words.capitalize()}" was taken to pick one of the two.')
             self.said.mentions.append(Mention([Token("them")], landmark.meaning))
-            return subject.add(negation(Meaning(sides=(side,))) if is_denied else Meaning(sides=(side,)))
+            place = Meaning(sides=(side,), places=() if link.only_ranks else (side,))
+            return subject.add(negation(place) if is_denied else place)
         if landmark.is_bare or (kind not in OPPOSITES and (is_denied or landmark.meaning.quantifier != "the")):
             raise NotUnderstood([link, *landmark.tokens], NO_LANDMARK)
         if link.tag == "beside":
-            cursor.guesses.append(f'"{link.words.capitalize()}" was read as "nearest to".')
+            cursor.guesses.append(f'"{link.words.capitalize()}" was read as "near, and nearest to".')
         subject.add(Meaning(relations=(Relation(kind, landmark.meaning, is_denied),)))
 
     def _read_late_landmark(self) -> bool:
-        """Relations whose words come in another order than "the cube in front of the ball"."""
+        """Read a relation whose words come in another order than "the cube in front of the ball"."""
         cursor, subject = self.cursor, self.subject
         if subject is None or self.denial:
             return False

@@ -11,7 +11,7 @@ _SPELLINGS |= {"shapes": "shape", "sizes": "size", "materials": "material"}
 
 
 def checked_text(text: str) -> str:
-    """The text with its spacing collapsed, if it is a string with a word in it and is not too long."""
+    """Return the text with its spacing collapsed. Refuse one that is no string, has no word, or is too long."""
     if not isinstance(text, str):
         raise UserError(f"the text must be a string, not {type(text).__name__}")
     if len(text) > 100 * MAX_CHARACTERS or len(" ".join(text.split())) > MAX_CHARACTERS:
@@ -22,12 +22,12 @@ def checked_text(text: str) -> str:
 
 
 def tidied(text: str) -> str:
-    """Letter case, spacing, a final full stop and a comma before "and" make no difference."""
+    """Return the text with the dataset's letter case and spacing, and no final full stop or comma before "and"."""
     cleaned = re.sub(r" ?, ?", ", ", checked_text(text).lower()).rstrip(". ").replace(", and ", " and ")
     return cleaned[0].upper() + cleaned[1:]
 
 
 def normalise(text: str) -> str:
-    """As `tidied`, and "colour" and CLEVR's synonyms make no difference either."""
+    """Return the `tidied` text, with the dataset's own words in place of "colour" and of CLEVR's synonyms."""
     respelled = re.sub(r"\w+", lambda word: _SPELLINGS.get(word[0], word[0]), tidied(text).lower())
     return respelled[0].upper() + respelled[1:]

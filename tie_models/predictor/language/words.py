@@ -31,18 +31,31 @@ TAGS = (
 _LETTERS = {tag: chr(0x100 + number) for number, tag in enumerate(TAGS)}
 _LONGEST_PHRASE = 9
 _SHORTEST_MENDED, _SHORTEST_WITH_A_STRAY, _SHORTEST_WITH_TWO_SLIPS = 3, 6, 9
-"""In letters. A shorter word is that close to too many others."""
+"""The fewest letters in a word that is mended. A shorter word is that close to too many others."""
 
 
 class Token(NamedTuple):
+    """A word or phrase of a sentence, with one of TAGS."""
+
     tag: str
     value: Any = None
     """A side, an attribute or a number. That of a value or a noun is its attribute, with the values that it allows."""
     words: str = ""
 
+    @property
+    def only_ranks(self) -> bool:
+        """Whether it is a superlative, such as "leftmost", and so is true of an object that has no rival."""
+        return bool(re.search(r"(most|est|least)\b", self.words))
+
+    @property
+    def is_plain_side(self) -> bool:
+        """Whether it is one word such as "right" or "back". Unlike "nearer", such a word has other everyday senses."""
+        is_direction = self.tag == "side" and self.value not in ("large", "small")
+        return is_direction and not re.search(r" |(most|est|(?<!cent)er)$", self.words)
+
 
 class NotUnderstood(Exception):
-    """Known words that could not be accounted for. `reason` carries on from them, as "which offers a choice" does."""
+    """The error for known words that make no sense together. `reason` follows them, as "which offers a choice"."""
 
     def __init__(self, tokens: Sequence[Token], reason: str = "which fits nowhere in the sentence") -> None:
         super().__init__(reason)
@@ -55,17 +68,17 @@ def words_of(tokens: Sequence[Token]) -> str:
 
 @cache
 def pattern(tags: str) -> re.Pattern[str]:
-    """A regular expression over tags, such as "the value* noun", to match against what `spelled` gives."""
+    """Compile a regular expression over tags, such as "the value* noun", to match against what `spelled` gives."""
     return re.compile(re.sub(r"[a-z']+", lambda tag: _LETTERS[tag[0]], tags).replace(" ", ""))
 
 
 def spelled(tokens: Sequence[Token]) -> str:
-    """The tokens' tags, with a letter for each."""
+    """Return the tokens' tags, with a letter for each."""
     return "".join(_LETTERS[token.tag] for token in tokens)
 
 
 def rewritten(tokens: list[Token], tags: str, rewrite: Callable[[list[Token]], list[Token]]) -> list[Token]:
-    """The tokens, with `rewrite` applied to each run that matches the pattern `tags`."""
+    """Return the tokens, with `rewrite` applied to each run that matches the pattern `tags`."""
     for found in reversed(list(pattern(tags).finditer(spelled(tokens)))):
         start, end = found.span()
         tokens = [*tokens[:start], *rewrite(tokens[start:end]), *tokens[end:]]
@@ -73,10 +86,11 @@ def rewritten(tokens: list[Token], tags: str, rewrite: Callable[[list[Token]], l
 
 
 def plain_words(text: str) -> list[str]:
-    """Lower-case words and punctuation, without accents, and with contractions taken apart."""
+    """Cut a text into lower-case words and punctuation, without accents, and with contractions taken apart."""
     text = "".join(mark for mark in unicodedata.normalize("NFKD", text.lower()) if not unicodedata.combining(mark))
     for written, plain in (
         (r"[\u2018\u2019`]", "'"),
+        (r"(?<=\w) ?\(e?s\)", ""),  # CLEVR-Ref+ writes "the cube(s)", and an answer is one object
         (r"\bw/o\b", " without "),
         (r"\bw/", " with "),
         (r"!=|=\u0338|<>", " different "),
@@ -95,7 +109,7 @@ def plain_words(text: str) -> list[str]:
 
 
 def _choices(parts: Iterator[str]) -> list[str]:
-    """Every phrase that a line of the lexicon allows, up to its end or the next closing brace."""
+    """Return every phrase that a line of the lexicon allows, up to its end or the next closing brace."""
     finished, growing = list[str](), [""]
     for part in parts:
         if part == "}":
@@ -110,7 +124,7 @@ def _choices(parts: Iterator[str]) -> list[str]:
 
 @cache
 def _lexicon() -> list[tuple[list[str], list[str]]]:
-    """Each section's heading and phrases."""
+    """Return the heading and the phrases of each section of lexicon.txt."""
     lists: dict[str, str] = {}
     sections: list[tuple[list[str], list[str]]] = []
     for line in re.findall(r"(?m)^[^#\n].*", Path(__file__).with_name("lexicon.txt").read_text("utf-8")):
@@ -140,7 +154,7 @@ class Vocabulary:
     """
 
     def __init__(self, values: Mapping[str, Sequence[str]], nouns: Sequence[str] = (), is_open: bool = False) -> None:
-        self.attributes, self.is_open = tuple(values), is_open
+        self.values, self.attributes, self.is_open = values, tuple(values), is_open
         self._attribute_of = {value: name for name in reversed(self.attributes) for value in values[name]}
         self.phrases: dict[str, Sequence[Token]] = {}
         for noun in nouns:
@@ -165,14 +179,14 @@ class Vocabulary:
     @staticmethod
     @cache
     def of(schema: Schema) -> "Vocabulary":
-        """The vocabulary of a dataset, which knows no other nouns or attributes."""
+        """Return the vocabulary of a dataset, which knows no other nouns or attributes."""
         return Vocabulary(schema.values, [group.noun for group in schema.groups] if schema.photographs else ())
 
     def _add(self, phrase: str, token: Token) -> None:
         self.phrases.setdefault(" ".join(plain_words(phrase)), [token])
 
     def _token(self, tag: str, value: str | None = None) -> Token | None:
-        """The token for a part of a heading, or None if these pictures lack its value or attribute."""
+        """Return the token for a part of a heading, or None if these pictures lack its value or attribute."""
         if tag in ("attribute", "shape"):
             return Token(tag, value) if value in self.attributes else None
         if tag in ("value", "noun", "nouns", "filler") and value:
@@ -180,18 +194,18 @@ class Vocabulary:
         return Token(tag, int(value) if tag in ("number", "rank") and value else value)
 
     def value_of(self, name: str, words: str) -> str | None:
-        """The value of an attribute that some words name, as "silver" names the color "gray"."""
+        """Return the value of an attribute that some words name, as "silver" names the color "gray"."""
         meant = [token.value for token in self.phrases.get(words, ()) if token.tag in ("value", "noun")]
         known = dict(meant).get(name, (words,))[0]
         return known if self._attribute_of.get(known) == name else None
 
     def mended(self, word: str) -> str:
-        """The one known word that `word` is a slip of the keyboard for, or else the word itself."""
+        """Return the one known word that `word` is a slip of the keyboard for, or else the word itself."""
         if self.is_open or word in self.phrases or len(word) < _SHORTEST_MENDED or not word.isalpha():
             return word
         if {word, word.removesuffix("s")} & _english():  # "cute" is no slip for "cube"
             return word
-        slips = 1 + (len(word) >= _SHORTEST_WITH_TWO_SLIPS)
+        slips = 2 if len(word) >= _SHORTEST_WITH_TWO_SLIPS else 1
         near = process.extract(word, self._words, scorer=OSA.distance, score_cutoff=slips, limit=None)
         # People swap, drop and double letters more often than they hit a stray one. "un" at the start is no slip.
         ranked = sorted(
@@ -204,7 +218,7 @@ class Vocabulary:
         return ranked[0][1] if len(best) == 1 else word
 
     def tokens(self, words: Sequence[str]) -> list[Token]:
-        """A token or several for each phrase, longest phrases first. The first token of a phrase holds its words."""
+        """Return a token or several for each phrase, longest phrases first. A phrase's first token holds its words."""
         tokens, start = [], 0
         while start < len(words):
             ends = range(min(len(words), start + _LONGEST_PHRASE), start, -1)
@@ -229,7 +243,7 @@ class Cursor:
         self._tags = spelled(self.tokens)
 
     def sees(self, tags: str) -> list[Token]:
-        """The next tokens that match the pattern `tags`, or an empty list. `take` also moves past them."""
+        """Return the next tokens that match the pattern `tags`, or an empty list. `take` also moves past them."""
         found = pattern(tags).match(self._tags, self.place)
         return self.tokens[self.place : found.end()] if found else []
 

@@ -172,7 +172,8 @@ class PhotographPipeline:
             found = proposals = [Proposal(singularize(nouns[0]), list(box), 1.0) for box in boxes]
         if found and (len(found) <= MAX_CANDIDATES or not meaning.attributes()):
             found.sort(key=lambda each: centre(each.bbox))
-            return _result(meaning, found, self._read(picture, found, meaning, labels))
+            guessed = [name for name in meaning.attributes() if not _is_the_label(name, labels)]
+            return _result(meaning, found, self._read(picture, found, meaning, labels), guessed)
         limit = f"; at most {MAX_CANDIDATES} are read" if found else ""
         reason = f"The detector found {len(found) or 'no'} {' and '.join(nouns)}{limit}."
         guess, status = proposals[0].bbox if proposals else _whole(picture), AMBIGUOUS if found else NO_MATCH
@@ -186,13 +187,11 @@ class PhotographPipeline:
         groups = {each.noun: each.where for each in (self.schema.groups if self.schema else ()) if each.noun in labels}
         # A row's candidates are all of its group, which narrows the values. Other true boxes must be told apart.
         row = meaning.as_row()
-        values = {**self._values, **groups.get(row[3], {})} if row else self._values
+        values = {**self._values, **groups.get(row.noun, {})} if row else self._values
         unlabelled = {} if row or self.detector else groups
         names = list(dict.fromkeys(chain(meaning.attributes(), *unlabelled.values())))
-        # Among "vehicles", the detector's label is the type.
-        covers_several = any(len(covered) > 1 for covered in labels.values())
         by_label = {label: np.isin(own, label).astype(float) for label in own}
-        chances = {name: by_label for name in names if name in _LABEL_ATTRIBUTES and covers_several}
+        chances = {name: by_label for name in names if _is_the_label(name, labels)}
         if to_read := [name for name in names if name not in chances]:
             listed = {name: values.get(name) or values.get(name.rpartition(" ")[2], ()) for name in to_read}
             chances |= self.reader(Crops(picture, [each.bbox for each in found], own, self._vocabulary), listed)
@@ -204,6 +203,11 @@ class PhotographPipeline:
         return replace(objects, values={**chances, NOUN: named})
 
 
+def _is_the_label(attribute: str, labels: Mapping[str, list[str]]) -> bool:
+    """Say whether the detector's label gives an attribute, as it gives the type among "vehicles"."""
+    return attribute in _LABEL_ATTRIBUTES and any(len(covered) > 1 for covered in labels.values())
+
+
 def _is_clevr(schema: Schema | None) -> bool:
     return schema is not None and not schema.photographs
 
@@ -212,16 +216,34 @@ def _whole(picture: Image.Image) -> list[float]:
     return [0.0, 0.0, float(picture.width), float(picture.height)]
 
 
-def _result(meaning: Meaning, found: Sequence[Proposal], objects: DetectedObjects) -> PhotographResult:
+def _guesses(attribute: str, candidates: Sequence[Candidate], answer: Candidate | None) -> str:
+    """Return the warning that shows the reader's guess at one attribute of every candidate."""
+    guesses = []
+    for candidate in candidates:
+        value, probability = candidate.values[attribute], candidate.probabilities[attribute]
+        notes = ["the answer"] if candidate is answer else []
+        if value and round(probability, 2) < 1:
+            notes.append(f"{probability:.0%} sure")
+        guesses.append(f"{value} ({', '.join(notes)})" if value and notes else value or "unknown")
+    return f"This rests on the reader's guess at each candidate's {attribute}. From the left: {', '.join(guesses)}."
+
+
+def _result(
+    meaning: Meaning, found: Sequence[Proposal], objects: DetectedObjects, guessed: Sequence[str]
+) -> PhotographResult:
+    """Match the meaning against the candidates. `guessed` names the attributes whose values the reader gave."""
     matched = match(meaning, objects)
     candidates = [_candidate(each, index, objects, meaning.attributes()) for index, each in enumerate(found)]
     referent, pair = candidates[matched.referent], [candidates[index] for index in matched.pair]
     warnings = doubts(matched)
+    warnings += [_guesses(name, candidates, referent if matched.status == OK else None) for name in guessed]
     if unread := sum(None in each.values.values() for each in candidates):
         warnings.append(f"The reader gave no value for {unread} of the {len(found)} candidates.")
     if not objects.on_clevr_ground and any({"front", "behind"} & set(part.sides) for part in meaning.parts()):
         warnings.append(_DEPTH)
-    confidence = matched.chance * math.prod(each.score for each in pair or [referent]) * (matched.status == OK)
+    confidence = 0.0
+    if matched.status == OK:
+        confidence = matched.chance * math.prod(each.score for each in pair or [referent])
     return PhotographResult(
         *_masked_and_filled(meaning, pair),
         referent.bbox,

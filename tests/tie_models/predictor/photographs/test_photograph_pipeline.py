@@ -1,4 +1,5 @@
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -55,7 +56,7 @@ def answer(colors, text, labels=None, reply=name_the_centre):
 @pytest.mark.parametrize(("side", "places"), [("left", (1, 3)), ("right", (3, 1))])
 def test_the_values_that_pair_up_fill_the_masks(side, places):
     result = answer(["blue", "red", "green", "red"], TEXT.format(side))
-    assert (result.status, result.warnings, result.bbox) == ("ok", [], box(places[0]))
+    assert (result.status, len(result.warnings), result.bbox) == ("ok", 1, box(places[0]))
     assert result.pair == [box(place) for place in places]
     assert result.prompt.endswith("the same [MASK] shirt color")
     assert result.explicit == f"The {side} one of the only two people with the same red shirt color"
@@ -77,10 +78,30 @@ def test_without_exactly_one_pair_the_box_is_only_a_guess(colors, status):
     assert result.warnings
 
 
+def test_an_answer_shows_the_readers_guesses_that_it_rests_on():
+    result = answer(["blue", "red", "black"], "the red person")
+    assert (result.status, result.bbox) == ("ok", box(1))
+    assert "guess at each candidate's color. From the left: blue, red (the answer), unknown." in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("the dog on the left", "ok"),
+        ("the dog on the right", "no match"),
+        ("the dog next to the horse", "ok"),
+        ("the dog next to the bus", "no match"),
+    ],
+)
+def test_a_place_must_hold_in_a_photograph(text, status):
+    assert answer(["red"] * 4, text, ["dog", "horse", "car", "bus"], lambda _: error(400)).status == status
+
+
 def test_within_a_group_the_detectors_label_is_the_type():
     text = "The right one of the only two vehicles with the same type"
     result = answer(["red"] * 3, text, ["bus", "bus", "car"], lambda _: error(400))
     assert (result.status, result.bbox, result.explicit.split()[-2]) == ("ok", box(1), "bus")
+    assert result.warnings == []  # no reader guessed
 
 
 def test_a_failed_request_is_an_error_and_no_value():
@@ -142,6 +163,7 @@ def test_a_contrastive_readers_probabilities_choose_the_pair_and_set_the_confide
     sure, doubtful = with_third("red"), with_third((255, 90, 0))
     assert doubtful.candidates[2].values == {"color": "orange"}
     assert (doubtful.status, doubtful.pair) == (sure.status, sure.pair) == ("ok", [box(2), box(0)])
+    assert re.search(r"orange \(the answer, \d+% sure\)", doubtful.warnings[-1])
     assert doubtful.confidence < 0.5 < 0.9 < sure.confidence
     assert with_third("green").status == "no match"
 
