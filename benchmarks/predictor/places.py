@@ -21,7 +21,7 @@ PLACES = {
 }
 OPPOSITES = {"left": "right", "right": "left", "front": "behind", "behind": "front"}
 OUTER_PARTS = {"left": -160, "right": 320, "front": 175, "behind": -110}
-"""Where a side of the picture begins, in pixels, with a minus where it is the low end: about a third of the objects'."""
+"""The coordinate, in pixels, at which each side of the picture begins. It is negated where the side is the low end."""
 BESIDE = "the {} next to the {}", "the {} beside the {}", "the {} near the {}", "which {} is right next to the {}?"
 NEAR, FAR = 2.0, 4.0
 """In CLEVR's units. A large sphere is 1.4 across, and the objects stand in a square whose side is 6."""

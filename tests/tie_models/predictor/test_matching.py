@@ -70,7 +70,7 @@ def found(text, among=None):
         ("the rightmost red cube", 0),
         ("The first one of the red cube(s) from right", 0),
         ("of the things left of the blue ball, the one on the right", 0),
-        ("the gray ball next to the yellow cube", 5),
+        ("the cylinder next to the yellow cube", 2),
         ("the red cube closest to the gray ball", 0),
     ],
 )
