@@ -9,7 +9,7 @@ from collections.abc import Callable
 from clevr_implicit_builder.render import encode_png
 from clevr_implicit_builder.sources.selection import select_scenes
 from tie_models import TiePipeline
-from tie_models.modeling.batches import use_all_cores
+from tie_models.data.batches import use_all_cores
 
 EXPRESSIONS = 128
 

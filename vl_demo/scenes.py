@@ -6,6 +6,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from clevr_implicit_builder.expressions.annotation import Annotated
+from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.expressions.unanswerable import unanswerable_rows
 from clevr_implicit_builder.expressions.wording import listed
 from clevr_implicit_builder.scenes.schema import CLEVR
@@ -34,7 +35,7 @@ def new_scene(number: int) -> Example:
 
 def _everyday(annotated: Annotated) -> str:
     row = annotated.expressions[0]
-    verb = "match in" if row["kind"] == "same" else "differ in"
+    verb = comparison_kind(row["kind"]).verb
     return f"Two things {verb} {listed(row['attributes'])}. Which is {_EVERYDAY_SIDES[row['side']]}?"
 
 

@@ -20,7 +20,7 @@ from places import lone_side_words, neighbours, placed
 from refplus import in_refplus_wording
 
 from tie_models import TiePipeline
-from tie_models.modeling.batches import use_all_cores
+from tie_models.data.batches import use_all_cores
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, OK
 from vl_common.bootstrap import clustered_interval
 from vl_common.files.textfiles import read_text

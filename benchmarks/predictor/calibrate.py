@@ -14,7 +14,7 @@ from cases import FRAMINGS, as_written, described, framed, phrased, rows_of, una
 from sklearn.linear_model import LogisticRegression
 
 from tie_models import TiePipeline
-from tie_models.modeling.batches import use_all_cores
+from tie_models.data.batches import use_all_cores
 from tie_models.predictor.answering import BUNDLED_CALIBRATION, CALIBRATION
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH
 from vl_common.console import track

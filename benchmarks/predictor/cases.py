@@ -8,9 +8,9 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageOps
 
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.descriptions import WORD_ORDER
 from clevr_implicit_builder.expressions.wording import listed
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, OK, TieResult
@@ -46,24 +46,24 @@ class Case:
         return result.status == self.status if self.status else result.status != OK
 
 
-def rows_of(data: Path, config: str = "default") -> list[Row]:
+def rows_of(data: Path, config: str = "default") -> list[DatasetRow]:
     """Rows about one image share it, so that the pipeline detects its objects once."""
     rows = list(load_split(data, "all", config))
     images = {row["image_id"]: row["image"].convert("RGB") for row in rows}
     return [{**row, "image": images[row["image_id"]]} for row in rows]
 
 
-def as_written(rows: Sequence[Row]) -> list[Case]:
+def as_written(rows: Sequence[DatasetRow]) -> list[Case]:
     return [Case(row["image"], row["expression"], row["bbox"]) for row in rows]
 
 
-def unanswerable(rows: Sequence[Row], status: str) -> list[Case]:
+def unanswerable(rows: Sequence[DatasetRow], status: str) -> list[Case]:
     """`rows` are of the `unanswerable` config."""
     chosen = [row for row in rows if (AMBIGUOUS if row["pairs"] else NO_MATCH) == status]
     return [Case(row["image"], row["expression"], None, status) for row in chosen]
 
 
-def phrased(rows: Sequence[Row], section: str, draw: random.Random, each: int = 6) -> Iterator[Case]:
+def phrased(rows: Sequence[DatasetRow], section: str, draw: random.Random, each: int = 6) -> Iterator[Case]:
     """`each` rows for every phrasing in that section of phrasings.txt."""
     text = Path(__file__).with_name("phrasings.txt").read_text("utf-8")
     for line in text.split(f"\n[{section}]\n")[1].split("\n\n")[0].splitlines():
@@ -76,7 +76,7 @@ def phrased(rows: Sequence[Row], section: str, draw: random.Random, each: int = 
             yield Case(row["image"], template.format(adj=adjective, place=place, A=names), row["bbox"])
 
 
-def described(rows: Sequence[Row], draw: random.Random) -> Iterator[Case]:
+def described(rows: Sequence[DatasetRow], draw: random.Random) -> Iterator[Case]:
     """Each row's referent, by up to three attributes that no other object has together."""
     for row in rows:
         thing = row["objects"][row["target"]]
@@ -102,20 +102,20 @@ def _placed(case: Case, canvas: Image.Image, size: Sequence[int], left: int, top
     return replace(case, image=canvas, bbox=[left + x * across, top + y * down, width * across, height * down])
 
 
-def _border(case: Case, _: Row, draw: random.Random) -> Case:
+def _border(case: Case, _: DatasetRow, draw: random.Random) -> Case:
     width = draw.choice([4, 10, 20, 40, 80, 140])
     colour = draw.choice(["white", "white", "black", "gray", "lightgray", "navy", "tomato", "beige"])
     return _placed(case, ImageOps.expand(case.image, width, colour), case.image.size, width, width)
 
 
-def _letterbox(case: Case, _: Row, draw: random.Random) -> Case:
+def _letterbox(case: Case, _: DatasetRow, draw: random.Random) -> Case:
     sides = draw.choice([(480, 480), (640, 640), (224, 224), (1280, 720), (720, 1280), (800, 600), (1000, 400)])
     size = ImageOps.contain(case.image, sides).size
     canvas = Image.new("RGB", sides, draw.choice(["black", "black", "white", "#727272"]))
     return _placed(case, canvas, size, (sides[0] - size[0]) // 2, (sides[1] - size[1]) // 2)
 
 
-def _slide(case: Case, _: Row, draw: random.Random) -> Case:
+def _slide(case: Case, _: DatasetRow, draw: random.Random) -> Case:
     paper, ink = draw.choice([("white", "black"), ("#f0f0f0", "#333333"), ("#1e2a44", "white"), ("#2b2b2b", "silver")])
     width, height = draw.choice([(1280, 720), (1024, 768), (1920, 1080)])
     canvas = Image.new("RGB", (width, height), paper)
@@ -130,7 +130,7 @@ def _slide(case: Case, _: Row, draw: random.Random) -> Case:
     return _placed(case, canvas, size, left, top)
 
 
-def _crop(case: Case, row: Row, draw: random.Random) -> Case:
+def _crop(case: Case, row: DatasetRow, draw: random.Random) -> Case:
     """Every object stays whole, so the text stays true."""
     boxes, margin = [thing["bbox"] for thing in row["objects"]], draw.choice([2, 6, 12, 20])
     left, top = (max(0, int(min(box[axis] for box in boxes)) - margin) for axis in (0, 1))
@@ -140,12 +140,12 @@ def _crop(case: Case, row: Row, draw: random.Random) -> Case:
     return _placed(case, Image.new("RGB", (right - left, bottom - top)), case.image.size, -left, -top)
 
 
-def _stretch(case: Case, _: Row, draw: random.Random) -> Case:
+def _stretch(case: Case, _: DatasetRow, draw: random.Random) -> Case:
     size = draw.choice([(224, 224), (512, 512), (320, 480), (1280, 720), (900, 300), (300, 700), (640, 480)])
     return _placed(case, Image.new("RGB", size), size, 0, 0)
 
 
-FRAMINGS: dict[str, Callable[[Case, Row, random.Random], Case]] = {
+FRAMINGS: dict[str, Callable[[Case, DatasetRow, random.Random], Case]] = {
     "a border": _border,
     "a letterbox": _letterbox,
     "on a slide": _slide,
@@ -154,5 +154,5 @@ FRAMINGS: dict[str, Callable[[Case, Row, random.Random], Case]] = {
 }
 
 
-def framed(rows: Sequence[Row], framing: str, draw: random.Random) -> list[Case]:
+def framed(rows: Sequence[DatasetRow], framing: str, draw: random.Random) -> list[Case]:
     return [FRAMINGS[framing](case, row, draw) for case, row in zip(as_written(rows), rows, strict=True)]

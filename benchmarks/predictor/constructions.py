@@ -12,8 +12,9 @@ from pathlib import Path
 
 from cases import SIDES, Case
 
-from clevr_implicit_builder.expressions.annotation import Row, scene_objects
+from clevr_implicit_builder.expressions.annotation import scene_objects
 from clevr_implicit_builder.expressions.comparisons import clearly_beyond
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, VALUES
 from tie_models.predictor.result import OK
 
@@ -35,7 +36,7 @@ class CloseCall(Exception):
 class Draw:
     """A scene, with a random choice for each slot of a wording. Its methods take and give lists of objects' indices."""
 
-    def __init__(self, row: Row, draw: random.Random, two_directions: bool) -> None:
+    def __init__(self, row: DatasetRow, draw: random.Random, two_directions: bool) -> None:
         self.row, self.things, self.all = row, row["objects"], list(range(len(row["objects"])))
         self.attribute, self.second_attribute = draw.sample(ATTRIBUTES, 2)
         self.side = draw.choice(["left", "right"] if two_directions else list(WORDS))
@@ -129,7 +130,7 @@ REFERENTS: dict[str, Callable[[Draw], list[int]]] = {
 }
 
 
-def constructions(rows: Sequence[Row], draw: random.Random) -> Iterator[Case]:
+def constructions(rows: Sequence[DatasetRow], draw: random.Random) -> Iterator[Case]:
     """Sentences with one referent, which must be found, and with none or several, which must not be "ok"."""
     lines = Path(__file__).with_name("constructions.txt").read_text("utf-8").splitlines()
     for kind, wording in (line.split(" | ") for line in lines if " | " in line):

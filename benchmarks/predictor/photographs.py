@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from tie_models import PhotographPipeline
-from tie_models.modeling.batches import use_all_cores
+from tie_models.data.batches import use_all_cores
 from vl_common.boxes import HIT_IOU, centre, iou
 from vl_common.files.textfiles import read_json
 

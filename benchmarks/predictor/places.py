@@ -10,7 +10,7 @@ from itertools import permutations
 
 from cases import Case
 
-from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from vl_common.boxes import centre
 
 PLACES = {
@@ -32,18 +32,18 @@ REMARKS = (
 )
 
 
-def _scenes(rows: Sequence[Row]) -> list[Row]:
+def _scenes(rows: Sequence[DatasetRow]) -> list[DatasetRow]:
     """Return one row about each image."""
     return list({row["image_id"]: row for row in rows}.values())
 
 
-def _unique_names(row: Row) -> dict[int, str]:
+def _unique_names(row: DatasetRow) -> dict[int, str]:
     """Return a name such as "blue cube" for each object that is the only one of its color and shape."""
     names = [f"{thing['color']} {thing['shape']}" for thing in row["objects"]]
     return {index: name for index, name in enumerate(names) if names.count(name) == 1}
 
 
-def _clearly_on(row: Row, side: str) -> list[int]:
+def _clearly_on(row: DatasetRow, side: str) -> list[int]:
     """Return the outermost object on a side, and those in that part of the picture that lie beyond most others."""
     axis, sign = int(side in ("front", "behind")), 1 if side in ("right", "front") else -1
     towards = [sign * centre(thing["bbox"])[axis] for thing in row["objects"]]
@@ -51,7 +51,7 @@ def _clearly_on(row: Row, side: str) -> list[int]:
     return [order[0], *(index for index in order[1 : len(order) // 2] if towards[index] >= OUTER_PARTS[side])]
 
 
-def placed(rows: Sequence[Row], draw: random.Random, is_true: bool) -> Iterator[Case]:
+def placed(rows: Sequence[DatasetRow], draw: random.Random, is_true: bool) -> Iterator[Case]:
     """Yield sentences that put an object on the side where it is, or else on the opposite side."""
     for row in _scenes(rows):
         names = _unique_names(row)
@@ -61,7 +61,7 @@ def placed(rows: Sequence[Row], draw: random.Random, is_true: bool) -> Iterator[
                 yield _case(row, text, index, is_true)
 
 
-def neighbours(rows: Sequence[Row], draw: random.Random, is_true: bool) -> Iterator[Case]:
+def neighbours(rows: Sequence[DatasetRow], draw: random.Random, is_true: bool) -> Iterator[Case]:
     """Yield up to three sentences a scene that put an object next to one that is near it, or else far from it."""
     for row in _scenes(rows):
         names, places = _unique_names(row), [thing["position"][:2] for thing in row["objects"]]
@@ -71,7 +71,7 @@ def neighbours(rows: Sequence[Row], draw: random.Random, is_true: bool) -> Itera
             yield _case(row, draw.choice(BESIDE).format(names[index], names[landmark]), index, is_true)
 
 
-def lone_side_words(rows: Sequence[Row], draw: random.Random) -> Iterator[Case]:
+def lone_side_words(rows: Sequence[DatasetRow], draw: random.Random) -> Iterator[Case]:
     """Yield remarks in which a side's word means no side. Any shape that they name is one that several objects have."""
     for row in _scenes(rows):
         shapes = [thing["shape"] for thing in row["objects"]]
@@ -79,5 +79,5 @@ def lone_side_words(rows: Sequence[Row], draw: random.Random) -> Iterator[Case]:
             yield Case(row["image"], draw.choice(REMARKS).format(commonest), None, None)
 
 
-def _case(row: Row, text: str, index: int, is_true: bool) -> Case:
+def _case(row: DatasetRow, text: str, index: int, is_true: bool) -> Case:
     return Case(row["image"], text, row["objects"][index]["bbox"]) if is_true else Case(row["image"], text, None, None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from cases import Case
 from constructions import CloseCall, Draw
 
-from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.rows import DatasetRow
 
 ORDINALS = "first", "second", "third"
 TRIES = 3
@@ -32,7 +32,7 @@ def _sentence(scene: Draw, draw: random.Random) -> tuple[str, list[int]]:
     return f"Any other thing(s) that have the same {scene.attribute} as {scene.name}(s)", alike
 
 
-def in_refplus_wording(rows: Sequence[Row], draw: random.Random) -> Iterator[Case]:
+def in_refplus_wording(rows: Sequence[DatasetRow], draw: random.Random) -> Iterator[Case]:
     """Yield sentences that each have one referent."""
     for row in (row for row in rows for _ in range(TRIES)):
         try:

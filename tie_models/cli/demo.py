@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tie_models.cli.options import Detector, Device, Model, Reader
-from vl_common.errors import UserError
+from tie_models.cli.predicting import check_models
 from vl_common.models.options import warn_of_unused
 
 
@@ -26,10 +26,9 @@ def demo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier --space.")] = False,
 ) -> None:
     """Open a page for trying TIE and the masking benchmark on your own words and pictures."""
+    check_models(model, None, detector, None if endpoint else reader)
     import vl_demo
 
-    if detector == "truth":
-        raise UserError("--detector truth takes a dataset's own boxes, so it is for `tie evaluate`")
     settings = vl_demo.DemoSettings(model, detector, reader, endpoint, api_key_env, captioner, embedder, device)
     if space:
         given = {**vars(settings), "host": host, "port": port}

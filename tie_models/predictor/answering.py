@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
+from clevr_implicit_builder.expressions.kinds import comparison_kind
+from clevr_implicit_builder.expressions.wording import texts
 from clevr_implicit_builder.scenes.schema import Schema
 from tie_models.modeling.tokens import BOX, SCORE
 from tie_models.predictor.language.meaning import Meaning, Reading
@@ -77,7 +78,7 @@ def trained_wording(meaning: Meaning, schema: Schema) -> str | None:
     kind, side, names, noun = row
     if side not in schema.sides or not any(g.noun == noun and set(names) <= set(g.attributes) for g in schema.groups):
         return None
-    return texts(kind, side, names, [""] * (len(names) * masks_per_attribute(kind)), noun=noun).expression
+    return texts(kind, side, names, [""] * (len(names) * comparison_kind(kind).masks), noun=noun).expression
 
 
 def doubts(found: Match) -> list[str]:

@@ -13,6 +13,12 @@ def draw_box(
 ) -> Image.Image:
     """Return the image with a predicted box in magenta, the true box in green, and the caption in a band below.
 
+    Args:
+        source: A path, encoded bytes or a Pillow image.
+        bbox: The predicted `[x, y, width, height]` in pixels, or None to draw no prediction.
+        caption: The text under the picture.
+        truth: The true box, if there is one to show.
+
     >>> draw_box(Image.new("RGB", (480, 320)), [40, 64, 100, 32], "the red cube", truth=[42, 60, 98, 36]).width
     480
     """

@@ -9,12 +9,11 @@ from typing import Any, overload
 import torch
 
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
-from tie_models.modeling.checkpoints import load_saved
+from tie_models.loading.stages import load_designer, load_detector, load_filler, load_grounder
 from tie_models.modeling.cloze import Filler
 from tie_models.modeling.detector import Detector, pixel_scene
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
-from tie_models.modeling.regions import RegionDetector
 from tie_models.modeling.tokens import to_pixels
 from tie_models.predictor.answering import Calibration, TieAnswer, answer, bundled_calibration, trained_wording
 from tie_models.predictor.language.meaning import Reading
@@ -23,7 +22,7 @@ from tie_models.predictor.language.text import checked_text, normalise, tidied
 from tie_models.predictor.language.words import Vocabulary
 from tie_models.predictor.pictures.search import DetectedScene, detect_as_given, find_scene
 from tie_models.predictor.result import TieResult
-from tie_models.runs import GROUNDER_FAMILIES, TrainingRun, grounder_stage
+from tie_models.runs import CLOZE, GROUNDER_FAMILIES, Stage, TrainingRun
 from vl_common.errors import UserError
 from vl_common.images import ImageSource, load_image
 from vl_common.models.local.weights import quiet_transformers
@@ -32,32 +31,6 @@ from vl_common.threads import in_threads
 
 BATCH_SIZE = 64
 UNCHECKED = "This run has no detector, so nothing checked that exactly one pair fits."
-
-
-def _for_inference(model: Any, run: TrainingRun, device: torch.device) -> None:
-    """The small models run in double precision, so that rounding never makes a prediction depend on its batch."""
-    model.to(device, torch.float32 if run.reads_pixels or device.type == "mps" else torch.float64)
-
-
-def load_detector(run: TrainingRun, device: torch.device) -> Detector:
-    """Its weights are laid out as its inputs are, so no convolution has to copy them."""
-    return load_saved([Detector, RegionDetector], run.stage("detector")).to(device, memory_format=torch.channels_last)
-
-
-def load_filler(run: TrainingRun, stage: str, device: torch.device) -> Filler:
-    filler = Filler.from_pretrained(run.stage(stage))
-    _for_inference(filler.model, run, device)
-    return filler
-
-
-def load_grounder(run: TrainingRun, stage: str, device: torch.device) -> Grounder:
-    custom = run.named_grounders.get(stage.partition("-")[0])
-    grounder = Grounder.from_pretrained(run.stage(stage), custom)
-    if custom:  # its code may count on float32
-        grounder.model.to(device)
-    else:
-        _for_inference(grounder.model, run, device)
-    return grounder
 
 
 @dataclass
@@ -101,14 +74,9 @@ class TiePipeline:
         quiet_transformers()
         device, run = torch.device(checked_device(device)), TrainingRun.open(model)
         detector = None if run.reads_pixels else load_detector(run, device)
-        filler = load_filler(run, "cloze", device)
-        finder = load_grounder(run, grounder_stage("tie", grounder or run.best_grounder()), device)
-        designer = designer or run.manifest.get("designer") or run.stage("prompt")
-        if designer == RuleDesigner.name:
-            return cls(detector, RuleDesigner(run.schema), filler, finder, strategy, run.schema)
-        t5 = T5Designer.from_pretrained(designer)
-        t5.model.to(device)
-        return cls(detector, t5, filler, finder, strategy, run.schema)
+        filler = load_filler(run, CLOZE, device)
+        finder = load_grounder(run, Stage(grounder or run.best_grounder(), "tie"), device)
+        return cls(detector, load_designer(run, device, designer), filler, finder, strategy, run.schema)
 
     @overload
     def __call__(self, image: ImageSource, text: str) -> TieResult: ...  # type: ignore[overload-overlap]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from PIL import Image
 
@@ -21,15 +21,28 @@ TEXT_COLUMNS = ("text", "expression", "sentence", "query", "question", "prompt")
 MAX_REQUESTS = 200_000
 
 
+class RequestFields(TypedDict):
+    """A request as the user wrote it, which its answer repeats. A file's cells may hold anything."""
+
+    line: NotRequired[int]
+    id: NotRequired[Any]
+    image: Any
+    text: Any
+
+
 @dataclass(frozen=True)
 class PredictionRequest:
-    fields: dict[str, Any]
-    """What its record repeats: `image` and `text` as they were written and, from a file, `line` and any `id`."""
+    """One image and one text to answer."""
+
+    fields: RequestFields
     path: Path | None = None
+    """Where the image is."""
     fault: str | None = None
+    """Why the request cannot be answered, if it cannot."""
 
 
 def holds_requests(source: Path) -> bool:
+    """Say whether a path is a folder or a table of requests, and not one image."""
     return source.is_dir() or source.suffix.lower() in REQUEST_SUFFIXES
 
 
@@ -43,13 +56,8 @@ def _in_folder(folder: Path, text: str | None) -> Iterator[PredictionRequest]:
             yield PredictionRequest({"image": name.as_posix(), "text": text}, path)
 
 
-def _first_cell(row: dict[str, Any], columns: Sequence[str]) -> Any:
-    return next((row[name] for name in columns if name in row), None)
-
-
-def _request(file: Path, line: int, row: dict[str, Any], default_text: str | None) -> PredictionRequest:
-    name, text = _first_cell(row, IMAGE_COLUMNS), _first_cell(row, TEXT_COLUMNS) or default_text
-    fields = {"line": line, **({"id": row["id"]} if "id" in row else {}), "image": name, "text": text}
+def _request(file: Path, fields: RequestFields) -> PredictionRequest:
+    name, text = fields["image"], fields["text"]
     if not name or not isinstance(name, str) or "\0" in name:
         return PredictionRequest(fields, fault=f"it names no image file, in a column such as {IMAGE_COLUMNS[0]!r}")
     if text is None:
@@ -66,14 +74,25 @@ def _in_file(file: Path, text: str | None) -> Iterator[PredictionRequest]:
     for line, row in read_rows(file, IMAGE_COLUMNS, keep_going):
         yield from broken
         broken.clear()
-        yield _request(file, line, row, text)
+        image, own_text = (
+            next((row[name] for name in names if name in row), None) for names in (IMAGE_COLUMNS, TEXT_COLUMNS)
+        )
+        fields = RequestFields(line=line, image=image, text=own_text or text)
+        if "id" in row:
+            fields["id"] = row["id"]
+        yield _request(file, fields)
     yield from broken
 
 
 def read_requests(source: str | Path, text: str | None = None) -> list[PredictionRequest]:
     """Read a folder of images, or a table with the columns 'image' and 'text', for `predict_requests`.
 
-    A table's images are found from its own folder, and `text` serves its rows that have none.
+    Args:
+        source: The folder, or a CSV, TSV, JSON Lines, JSON or Parquet file. A table's images are found from its folder.
+        text: The sentence for each of a folder's images, or for a table's rows that have none.
+
+    Returns:
+        A request for each image or row, in order. A bad row gives a request with a `fault`.
 
     Example:
         requests = read_requests("scenes", "the red cube")
@@ -96,7 +115,14 @@ def read_requests(source: str | Path, text: str | None = None) -> list[Predictio
 def predict_requests(
     pipeline: Callable[[Image.Image, str], TieResult], requests: Sequence[PredictionRequest]
 ) -> Iterator[dict[str, Any]]:
-    """Yield a record for each request, in order: its result's fields or, for a bad request, an `error`.
+    """Answer each request in turn.
+
+    Args:
+        pipeline: A `TiePipeline` or a `PhotographPipeline`.
+        requests: What `read_requests` returned.
+
+    Yields:
+        A dictionary for each request, with its own fields and those of its result. A bad request has an `error`.
 
     Example:
         records = list(predict_requests(TiePipeline.from_pretrained(), read_requests("requests.csv")))

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from clevr_implicit_builder.expressions.descriptions import NOUN_ATTRIBUTES, plural
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.scenes.schema import EVERYTHING, PLACE_FIELDS, Group, Schema
 from clevr_implicit_builder.sources.photographs.class_names import are_compounds, known_value, name_parts, tidy
 from vl_common.console import note, warn
@@ -17,7 +18,7 @@ MAX_ATTRIBUTES = 8
 MAX_VALUES = 5000
 CATEGORY = "category"
 _BOOKKEEPING = {"occluded", "rotation", "track id", "keyframe", "outside", "truncated", "difficult", "score", "id"}
-_RESERVED = {*PLACE_FIELDS, "and", "with", "the", "same", "different"}
+_RESERVED = {*PLACE_FIELDS, "and", "with", "the", *COMPARISON_KINDS}
 
 Values = dict[str, str | None]
 
@@ -27,7 +28,7 @@ class Labelling(NamedTuple):
 
     schema: Schema
     values_of: Callable[[Label], Values]
-    """A class that no photograph has gets unknown values."""
+    """The function that gives a label's values. A class that no photograph has gets unknown ones."""
 
 
 def _labels(folder: LabelledFolder) -> Iterator[Label]:
@@ -66,7 +67,7 @@ def _schema(objects: Iterable[Values], groups: Iterable[Group]) -> Schema:
 
 
 def _chosen(groups: Sequence[Group], noun: str | None) -> Sequence[Group]:
-    """Where the source names its own groups, `noun` picks one."""
+    """Return the group that `noun` picks from those that the source names, or else all of them."""
     if noun is None:
         return groups
     if named := [group for group in groups if group.noun == plural(noun)]:

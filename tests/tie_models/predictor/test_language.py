@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clevr_implicit_builder.expressions.wording import PARAPHRASES, TEMPLATES, listed, texts
+from clevr_implicit_builder.expressions.kinds import PAPER_KINDS, comparison_kind
+from clevr_implicit_builder.expressions.wording import listed, texts
 from clevr_implicit_builder.scenes.schema import CLEVR, Group, Schema
 from tie_models.predictor.language.reader import read_sentence
 from tie_models.predictor.language.words import Vocabulary
@@ -110,12 +111,12 @@ def test_an_unknown_word_stops_the_reading_wherever_it_stands(word):
         assert read_sentence(" ".join([*words[:place], word, *words[place:]])).meaning is None
 
 
-@pytest.mark.parametrize("kind", TEMPLATES)
+@pytest.mark.parametrize("kind", PAPER_KINDS)
 def test_a_datasets_wordings_are_read_in_its_own_words(kind):
     rooks = Group("white rooks", ("front pattern", "type"), {"color": ("white",)})
     board = Schema({"color": ("black", "white"), "front pattern": ("left", "plain"), "type": ("a", "b")}, (rooks,))
     for schema, group in ((CLEVR, CLEVR.groups[0]), (board, rooks)):
-        for template in (TEMPLATES[kind], *PARAPHRASES[kind][group is rooks :]):
+        for template in (comparison_kind(kind).template, *comparison_kind(kind).paraphrases[group is rooks :]):
             names = group.attributes[::-1]
             blanks = [""] * len(names) * (1 + (kind == "different"))
             text = texts(kind, "right", names, blanks, template, group.noun).expression

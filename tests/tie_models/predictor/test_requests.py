@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -52,6 +54,16 @@ def test_a_csv_files_texts_arrive_whole(tmp_path_factory, texts):
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file).writerows([("image", "text"), *(("a.png", text) for text in texts)])
     assert [request.fields["text"] for request in read_requests(path)] == texts
+
+
+def test_a_missing_model_is_refused_before_torch_is_imported(folder):
+    arguments = "predict", folder / "in [1]", "the cube", "--model", folder / "absent"
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "tie_models", *arguments], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "absent" in done.stderr, "typer" in imported) == (2, True, True)
+    assert not imported & {"torch", "transformers", "datasets"}
 
 
 def test_too_many_requests_and_none_are_refused(folder, monkeypatch):

@@ -20,8 +20,8 @@ from transformers import (
 
 from clevr_implicit_builder.expressions.descriptions import plural
 from clevr_implicit_builder.scenes.schema import EVERYTHING
-from tie_models.modeling.detr import without_timm
-from tie_models.modeling.zero_shot import ZeroShotDetector
+from tie_models.loading.detr import without_timm
+from tie_models.loading.zero_shot import ZeroShotDetector
 from vl_common.boxes import iou
 from vl_common.errors import UserError
 from vl_common.models.local.weights import load_checkpoint, load_part
@@ -68,17 +68,19 @@ _NEVER_LABELLED = {"street sign", "hat", "shoe", "eye glasses", "plate", "mirror
 
 
 class UnknownNoun(ValueError):
-    """The message names the noun, and some that the detector does know."""
+    """The error for a noun that the detector cannot find. Its message names some that it can."""
 
 
 class Proposal(NamedTuple):
+    """One detection: its label, its `[x, y, width, height]` in pixels, and its score."""
+
     label: str
     bbox: list[float]
     score: float
 
 
 def labels_by_noun(listed: Collection[str]) -> dict[str, list[str]]:
-    """The labels that each plural noun covers: its own, a synonym's, or its group's."""
+    """Return the labels that each plural noun covers: its own, a synonym's, or its group's."""
     never_found = _NEVER_LABELLED if _NEVER_LABELLED.issubset(listed) else ()
     labels = [label for label in listed if label != "N/A" and label not in never_found]
     names = {
@@ -97,7 +99,7 @@ def labels_by_noun(listed: Collection[str]) -> dict[str, list[str]]:
 def _proposals(
     labels: Sequence[str], corners: torch.Tensor, scores: torch.Tensor, size: Sequence[int]
 ) -> list[Proposal]:
-    """The detections, best first, with each box inside the image and each object only once."""
+    """Return the detections, best first, with each box inside the image and each object only once."""
     corners = corners.cpu().double().clamp(torch.zeros(4), torch.tensor([*size, *size]))
     kept: list[Proposal] = []
     for index in scores.argsort(descending=True)[:300].tolist():
@@ -157,6 +159,7 @@ class AnyNounDetector:
 
 
 def load_detector(name: str, device: str, trust_remote_code: bool = False) -> LabelDetector | AnyNounDetector:
+    """Load an object detector or a zero-shot detector from a folder or the Hub."""
     config = load_part(AutoConfig, name, trust_remote_code=trust_remote_code)
     if type(config) in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
         return AnyNounDetector(ZeroShotDetector.from_pretrained(name, device, trust_remote_code))

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from inflection import singularize
 from PIL import Image
 
-from clevr_implicit_builder.expressions.wording import masks_per_attribute, texts
+from clevr_implicit_builder.expressions.kinds import comparison_kind
+from clevr_implicit_builder.expressions.wording import texts
 from clevr_implicit_builder.scenes.schema import EVERYTHING, Schema
 from clevr_implicit_builder.scenes.vocabulary import MASK
 from tie_models.modeling.tokens import from_pixels
@@ -30,8 +31,8 @@ from tie_models.predictor.photographs.detectors import (
     UnknownNoun,
     load_detector,
 )
-from tie_models.predictor.photographs.readers import ChatReader, ContrastiveReader, Crops, UnknownValues
-from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, NOT_UNDERSTOOD, OK, TieResult
+from tie_models.predictor.photographs.readers import ChatReader, ContrastiveReader, Crops, ReaderSettings, UnknownValues
+from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, NOT_UNDERSTOOD, OK, TRUTH, TieResult
 from vl_common.boxes import centre
 from vl_common.errors import UserError
 from vl_common.images import ImageSource, load_image
@@ -43,10 +44,8 @@ from vl_common.models.processes import checked_device, process_group
 from vl_common.models.revisions import find_model
 
 DEFAULT_DETECTOR, DEFAULT_READER = "facebook/detr-resnet-50", "HuggingFaceTB/SmolVLM-500M-Instruct"
-TRUTH = "truth"
-"""As a detector's name, it says that each call brings the true boxes."""
 MAX_CANDIDATES = 24
-"""The most that are read. Each costs a crop, and among more, one pair alone is hardly ever alike."""
+"""The most candidates that are read. Each costs a crop, and among more, one pair alone is hardly ever alike."""
 EVERYDAY_VALUES = {
     "color": ("black", "white", "gray", "red", "orange", "yellow", "green", "blue", "purple", "pink", "brown"),
     "material": ("metal", "wood", "plastic", "glass", "ceramic", "cloth", "leather", "paper", "stone"),
@@ -60,8 +59,25 @@ _DEPTH = "Front and rear are judged by how low each box lies in the picture."
 Boxes = Sequence[Sequence[float]]
 
 
+class DetectorSettings(TypedDict):
+    """What a result records of the detector. With true boxes, there is only the name."""
+
+    name: str
+    revision: NotRequired[str]
+    threshold: NotRequired[float]
+
+
+class PipelineSettings(TypedDict):
+    """What a result records of both models."""
+
+    detector: DetectorSettings
+    reader: ReaderSettings
+
+
 @dataclass(frozen=True)
 class Candidate:
+    """An object that the detector found, with what the reader took it to be."""
+
     label: str
     bbox: list[float]
     score: float
@@ -74,10 +90,13 @@ class Candidate:
 
 @dataclass(frozen=True)
 class PhotographResult(TieResult):
-    """Its `confidence` comes from the detector's scores and the reader's probabilities, and is not calibrated."""
+    """An answer about a photograph.
+
+    Its `confidence` comes from the detector's scores and the reader's probabilities, and is not calibrated.
+    """
 
     candidates: list[Candidate] = field(default_factory=list)
-    """From left to right."""
+    """The objects that the text's nouns name, from left to right."""
 
 
 @dataclass
@@ -91,10 +110,10 @@ class PhotographPipeline:
     """
 
     detector: LabelDetector | AnyNounDetector | None
-    """None where each call brings the true boxes."""
+    """The model that proposes candidates, or None where each call brings the true boxes."""
     reader: ChatReader | ContrastiveReader
     schema: Schema | None = None
-    detector_settings: dict[str, Any] = field(default_factory=lambda: {"name": TRUTH})
+    detector_settings: DetectorSettings = field(default_factory=lambda: DetectorSettings(name=TRUTH))
 
     @classmethod
     def from_pretrained(
@@ -103,6 +122,7 @@ class PhotographPipeline:
         reader: str | None = None,
         *,
         schema: Schema | None = None,
+        options: ModelOptions | None = None,
         **model_options: Any,
     ) -> PhotographPipeline:
         """Load the detector now, and the reader when it is first needed.
@@ -113,7 +133,7 @@ class PhotographPipeline:
             schema: A dataset's. Its values are those that the reader chooses from.
             model_options: For the reader, such as `endpoint` and `device`, which the detector uses too.
         """
-        options, reader = ModelOptions(**model_options), reader or DEFAULT_READER
+        options, reader = options or ModelOptions(**model_options), reader or DEFAULT_READER
         warn_of_unused({"prompt": options.prompt}, "on a reader")
         reads: ChatReader | ContrastiveReader
         if not options.endpoint and contrastive.is_contrastive(reader):
@@ -125,12 +145,14 @@ class PhotographPipeline:
             return cls(None, reads, schema)
         name, device = detector or DEFAULT_DETECTOR, checked_device(options.device or process_group().own_device())
         finds = load_detector(name, device, options.trust_remote_code)
-        settings = {"name": public_name(name), "revision": find_model(name).revision, "threshold": finds.threshold}
+        settings = DetectorSettings(
+            name=public_name(name), revision=find_model(name).revision, threshold=finds.threshold
+        )
         return cls(finds, reads, schema, settings)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """The models that answer, for results."""
+    def settings(self) -> PipelineSettings:
+        """The names and versions of the two models, as results record them."""
         return {"detector": self.detector_settings, "reader": self.reader.settings}
 
     @cached_property
@@ -146,7 +168,16 @@ class PhotographPipeline:
         return Vocabulary(self._values, [*groups, *(self.detector.nouns if self.detector else ()), "people"], True)
 
     def __call__(self, image: ImageSource, text: str, boxes: Boxes | None = None) -> PhotographResult:
-        """The detector "truth" needs `boxes`: `[x, y, width, height]` for each object that the text's noun names."""
+        """Find the object that a sentence means.
+
+        Args:
+            image: A path, encoded bytes or a Pillow image.
+            text: The sentence, of up to 300 characters.
+            boxes: Only for the detector "truth": `[x, y, width, height]` for each object that the text's noun names.
+
+        Returns:
+            The box, the status, and every candidate with the values that the reader gave it.
+        """
         if (boxes is None) == (self.detector is None):
             raise UserError("the detector 'truth' needs a dataset's true boxes, and no other detector takes any")
         picture, text = load_image(image), checked_text(text)
@@ -176,13 +207,14 @@ class PhotographPipeline:
             return _result(meaning, found, self._read(picture, found, meaning, labels), guessed)
         limit = f"; at most {MAX_CANDIDATES} are read" if found else ""
         reason = f"The detector found {len(found) or 'no'} {' and '.join(nouns)}{limit}."
-        guess, status = proposals[0].bbox if proposals else _whole(picture), AMBIGUOUS if found else NO_MATCH
+        guess = proposals[0].bbox if proposals else _whole(picture)
+        status = AMBIGUOUS if found else NO_MATCH
         return PhotographResult(*_masked_and_filled(meaning, []), guess, 0.0, status, [reason], meaning.wording())
 
     def _read(
         self, picture: Image.Image, found: Sequence[Proposal], meaning: Meaning, labels: Mapping[str, list[str]]
     ) -> DetectedObjects:
-        """Gives the candidates the values that the meaning needs. `labels` holds those that each noun covers."""
+        """Give the candidates the values that the meaning needs. `labels` holds those that each noun covers."""
         own = [each.label for each in found]
         groups = {each.noun: each.where for each in (self.schema.groups if self.schema else ()) if each.noun in labels}
         # A row's candidates are all of its group, which narrows the values. Other true boxes must be told apart.
@@ -257,7 +289,7 @@ def _result(
 
 
 def _nouns_to_find(meaning: Meaning) -> list[str]:
-    """The text's nouns, and "objects" if the referent or a landmark has none, as in "the thing left of the dog"."""
+    """Return the text's nouns, and "objects" if a referent or landmark has none, as in "the thing behind the dog"."""
     landmarks = [each.landmark for part in meaning.parts() for each in part.relations]
     for described in (meaning, *(each for each in landmarks if each.quantifier != "any")):
         while described.among and NOUN not in dict(described.values):
@@ -277,11 +309,11 @@ def _candidate(proposal: Proposal, index: int, objects: DetectedObjects, names: 
 
 
 def _masked_and_filled(meaning: Meaning, pair: Sequence[Candidate]) -> tuple[str, str]:
-    """TIE's prompt and explicit text. Only a meaning that a dataset's row could have gets masks."""
+    """Return TIE's prompt and explicit text. Only a meaning that a dataset's row could have gets masks."""
     if not (row := meaning.as_row()):
         return meaning.wording(), meaning.wording()
     kind, side, names, noun = row
-    masks = masks_per_attribute(kind)
+    masks = comparison_kind(kind).masks
     values = [str(each.values[name]) for name in names for each in pair[:masks]] or [MASK] * (len(names) * masks)
     worded = texts(kind, side, names, values, noun=noun)
     return worded.prompt, worded.explicit

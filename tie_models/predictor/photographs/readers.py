@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import TypedDict, cast
 
 import numpy as np
 from PIL import Image
@@ -26,7 +26,7 @@ from vl_common.replies import answer_of
 QUESTION = "What is the {attribute} of the {label} in the middle of this picture? Answer with one word."
 CAPTION, CLEVR_CAPTION = "a photo of a {}.", "a 3d render of a {}."
 MIN_SIDE = 56
-"""In pixels. Some chat models refuse a smaller image."""
+"""The least side of a crop, in pixels. Some chat models refuse a smaller image."""
 MAX_WORDS, MOST_LISTED_VALUES = 3, 8
 """The longest reply that counts as a value, and the most values that a question offers."""
 
@@ -34,7 +34,18 @@ _CLEVR_WORDS = {"metal": "shiny metallic", "rubber": "matte rubber"}
 _NO_VALUE = re.compile(r"\b(?:unknown|unclear|none|n/a|not|no|cannot|can't|sorry|unable)\b")
 
 Chances = dict[str, dict[str, Array]]
-"""By attribute and value, each candidate's chance of having it."""
+"""Each candidate's chance of having a value, by attribute and value."""
+
+
+class ReaderSettings(TypedDict, total=False):
+    """What a result records of the reader. A chat model adds its own settings to these."""
+
+    name: str
+    revision: str
+    question: str
+    """What a chat model is asked."""
+    caption: str
+    """The pattern of the captions that a contrastive model scores."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +62,11 @@ class Crops:
 
 
 class UnknownValues(ValueError):
-    """The message names an attribute that the reader cannot read."""
+    """The error for an attribute that the reader cannot read. Its message names the attribute."""
 
 
 def value_in(reply: str) -> str | None:
-    """The value in a reply, such as "gray" in "The shirt is Grey.", or None where there is none."""
+    """Return the value in a reply, such as "gray" in "The shirt is Grey.", or None where there is none."""
     answer = re.split(r"[.\n]", answer_of(reply).strip().lower())[0]
     if _NO_VALUE.search(answer):
         return None
@@ -71,17 +82,17 @@ def _enlarged(image: Image.Image) -> Image.Image:
 
 @dataclass
 class ChatReader:
-    """Asks for each value in words, so it can read any attribute. It is sure of each answer that it gives."""
+    """A reader that asks a chat model for each value in words. It can read any attribute, but gives no doubts."""
 
     model: ImageModel
     options: ModelOptions = field(default_factory=ModelOptions)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"name": self.model.name, "question": QUESTION, **self.model.settings}
+    def settings(self) -> ReaderSettings:
+        return cast(ReaderSettings, {"name": self.model.name, "question": QUESTION, **self.model.settings})
 
     def __call__(self, crops: Crops, attributes: Mapping[str, Sequence[str]]) -> Chances:
-        """`attributes` holds each one's values, if they are known. A request that fails is an error."""
+        """Read each crop. `attributes` holds each one's values, if they are known. A failed request is an error."""
         images, questions = [_enlarged(image) for image in crops.images()], list[Question]()
         for name, values in attributes.items():
             offer = f" Choose from: {', '.join(values)}." if 0 < len(values) <= MOST_LISTED_VALUES else ""
@@ -102,13 +113,13 @@ class ChatReader:
 
 @dataclass
 class ContrastiveReader:
-    """Scores each crop against a caption for each value, so it gives probabilities, and needs the values listed."""
+    """A reader that scores each crop against a caption for each value. It gives probabilities, and needs the values."""
 
     model: ContrastiveModel
     reads_clevr: bool = False
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> ReaderSettings:
         caption = CLEVR_CAPTION if self.reads_clevr else CAPTION
         return {"name": self.model.name, "revision": self.model.revision, "caption": caption}
 
@@ -133,7 +144,7 @@ class ContrastiveReader:
         return softmax(self.model.logits(vectors, self.model.embed_texts(captions)).astype(float), 1)
 
     def _clevr(self, crops: Crops, vectors: Array) -> Chances:
-        """A caption names the color, material and shape together. A crop hides the size, which the box gives."""
+        """Read CLEVR's objects. A caption names color, material and shape. The box gives the size, which crops hide."""
         names = product(COLORS, map(_CLEVR_WORDS.get, MATERIALS, MATERIALS), SHAPES)
         joint = self._probabilities(vectors, [CLEVR_CAPTION.format(" ".join(words)) for words in names])
         joint = joint.reshape(len(vectors), len(COLORS), len(MATERIALS), len(SHAPES))
@@ -148,6 +159,6 @@ class ContrastiveReader:
 
 
 def _caption(label: str, attribute: str, value: str) -> str:
-    """Such as "a photo of a red car." or, for the attribute "shirt color", "a photo of a person with a red shirt."."""
+    """Return a caption such as "a photo of a red car." or "a photo of a person with a red shirt."."""
     part = attribute.rpartition(" ")[0]
     return CAPTION.format(f"{label} with a {value} {part}" if part else f"{value} {label}")

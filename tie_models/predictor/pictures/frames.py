@@ -6,16 +6,16 @@ from PIL import Image
 from scipy import ndimage
 
 Frame = tuple[int, int, int, int]
-"""Left, top, right and bottom, in pixels."""
+"""A rectangle of a picture: its left, top, right and bottom, in pixels."""
 Mask = NDArray[np.bool_]
 
 WORKING_SIDE = 640
 DARKEST, BRIGHTEST, MOST_TINT = 45, 205, 24
-"""Of the ground, in levels out of 255, from its deepest shadow to its best lit corner."""
+"""The range of the ground's gray, from its deepest shadow to its best lit corner, in levels out of 255."""
 MOST_STEP = 5
-"""Between neighbouring pixels of smooth ground."""
+"""The largest difference in level between neighbouring pixels of smooth ground."""
 LEAST_AREA, LEAST_SIDE = 0.01, 16
-"""A frame's share of the picture, and its shorter side at the working size."""
+"""The least share of the picture that a frame covers, and its least side at the working size."""
 LEAST_GROUND_IN_LINE = 0.15
 
 
@@ -45,7 +45,7 @@ def fills_picture(image: Image.Image) -> bool:
 
 
 def _without_backdrop(pixels: NDArray[np.uint8], gray: Mask) -> Mask:
-    """`gray`, less any one flat colour that makes up much of it or of the picture's rim."""
+    """Return `gray`, less any one flat colour that makes up much of it or of the picture's rim."""
     codes = pixels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
     rim = np.concatenate([codes[0], codes[-1], codes[:, 0], codes[:, -1]])
     for sample, share in ((codes[gray], 0.2), (rim, 0.3)):
@@ -55,7 +55,7 @@ def _without_backdrop(pixels: NDArray[np.uint8], gray: Mask) -> Mask:
 
 
 def _grown(rows: slice, columns: slice, ground: Mask) -> Frame:
-    """Objects can cut the ground into parts, so each side moves out for as long as it meets more."""
+    """Grow a frame for as long as each side meets more ground, because objects can cut the ground into parts."""
 
     def reach(lines: NDArray[np.float64]) -> int:
         return int(np.append(lines < LEAST_GROUND_IN_LINE, True).argmax())
@@ -79,7 +79,7 @@ def _largest_parts(ground: Mask, smooth: Mask, count: int) -> list[Frame]:
 
 
 def candidate_frames(image: Image.Image) -> list[Frame]:
-    """A few rectangles that may each be a scene, likeliest first."""
+    """Return a few rectangles that may each be a scene, likeliest first."""
     factor = -(-max(image.size) // WORKING_SIDE)
     pixels = np.asarray(image.reduce(factor))
     gray, smooth = is_gray(pixels), is_smooth(pixels)

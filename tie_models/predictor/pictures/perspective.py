@@ -21,11 +21,11 @@ FORESHORTENING = 596.0
 HEIGHTS = np.array([[0.1688, 0.3587], [0.1232, 0.2655], [0.1631, 0.3459]])
 """A small and a large object's height, over its distance below the horizon."""
 STEEPENING = np.array([0.0009, 0.0002, 0.0007])
-"""The logarithm of that ratio grows by this for each pixel down, as more of the object's top shows."""
+"""The growth in that ratio's logarithm for each pixel down, as more of the object's top shows."""
 ASPECTS = np.array([-0.06, 0.0, -0.2])
-"""The logarithm of width over height."""
+"""The logarithm of each shape's width over its height."""
 MIDDLE, SPREAD = np.array([WIDTH / 2, 142.0]), np.array([85.0, 44.0])
-"""Where the objects' centres lie."""
+"""The mean and the standard deviation of the objects' centres, in pixels."""
 
 SIZE_DOUBT = 0.05
 """The spread of the error in the logarithm of a height, for telling small from large."""
@@ -34,19 +34,19 @@ _ZOOMS, _MIDDLES = np.exp(np.linspace(-1.1, 1.1, 67))[:, None, None], np.linspac
 
 
 def _height_errors(shapes: NDArray[np.int64], rows: Array, heights: Array) -> Array:
-    """The logarithm of each height over a small and over a large object's, as (..., objects, 2)."""
+    """Return the logarithm of each height over a small and over a large object's, as (..., objects, 2)."""
     ratios = np.log(heights / np.maximum(rows - HORIZON, 1)) - STEEPENING[shapes] * (rows - MIDDLE[1])
     return ratios[..., None] - np.log(HEIGHTS[shapes])
 
 
 def errors(boxes: Array, shapes: NDArray[np.int64], sizes: NDArray[np.int64]) -> tuple[Array, Array]:
-    """How much too tall and how much too wide for its height each object looks, as logarithms."""
+    """Return how much too tall and how much too wide for its height each object looks, as logarithms."""
     tall = _height_errors(shapes, boxes[:, 1], boxes[:, 3])[np.arange(len(boxes)), sizes]
     return tall, np.log(boxes[:, 2] / boxes[:, 3]) - ASPECTS[shapes]
 
 
 def ground_points(shares: Array) -> Array:
-    """Where objects stand on the ground, as (objects, 2), from boxes in shares of the picture.
+    """Return where objects stand on the ground, as (objects, 2), from boxes in shares of the picture.
 
     The unit makes an error in these about as large as one in a share of the picture.
     """
@@ -56,14 +56,14 @@ def ground_points(shares: Array) -> Array:
 
 
 class Correction(NamedTuple):
-    """A point moves to `zoom * point + shift`."""
+    """A change of view, in which a point moves to `zoom * point + shift`."""
 
     zoom: Array
     shift: Array
 
 
 def correction(boxes: Array, shapes: NDArray[np.int64], frame: Array) -> Correction:
-    """The likeliest way back to CLEVR's view, whichever objects are small and whichever large.
+    """Return the likeliest way back to CLEVR's view, whichever objects are small and whichever large.
 
     `frame` holds the corners of what the picture shows, as (2, 2). As a rule it is a part of CLEVR's view.
     """
@@ -86,7 +86,7 @@ def correction(boxes: Array, shapes: NDArray[np.int64], frame: Array) -> Correct
 
 
 def size_chances(pixel_boxes: Array, image_size: tuple[int, int], shapes: Array) -> Array:
-    """The chance that each object is small and that it is large, as (objects, 2).
+    """Return the chance that each object is small and that it is large, as (objects, 2).
 
     `pixel_boxes` are `[x, y, width, height]` in an image of CLEVR's whole view, and `shapes` holds each shape's chance.
     """

@@ -7,21 +7,23 @@ import numpy as np
 import torch
 from PIL import Image
 
+from clevr_implicit_builder.scenes.schema import CLEVR
 from tie_models.modeling.detector import Detector
-from tie_models.modeling.tokens import BOX, CLASSES, PROBABILITIES, SCORE
+from tie_models.modeling.tokens import BOX, SCORE, by_attribute
 from tie_models.predictor.pictures import perspective
 from tie_models.predictor.pictures.frames import Frame, candidate_frames, fills_picture, is_gray, is_smooth
 from tie_models.predictor.pictures.views import CANVAS, View
 
 CLEAR_SCORE = 0.5
-"""A detection with a lower score says little about the view."""
+"""The lowest score at which a detection counts in judging the view."""
 LEAST_GROUND, LEAST_FIT = 0.8, 0.35
-"""A scene has this share of ground between its objects, and their sizes fit the perspective this well."""
+"""The least share of ground between a scene's objects, and the worst fit of their sizes to the perspective."""
 LEAST_BEST_SCORE, LEAST_MEAN_SCORE = 0.8, 0.65
-"""Of a scene's detections. The blobs on a photograph's gray wall score lower than even a blurred CLEVR object."""
+"""The lowest best and mean score of a scene's detections. Blobs on a gray wall score less than a blurred object."""
 CORRECTIONS = 2
+"""The most times that one view is corrected."""
 FULL_VIEW_BONUS = 0.4
-"""A corrected view is fitted to its own detections, so it must beat an uncorrected one by this much."""
+"""The margin by which a corrected view must beat an uncorrected one, because it was fitted to its own detections."""
 _REDUCTION = 4
 
 
@@ -49,7 +51,7 @@ class DetectedScene:
 
 
 def _ground_share(canvas: Image.Image, covered: Frame, boxes: perspective.Array) -> float:
-    """How much of the picture, outside the boxes, is ground."""
+    """Return how much of the picture, outside the boxes, is ground."""
     pixels = np.asarray(canvas.resize([side // _REDUCTION for side in canvas.size], Image.Resampling.NEAREST))
     between = np.zeros(pixels.shape[:2], bool)
     left, top, right, bottom = (edge // _REDUCTION for edge in covered)
@@ -62,16 +64,16 @@ def _ground_share(canvas: Image.Image, covered: Frame, boxes: perspective.Array)
 
 
 def _detect(image: Image.Image, view: View, detector: Detector, trusting: bool = False) -> DetectedScene:
-    """With `trusting`, a settled view gets no correction, which saves working one out."""
+    """Detect the objects in one view, and judge it. With `trusting`, no correction is worked out for a settled view."""
     canvas = view.canvas(image)
     objects = detector.detect(canvas)
     tokens = objects.numpy().astype(float)
-    parts = np.split(tokens[:, PROBABILITIES], np.cumsum(CLASSES[:-1]), 1)
-    shapes, sizes, scores = parts[1].argmax(1), parts[3].argmax(1), tokens[:, SCORE]
+    chances = {name: table.numpy().astype(float) for name, table in by_attribute(objects, CLEVR).items()}
+    shapes, sizes, scores = chances["shape"].argmax(1), chances["size"].argmax(1), tokens[:, SCORE]
     boxes = np.maximum(tokens[:, BOX] * np.tile(CANVAS, 2), 1)
     tall, wide = perspective.errors(boxes, shapes, sizes)
     fits = np.exp(-0.5 * (tall / 0.12) ** 2 - 0.5 * (wide / 0.16) ** 2)
-    clearness = np.minimum(scores / 0.75, 1) * np.prod([part.max(1) for part in parts], 0)
+    clearness = np.minimum(scores / 0.75, 1) * np.prod([table.max(1) for table in chances.values()], 0)
     ground, fit = _ground_share(canvas, view.covered(), boxes), float(fits @ scores / scores.sum())
     quality = float((clearness * (0.4 + 0.6 * fits) - 0.3).sum()) - 20 * (1 - ground)
 
@@ -85,7 +87,7 @@ def _detect(image: Image.Image, view: View, detector: Detector, trusting: bool =
 
 
 def _first_guesses(frame: Frame) -> Iterator[View]:
-    """Views for a frame that is a crop, more or less tight, or that holds more than the scene."""
+    """Yield views for a frame that is a crop, more or less tight, or that holds more than the scene."""
     filling = float((CANVAS / np.ptp(np.reshape(frame, (2, 2)), axis=0)).min())
     for share in (0.8, 0.5, 1.4):
         yield View.centred(frame, share * filling)
@@ -94,7 +96,7 @@ def _first_guesses(frame: Frame) -> Iterator[View]:
 def _search(
     image: Image.Image, frame: Frame, detector: Detector, whole: DetectedScene
 ) -> Iterator[tuple[float, DetectedScene]]:
-    """Yields what each view of one frame shows, with its merit."""
+    """Yield what each view of one frame shows, with its merit."""
     full = View.stretched(frame)
     first = whole if full.is_whole(image.size) else _detect(image, full, detector)
     yield first.quality + FULL_VIEW_BONUS, first
@@ -112,7 +114,7 @@ def _search(
 
 
 def find_scene(image: Image.Image, detector: Detector) -> DetectedScene:
-    """The best view of a CLEVR scene. If the picture is one as it stands, or holds none, that is all of it."""
+    """Find the best view of a CLEVR scene. If the picture is one as it stands, or holds none, that is all of it."""
     whole = _detect(image, View.stretched((0, 0, *image.size)), detector, trusting=True)
     if whole.is_settled and fills_picture(whole.canvas):
         return whole
@@ -127,5 +129,5 @@ def find_scene(image: Image.Image, detector: Detector) -> DetectedScene:
 
 
 def detect_as_given(image: Image.Image, detector: Detector) -> DetectedScene:
-    """Detects in the whole picture, for a run on photographs, which have no ground or camera to go by."""
+    """Detect in the whole picture, for a run on photographs, which have no ground or camera to go by."""
     return DetectedScene(View.stretched((0, 0, *image.size)), image.size, image, detector.detect(image))

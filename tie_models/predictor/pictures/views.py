@@ -21,15 +21,17 @@ _CELL = 8
 
 @dataclass(frozen=True)
 class View:
+    """One way to show a picture to the detector: a part of it, zoomed and shifted."""
+
     frame: Frame
     """The part of the picture that shows."""
     zoom: Array
     shift: Array
-    """A point of the picture lies at `zoom * point + shift` on the canvas."""
+    """The offset: a point of the picture lies at `zoom * point + shift` on the canvas."""
 
     @classmethod
     def stretched(cls, frame: Frame) -> "View":
-        """The frame fills the canvas."""
+        """Return the view in which the frame fills the canvas."""
         low, high = np.reshape(frame, (2, 2))
         zoom = CANVAS / (high - low)
         return cls(frame, zoom, -zoom * low)
@@ -42,11 +44,11 @@ class View:
         return View(self.frame, correction.zoom * self.zoom, correction.zoom * self.shift + correction.shift)
 
     def corners(self) -> Array:
-        """The frame's corners on the canvas, as (2, 2)."""
+        """Return the frame's corners on the canvas, as (2, 2)."""
         return self.zoom * np.reshape(self.frame, (2, 2)) + self.shift
 
     def covered(self) -> Frame:
-        """The part of the canvas that the frame covers. It is never empty."""
+        """Return the part of the canvas that the frame covers. It is never empty."""
         low, high = self.corners().round()
         left, top = low.clip(0, CANVAS - 1).astype(int).tolist()
         right, bottom = high.clip((left + 1, top + 1), CANVAS).astype(int).tolist()
@@ -61,7 +63,7 @@ class View:
         return self.frame == (0, 0, *size) and self._fills_canvas
 
     def canvas(self, image: Image.Image) -> Image.Image:
-        """What the detector sees. Around the frame, the nearest ground carries on."""
+        """Return what the detector sees. Around the frame, the nearest ground carries on."""
         if self.is_whole(image.size):
             return standard(image)
         left, top, right, bottom = covered = self.covered()
@@ -79,7 +81,7 @@ class View:
         return canvas
 
     def to_picture(self, box: torch.Tensor, size: tuple[int, int]) -> list[float]:
-        """From a token's box to `[x, y, width, height]` in the picture, inside the frame."""
+        """Convert a token's box to `[x, y, width, height]` in the picture, inside the frame."""
         if self.is_whole(size):
             return to_pixels(box, size)
         centre, extent = box.double().numpy().reshape(2, 2) * CANVAS
@@ -89,7 +91,7 @@ class View:
 
 
 def _ground(canvas: Image.Image) -> Image.Image:
-    """The canvas with nothing but its lit ground, blurred and spread over the rest."""
+    """Return the canvas with nothing but its lit ground, blurred and spread over the rest."""
     cells = np.asarray(canvas.reduce(_CELL))
     ground = is_gray(cells) & is_smooth(cells, 8) & (cells[..., 1] > 90)
     if not ground.any():
