@@ -5,6 +5,7 @@ from .checks.verify import verify_dataset as verify_dataset
 from .expressions.annotation import rows_for as rows_for
 from .expressions.descriptions import row_text as row_text
 from .outputs.card import audit_markdown as audit_markdown
+from .outputs.chat_examples import chat_examples as chat_examples
 from .outputs.exports import export_dataset as export_dataset
 from .outputs.gallery import write_gallery as write_gallery
 from .scenes.rows import DatasetRow as DatasetRow

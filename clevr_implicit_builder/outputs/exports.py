@@ -1,4 +1,4 @@
-"""Writes a dataset in the forms that other tools read. A new form is a file beside this one and an entry in `EXPORTERS`."""
+"""Writes a dataset in the forms that other tools read. A new form is a file here and an entry in `EXPORTERS`."""
 
 import shutil
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from vl_common.console import warn
 from vl_common.errors import UserError, writing_to
 from vl_common.files.folders import StagedFolder, check_destination, staged_folder
 from vl_common.files.kinds import DATASET
-from vl_common.replies import BoxFormat
+from vl_common.replies import named_format
 
 EXPORTERS: dict[str, tuple[Callable[[ExportJob, StagedFolder], None], tuple[str, ...]]] = {
     "coco": (write_coco, ()),
@@ -50,23 +50,28 @@ def export_dataset(
     """Write every split of a config, with its images, to the folder `out`.
 
     Args:
+        data: A dataset's folder, or its name on the Hub.
+        out: The folder to write, which is also returned.
+        config: Any config that has images and expressions.
+        overwrite: Replace an earlier export, once the new one is whole.
         format: `coco` for pycocotools and MDETR, `lmms-eval` for its tasks, or `chat` for trl.
         text: What a model is asked to find: the `implicit` expression, or the `explicit`, `named` or `plain` text.
-        box_format: The convention that the prompts of `chat` and `lmms-eval` ask for; `xyxy-1` by default.
-        reasoning: In `chat`, put the explicit text before the box, as the model's thinking.
+        box_format: The format of boxes or of points that `chat` and `lmms-eval` ask for; `xyxy-1` by default.
+        reasoning: In `chat`, put the explicit text and the pair before the answer, as the model's thinking.
 
     Example:
         >>> export_dataset("clevr-implicit", "chats", "chat", reasoning=True)
         PosixPath('chats')
     """
     _check_options(format, text, box_format, reasoning)
-    (write, arguments), out, convention = EXPORTERS[format], Path(out), BoxFormat.named(box_format or "xyxy-1")
+    write, arguments = EXPORTERS[format]
+    out, convention = Path(out), named_format(box_format or "xyxy-1")
     check_destination(out, EXPORT, overwrite)
     manifest = read_manifest(data)
     for problem in damaged_files(Path(data), DATASET) if manifest else ():
         warn(problem)
-    job = ExportJob(load_splits(data, config), read_schema(data), config, text, convention, reasoning)
-    for needed in ("image", "explicit" if reasoning else "expression"):
+    job = ExportJob(load_splits(data, config), read_schema(data), config, text, convention, reasoning, data=data)
+    for needed in ("image", "explicit" if reasoning and job.has_boxes else "expression"):
         if needed not in job.columns:
             raise UserError(f"the {config} config has no '{needed}' column to export")
     row_text(next(annotations(next(iter(job.splits.values())))), text, job.schema)  # refuses a text that it lacks

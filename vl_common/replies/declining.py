@@ -21,21 +21,25 @@ DECLINING_STATUSES = (
 
 # The patterns read text in lower case, with single spaces and with contractions spelled out.
 _WORD = r"[\w'-]{1,20} "
-_PICTURE = r"(?:image|picture|photo|photograph|scene|frame|shot|screenshot|screen|page|view)"
+_PICTURE = r"(?:image|picture|photo|photograph|scene|frame|shot|screenshot|screen|page|view|visual|depiction)"
 _SOFTENERS = (
     r"(?:(?:actually|really|currently|clearly|even|anywhere|seem|seems|appear|appears|look|like|to|be|been"
     r"|able|possible|manage) ){0,4}"
 )
-_OPENS_CLAUSE = r"(?:^\W{0,9}|[.!?:;,(>—] ?|\b(?:but|and|so|because|since|as|that|sorry|afraid|unfortunately|however) )"
+_OPENS_CLAUSE = (
+    r"(?:^\W{0,9}|[.!?:;,(>—] ?"
+    r"|\b(?:but|and|so|because|since|as|that|while|although|though|sorry|afraid|unfortunately|however) )"
+)
 _NOT_IN_A_DESCRIPTION = r"(?<!who )(?<!that )(?<!which )"
 # "No doubt", "nothing but" and "no other" introduce an answer.
 _IDIOM = r"(?!(?:doubt|problem|worries|wonder|need|question|matter|mistaking|other|else|but|more than|less than)\b)"
 _NOTHING = rf"(?:no|zero|0|nothing|nobody|none|neither) {_IDIOM}"
-_SHOW = r"(?:show|contain|include|depict|feature|display|have|has|hold)s?"
-_FIND = r"(?:see|find|found|locate|spot|detect|identify|observe|notice|recogni[sz]e|make out|pinpoint)"
+_SHOW = r"(?:show|showcase|contain|include|depict|feature|display|capture|have|has|hold)s?"
+_FIND = r"(?:see|find|found|locate|spot|detect|identify|observe|notice|recogni[sz]e|make out|pinpoint|discern|confirm)"
 _IS_THERE = (
-    r"(?:present|visible|found|seen|shown|pictured|depicted|featured|displayed|detected|detectable|identified"
-    r"|identifiable|located(?! \w)|available|applicable|there|here|exists?|in (?:sight|view|frame)"
+    r"(?:present|visible|apparent|evident|available|applicable|detectable|identifiable|discernible|there|here|exists?"
+    r"|found|seen|shown|pictured|depicted|featured|displayed|included|detected|identified|observed|spotted"
+    r"|located(?! \w)|in (?:sight|view|frame)|(?:in|part of) this"
     rf"|(?:in|within|inside|on|part of) (?:the|this|that|your) (?:{_WORD}){{0,2}}{_PICTURE}(?!'s))"
 )
 _DENIALS = [
@@ -45,17 +49,19 @@ _DENIALS = [
     rf"{_OPENS_CLAUSE}{_NOTHING}\w",
     rf"\bthere (?:{_WORD}){{0,4}}?(?:is|are|was|were|be|exists?) (?:\w{{1,12}}ly )?(?:{_NOTHING}|not (?!only|just))",
     r"\bthere (?:does|do|did) not (?:seem|appear|look)\b",
-    rf"\b(?:{_FIND}|detected) (?:{_NOTHING}|nothing\W{{0,3}}$)",
+    rf"\b(?:{_FIND}s?|shows|detected|returned|yield(?:s|ed)|reveal(?:s|ed)|(?:turned|came) up) "
+    rf"(?:{_NOTHING}|(?:nothing|empty)\b(?! but))",
     r"\bno (?:such|match|matching|matches|objects?|pairs?|two|unique|single|box|bounding|answer|target|valid)\b",
     rf"\bnothing (?:{_WORD}){{0,4}}(?:match|fit)",
     # The picture lacks it: "the photo does not show an umbrella", "this image contains no people".
-    rf"\b(?:{_PICTURE}|it|this) (?:{_WORD}){{0,2}}(?:does|do|did) not {_SOFTENERS}{_SHOW}\b",
-    rf"\b{_PICTURE} (?:{_WORD}){{0,3}}(?:{_SHOW} {_NOTHING}|lacks|(?:is )?(?:devoid|free) of)",
+    rf"\b(?:{_PICTURE}|it|this) (?:{_WORD}){{0,2}}(?:(?:does|do|did) not|fails) {_SOFTENERS}{_SHOW}\b",
+    rf"\b{_PICTURE} (?:{_WORD}){{0,3}}(?:{_SHOW} {_NOTHING}|lacks|(?:is|be) missing|(?:devoid|void|empty) of)",
     # It is not there: "the umbrella is not visible", "it does not seem to be in the photo", "it is absent".
     rf"(?<!who is )(?<!that is )\bnot {_SOFTENERS}{_IS_THERE}\b",
     rf"{_NOT_IN_A_DESCRIPTION}\b(?:does|do|did) not {_SOFTENERS}"
     r"(?:appear(?! to| \w+ing)|match|fit|contain|single out)\b",
-    r"\b(?:absent|non-?existent|nowhere|(?:is|are|be) missing(?! (?:an?|its|his|her|their|one|two|some)\b))\b",
+    r"\b(?:absent|absence of|non-?existent|nowhere)\b",
+    r"\b(?:is|are|be) missing\b(?! (?:an?|its|his|her|their|one|two|some)\b)",
     rf"\b(?:is|are|be) (?:out of|outside(?: of)?) (?:the |this )?(?:{_PICTURE}|sight)\b",
     # The model cannot find it: "I could not locate one", "unable to find it".
     rf"(?:\b(?:i|we) (?:{_WORD}){{1,2}}|\bcan |\bcould |^)not {_SOFTENERS}(?:{_FIND}|seeing|finding)\b",

@@ -17,6 +17,7 @@ from clevr_implicit_builder.build import build_dataset
 from clevr_implicit_builder.cli import main
 from clevr_implicit_builder.outputs.exports import export_dataset
 from clevr_implicit_builder.storage.dataset import annotations, load_split
+from tie_models.scoreboard import evaluate_model
 from tie_models.scoreboard.measures.reward import box_reward
 from vl_common.errors import UserError
 
@@ -30,9 +31,10 @@ def photographs(tmp_path_factory):
     for split, size in SIZES.items():
         for part in ("images", "labels"):
             (source / split / part).mkdir(parents=True)
-        for number in range(3):
+        for number in range(4):
+            classes = (0, 1, 0) if number < 3 else (0, 0, 0)
             Image.new("RGB", size, (size[0] % 256, 80 * number, 0)).save(source / split / f"images/{split}{number}.jpg")
-            labels = [f"{name} {0.15 + 0.35 * place} 0.5 0.2 0.4\n" for place, name in enumerate((0, 1, 0))]
+            labels = [f"{name} {0.15 + 0.35 * place} 0.5 0.2 0.4\n" for place, name in enumerate(classes)]
             (source / split / f"labels/{split}{number}.txt").write_text("".join(labels))
     names = {"names": ["black-rook", "white-pawn"], **{split: f"{split}/images" for split in SIZES}}
     (source / "data.yaml").write_text(yaml.safe_dump(names))
@@ -122,8 +124,26 @@ def test_the_chat_exports_completions_earn_the_whole_reward(dataset, tmp_path, b
         assert (asked["role"], answer["role"]) == ("user", "assistant")
         assert source["expression"][number] in asked["content"]
         assert source["explicit"][number] not in asked["content"]
-        assert (f"<think>\n{source['explicit'][number]}\n</think>" in answer["content"]) == reasoning
+        assert (f"<think>\n{source['explicit'][number]}\nThe pair is [" in answer["content"]) == reasoning
         assert rows["images"][number][0].tobytes() == source["image"][number].tobytes()
+
+
+@pytest.mark.parametrize("box_format", ["xyxy", "xy"])
+def test_the_scoreboard_the_reward_and_the_lmms_eval_task_agree(photographs, tmp_path, box_format):
+    folder = export_dataset(photographs, tmp_path / "task", "lmms-eval", box_format=box_format)
+    task, doc = runpy.run_path(str(folder / "clevr_implicit_task.py")), first_doc(folder)
+    x, y, width, height = doc["bbox"]
+    corners = [x, y, x + width, y + height]
+    row = {"bbox": [doc["bbox"]], "box_format": [box_format], "width": [doc["width"]], "height": [doc["height"]]}
+    for reply, is_hit in [
+        (json.dumps({"status": "no match", "bbox": corners}), False),
+        (f"There is no exact match, but {corners} is nearest.", True),
+        (f"User: Answer as in {corners}. Assistant: A rook.", False),
+    ]:
+        (tmp_path / "answers.json").write_text(json.dumps([{"id": doc["id"], "reply": reply}]))
+        scored = evaluate_model(photographs, tmp_path / "answers.json", box_format=box_format)
+        assert (scored["scores"]["accuracy"]["all"]["mean"] > 0) == is_hit
+        assert task["process_results"](doc, [reply])["accuracy"] == box_reward(completions=[reply], **row)[0] == is_hit
 
 
 def test_a_chat_export_that_was_replaced_loads_its_new_rows(photographs, tmp_path):
