@@ -15,5 +15,6 @@ from .scoreboard import evaluate_model as evaluate_model
 from .scoreboard import read_evaluation as read_evaluation
 from .scoreboard import scoreboard_markdown as scoreboard_markdown
 from .scoreboard.measures.reward import box_reward as box_reward
+from .scoreboard.measures.reward import cloze_reward as cloze_reward
 from .scoreboard.report import results_markdown as results_markdown
 from .training.run import train_tie as train_tie
