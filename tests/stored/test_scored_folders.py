@@ -19,7 +19,7 @@ DATA = STORED / "v1/clevr-implicit"
         ("v1/scoreboard", ["elsewhere", "elsewhere"], "Parse failures: 0"),
         ("v1/tie-run", ["elsewhere", "elsewhere"], "Preset: smoke"),
         ("v2/scoreboard", [None, "not declined", "no object", "request failed"], "1 request(s) failed"),
-        ("v3/scoreboard", [None, "elsewhere", "not declined"], "Protocol: point"),
+        ("v3/scoreboard", [None, "elsewhere", "not declined"], "It answers with: a point"),
         ("v3/tie-results", [None, None], "Preset: cpu"),
     ],
 )

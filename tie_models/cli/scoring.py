@@ -7,7 +7,7 @@ import typer
 
 from hub_cards.options import Public, PushToHub, publisher
 from tie_models.cli.options import check_out
-from tie_models.scoreboard.options import AnswerOptions, RowOptions
+from tie_models.scoreboard.options import AnswerOptions, RowOptions, ScoringOptions
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.models.options import ModelOptions, with_model_options
@@ -15,7 +15,7 @@ from vl_common.models.processes import process_group
 
 _MODELS = (
     "A training run, a predictions file, file.py:function, or a contrastive model, a zero-shot detector or a chat "
-    "model by Hub name or folder. The default is the bundled run."
+    "model or its adapter, by Hub name or folder. The default is the bundled run."
 )
 
 
@@ -23,39 +23,42 @@ _MODELS = (
 def evaluate(
     data: Annotated[str, typer.Argument(help="CLEVR-Implicit, or any referring set: a folder, a Hub name or a table.")],
     model: Annotated[str | None, typer.Option("--model", "--predictions", help=_MODELS)] = None,
-    text: Annotated[
-        str | None, typer.Option(help="What the model reads: implicit, tie, explicit, named or plain.")
-    ] = None,
-    name: Annotated[str | None, typer.Option(metavar="LABEL", help="What reports call the model.")] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for the predictions and the scores.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the answers, the scores and the report.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")] = False,
-    page: Annotated[
-        Path | None, typer.Option("--examples", metavar="OUT.html", help="Show a run's predictions.")
+    name: Annotated[str | None, typer.Option(metavar="LABEL", help="What reports call the model.")] = None,
+    text: Annotated[
+        str | None, typer.Option(help="What the model reads: implicit (the default), tie, explicit, named or plain.")
     ] = None,
-    push_to_hub: PushToHub = None,
-    public: Public = False,
     *,
     rows: RowOptions,
     answering: AnswerOptions,
     options: ModelOptions,
+    page: Annotated[
+        Path | None, typer.Option("--examples", metavar="OUT.html", help="Write a page that shows some answers.")
+    ] = None,
+    push_to_hub: PushToHub = None,
+    public: Public = False,
 ) -> None:
-    """Score a trained run, or any other model, on a dataset."""
-
-    from tie_models.scoreboard import engine
-    from tie_models.scoreboard.report import results_markdown
+    """Score a model on a dataset. Most people need only the first box of options below."""
 
     check_out(out, overwrite, push_to_hub)
     publish = publisher(push_to_hub, "dataset", public)
-    given = {**vars(rows), **vars(answering), **options.given()}
-    results = engine.evaluate(data, model, text=text, name=name, out=out, overwrite=overwrite, page=page, **given)
+
+    from tie_models.scoreboard.engine import run_evaluation
+    from tie_models.scoreboard.report import results_markdown
+
+    scoring = ScoringOptions(rows, answering, options)
+    results = run_evaluation(
+        data, model, scoring, text=text, name=name, out=out, overwrite=overwrite, page=page
+    ).results
     if not process_group().is_main:
         return
-    if answering.predictor and "predictor" not in results["kind"]:
-        warn(f"--predictor has no effect on a {results['kind']}")
+    if answering.predictor and "predictor" not in results.kind:
+        warn(f"--predictor has no effect on a {results.kind}")
     print(results_markdown(results))
     if page:
         note(f"Open {page}")
-    if failed := results["failed_requests"]:
+    if failed := results.failed_requests:
         unpublished = ", and nothing was published" if push_to_hub else ""
         raise UserError(f"the scores are incomplete, since {failed:,} request(s) failed{unpublished}")
     if out:

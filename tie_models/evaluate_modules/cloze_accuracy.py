@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import datasets
 import evaluate
 
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from tie_models.scoreboard.measures.metrics import values_match
 
 _INPUTS = """
@@ -18,6 +19,8 @@ Returns:
 
 
 class ClozeAccuracy(evaluate.Metric):
+    """The share of prompts whose masks are all filled with the right words."""
+
     def _info(self) -> evaluate.MetricInfo:
         words = datasets.List(datasets.Value("string"))
         return evaluate.MetricInfo(
@@ -30,7 +33,7 @@ class ClozeAccuracy(evaluate.Metric):
     def _compute(
         self, predictions: Sequence[list[str]], references: Sequence[list[str]], kinds: Sequence[str]
     ) -> dict[str, float]:
-        if unknown := set(kinds) - {"same", "different"}:
-            raise ValueError(f"a kind must be 'same' or 'different', not {unknown.pop()!r}")
+        if unknown := set(kinds) - COMPARISON_KINDS.keys():
+            raise ValueError(f"a kind must be {' or '.join(map(repr, COMPARISON_KINDS))}, not {unknown.pop()!r}")
         hits = [values_match(*row) for row in zip(predictions, references, kinds, strict=True)]
         return {"accuracy": sum(hits) / len(hits)}

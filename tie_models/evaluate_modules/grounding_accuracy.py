@@ -17,6 +17,8 @@ Returns:
 
 
 class GroundingAccuracy(evaluate.Metric):
+    """The share of boxes that are hits, and their mean IoU with the true ones."""
+
     def _info(self) -> evaluate.MetricInfo:
         box = datasets.List(datasets.Value("float64"))
         return evaluate.MetricInfo(

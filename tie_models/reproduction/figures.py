@@ -10,7 +10,7 @@ from tie_models.runs import GROUNDER_FAMILIES, TrainingRun, grounder_stage, show
 from tie_models.scoreboard.example_pages import example_blocks
 from tie_models.scoreboard.measures.records import ScoredRow, Scores
 from tie_models.scoreboard.measures.scoring import row_outcomes
-from tie_models.scoreboard.report import CELLS, Parameters
+from tie_models.scoreboard.paper_tables import CELLS, Parameters
 from tie_models.training.headline import ARM_TITLES
 from vl_common.outputs.documents import Block, Illustration
 from vl_common.outputs.figures import PALETTE, new_figure

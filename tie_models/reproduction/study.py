@@ -27,7 +27,7 @@ from tie_models.runs import (
 from tie_models.scoreboard.folders import stored_row
 from tie_models.scoreboard.measures.records import ScoredRow
 from tie_models.scoreboard.measures.scoring import score
-from tie_models.scoreboard.report import caveat
+from tie_models.scoreboard.paper_tables import caveat
 from tie_models.training.cards import write_cards
 from tie_models.training.curves import plot_curves
 from tie_models.training.headline import headline_blocks

@@ -10,7 +10,7 @@ from tie_models.runs import GROUNDER_FAMILIES, shown_size
 from tie_models.scoreboard.measures.judging import ANOTHER_OBJECT, CAUSES, NO_OBJECT, PARTNER
 from tie_models.scoreboard.measures.paper import TABLE_5, TABLE_6, TABLE_7
 from tie_models.scoreboard.measures.scoring import OUTERMOST
-from tie_models.scoreboard.report import (
+from tie_models.scoreboard.paper_tables import (
     KIND_GROUPS,
     NOT_COMPARABLE,
     cell_table,

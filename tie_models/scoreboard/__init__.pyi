@@ -4,5 +4,5 @@ from .diagnosis.report import diagnosis_markdown as diagnosis_markdown
 from .diagnosis.steps import diagnose as diagnose
 from .engine import evaluate as evaluate
 from .engine import evaluate_model as evaluate_model
-from .engine import scoreboard_markdown as scoreboard_markdown
 from .folders import read_evaluation as read_evaluation
+from .report import scoreboard_markdown as scoreboard_markdown

@@ -6,6 +6,7 @@ from functools import partial
 
 from PIL import Image, ImageDraw, ImageFont
 
+from tie_models.scoreboard.chat_tie import own_tie_writer
 from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query
 from tie_models.scoreboard.measures.records import Answer, Protocol
 from tie_models.scoreboard.reading import holds_answer, read_answer
@@ -18,12 +19,23 @@ from vl_common.models.naming import open_model
 from vl_common.models.options import ModelOptions, warn_of_unused
 from vl_common.models.processes import process_group
 from vl_common.outputs.drawing import with_boxes
-from vl_common.replies import BoxFormat, question
-from vl_common.replies.questions import CHOICE_QUESTION, MAY_DECLINE, POINT_QUESTION, QUESTION
+from vl_common.replies import BoxFormat, PointFormat, named_format, question
+from vl_common.replies.questions import CHOICE_QUESTION, MAY_DECLINE, usual_template
 from vl_common.seeds import Stream
 
-_QUESTIONS = {"box": QUESTION, "point": POINT_QUESTION, "choice": CHOICE_QUESTION}
 _WAYS_TO_DECLINE = ("no match", "ambiguous")
+
+
+def _family_format(model: LocalModel | ServedModel) -> BoxFormat | None:
+    """Return the format in which the model was taught to answer, if its family or its adapter has one."""
+    return named_format(model.family.box_format) if model.family.box_format else None
+
+
+def _protocol(request: ModelRequest, model: LocalModel | ServedModel) -> Protocol:
+    """Return the user's protocol. By default a model points if it was taught to, and otherwise draws a box."""
+    if isinstance(_family_format(model), PointFormat) and request.answering.box_format is None:
+        return request.protocol("a chat model", "point", "box", "choice")
+    return request.protocol("a chat model", "box", "point", "choice")
 
 
 def _convention(request: ModelRequest, model: LocalModel | ServedModel, protocol: Protocol) -> BoxFormat | None:
@@ -31,7 +43,8 @@ def _convention(request: ModelRequest, model: LocalModel | ServedModel, protocol
     if protocol == "choice":
         warn_of_unused({"box_format": request.answering.box_format}, "on a chat model's choice")
         return None
-    usual = model.family.box_format if protocol == "box" else None
+    gives_no_box = protocol == "box" and isinstance(_family_format(model), PointFormat)
+    usual = None if gives_no_box else model.family.box_format
     declared = request.convention(f"the chat model {model.name}", protocol, usual)
     if declared and declared.scale == "resized" and isinstance(model, LocalModel) and (limits := model.pixel_limits()):
         least, most = declared.min_pixels or limits[0], declared.max_pixels or limits[1]
@@ -41,13 +54,18 @@ def _convention(request: ModelRequest, model: LocalModel | ServedModel, protocol
     return declared
 
 
-def _template(request: ModelRequest, model: LocalModel | ServedModel, protocol: Protocol, convention: str) -> str:
-    """Return the user's question, or the one in which the model's family learned this format, or else ours."""
-    given, may_decline = request.prompt(), request.rows.has_unanswerable_rows
-    template = given or (model.family.box_prompt if convention == model.family.box_format else None)
-    if template and may_decline:
+def _template(request: ModelRequest, model: LocalModel | ServedModel, convention: BoxFormat | None) -> str:
+    """Return the user's question, or the one in which the model was taught this format, or else ours."""
+    template, may_decline = request.prompt(), request.rows.has_unanswerable_rows
+    if template is None and convention and str(convention) == model.family.box_format:
+        template = model.family.box_prompt
+    if template and may_decline and MAY_DECLINE not in template:
         warn(f"some rows have no referent, and a model declines only if its prompt lets it. The prompt is {template!r}")
-    return template or _QUESTIONS[protocol] + MAY_DECLINE * may_decline
+    if template:
+        return template
+    if convention:
+        return usual_template(convention, may_decline)
+    return CHOICE_QUESTION + MAY_DECLINE if may_decline else CHOICE_QUESTION
 
 
 def _shuffled(query: Query) -> Query:
@@ -70,40 +88,42 @@ def numbered_image(query: Query, options: ModelOptions) -> Image.Image:
 
 
 def open_chat_model(request: ModelRequest) -> OpenedModel:
-    """Open a local or served chat model. Nothing is loaded or sent until the first question."""
-    options, protocol = request.options, request.protocol("a chat model", "box", "point", "choice")
+    """Open a local or served chat model, or an adapter of one. Nothing is loaded or sent until the first question."""
     if request.model is None:
         raise UserError("`endpoint` needs `model`, the name under which the server knows the model")
+    options, schema = request.options, request.rows.schema
     model = open_model(str(request.model), options, keep_special_tokens=True)
+    protocol, is_local = _protocol(request, model), isinstance(model, LocalModel)
     if model.family.only_captions:
         raise UserError(f"{model.name} only writes captions, so it cannot be asked for a {protocol}")
     convention = _convention(request, model, protocol)
-    template = _template(request, model, protocol, str(convention))
-
+    template = _template(request, model, convention)
     declining = _WAYS_TO_DECLINE if request.rows.has_unanswerable_rows else ()
 
     def question_of(query: Query) -> Question:
         words = question(query.text, convention or BoxFormat("xywh"), options.shown_size(query.size), template)
         if protocol != "choice":
-            return Question(query.image, words)
+            return Question(query.image, words, digest=request.digest_of(query.image))
         numbers = [str(number) for number in range(1, len(query.candidates) + 1)]
         return Question(partial(numbered_image, query, options), words, choices=(*numbers, *declining))
 
     def ask_all(queries: Sequence[Query]) -> list[Answer]:
-        queries, group = list(map(_shuffled, queries)), process_group()
+        queries = list(map(_shuffled, queries))
         questions, is_answered = list(map(question_of, queries)), partial(holds_answer, protocol=protocol)
-        outcomes = ask(model, questions, request.cache(), holds_answer=is_answered, group=group)
+        outcomes = ask(
+            model, questions, request.cache(), name=request.name, holds_answer=is_answered, group=process_group()
+        )
         return [
             read_answer(outcome, query, protocol, convention, shown=options.shown_size(query.size), first_number=1)
             for outcome, query in zip(outcomes, queries, strict=True)
         ]
 
-    kind = "chat model" if isinstance(model, LocalModel) else "served chat model"
     return OpenedModel(
         model.name,
-        kind,
+        "chat model" if is_local else "served chat model",
         ask_all,
         protocol,
         convention,
-        lambda _: {"settings": {"question": template, **model.settings}},
+        describe=lambda _: {"settings": {"question": template, **model.settings}},
+        tie_writer=own_tie_writer(request, schema, model, by_likelihood=is_local) if schema else None,
     )

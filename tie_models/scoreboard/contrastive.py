@@ -7,13 +7,12 @@ between the two that fit best.
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tie_models.modeling.batches import shared_batches
-from tie_models.scoreboard.interface import ImageLoader, ModelRequest, OpenedModel, Query
-from tie_models.scoreboard.measures.records import Answer, Box
+from tie_models.scoreboard.interface import ImageLoader, ModelDescription, ModelRequest, OpenedModel, Query
+from tie_models.scoreboard.measures.records import CONTRASTIVE_KIND, Answer, Box
 from vl_common.boxes import centre
 from vl_common.models.contrastive import ContrastiveModel, crop
 
@@ -29,11 +28,18 @@ _SIDES = {
 _SIDE_WORD = re.compile(rf"\b(?:{'|'.join(f'({words})' for words in _SIDES)})(?:most)?\b", re.IGNORECASE)
 
 
+def names_a_side(text: str) -> bool:
+    """Say whether a text has a side word. Our code, and not the model, then picks between the two best crops."""
+    return bool(_SIDE_WORD.search(text))
+
+
 def choose(text: str, candidates: Sequence[Box], fits: np.ndarray) -> Box:
     """Return the candidate that fits best or, if the text names a side, the one of the best two on that side."""
     best = [candidates[place] for place in np.argsort(-fits, kind="stable")[:2]]
     side = _SIDE_WORD.search(text)
-    return max(best, key=list(_SIDES.values())[side.lastindex - 1]) if side and side.lastindex else best[0]
+    if side is None or side.lastindex is None:
+        return best[0]
+    return max(best, key=list(_SIDES.values())[side.lastindex - 1])
 
 
 def worded(text: str, template: str = PROMPT) -> str:
@@ -71,9 +77,9 @@ def open_contrastive_model(request: ModelRequest) -> OpenedModel:
         in_turn = dict(zip(by_image, map(iter, answered), strict=True))
         return [next(in_turn[query.image]) for query in queries]
 
-    def describe(queries: Sequence[Query]) -> dict[str, Any]:
+    def describe(queries: Sequence[Query]) -> ModelDescription:
         settings = {"question": template, "revision": model.revision, "dtype": model.precision}
         too_long = sum(model.is_too_long(worded(query.text, template)) for query in queries)
         return {"settings": settings, "texts_cut_short": too_long}
 
-    return OpenedModel(model.name, "contrastive model", ask, "choice", describe=describe)
+    return OpenedModel(model.name, CONTRASTIVE_KIND, ask, "choice", describe=describe)

@@ -9,18 +9,21 @@ from typing import Any
 from hub_cards.outputs.cards import local_name, render_card, write_card
 from hub_cards.storage.data_configs import config_entries
 from hub_cards.storage.integrity import check_folder
-from tie_models.scoreboard.measures.judging import judge, run_answer
-from tie_models.scoreboard.measures.records import Results, ScoredRow
+from tie_models.runs import Stage
+from tie_models.scoreboard.measures.judging import answer_name, judge, named_stages, run_answer
+from tie_models.scoreboard.measures.records import EvaluationResults, ScoredRow
 from tie_models.scoreboard.measures.scoring import tally
-from tie_models.scoreboard.report import grounder_name, results_markdown
+from tie_models.scoreboard.paper_tables import grounder_name
+from tie_models.scoreboard.report import report_blocks
 from vl_common.errors import UserError
 from vl_common.files import kinds
-from vl_common.files.folders import staged_folder, write_atomic
+from vl_common.files.folders import write_atomic
 from vl_common.files.formats import MANIFEST, Format, fields, validated
 from vl_common.files.json_lines import write_json_lines
 from vl_common.files.textfiles import read_json, read_text
 from vl_common.models.hub import public_name
-from vl_common.outputs.documents import under_a_title
+from vl_common.models.work import Output
+from vl_common.outputs.documents import linked_files, to_latex, to_markdown, under_a_title
 
 ROW = Format("scoreboard answer", 4, former_name="TIE prediction")
 """The format of a line of predictions.jsonl.
@@ -34,31 +37,34 @@ CARD_METADATA = {
     "tags": ["clevr-implicit", "referring-expression-comprehension", "evaluation"],
 }
 _DATASET_NOTE, _DATASET_NOTE_FILE = Format("dataset location", 1, record=fields(path=str)), ".dataset.json"
-_ALWAYS_STORED = ("reply", "bbox", "iou", "hit", "cause")
+_VERDICT = {"bbox", "iou", "hit", "cause"}
+"""The fields that every stored answer has, even where they are None."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """A model's scored rows, and the results that follow from them."""
 
-    results: Results
+    results: EvaluationResults
     rows: list[ScoredRow]
     folder: Path | None = None
-    """Where it was read from."""
+    """The folder that it was read from."""
+
+    def by_grounder(self) -> dict[Stage, "Evaluation"]:
+        """Return an evaluation for each grounder of a training run, with that one's answers. Other models have none."""
+        results, found = self.results, {}
+        for stage in named_stages(self.rows[0].answers or ()) if results.best_grounder else ():
+            title, key = grounder_name(*stage, results.parameters), answer_name(stage)
+            rows = [row.with_answer((row.answers or {})[key]) for row in self.rows]
+            scores = {"accuracy": results.scores[f"grounding/{key}"], "iou": results.scores[f"iou/{key}"]}
+            name = title if results.name == results.model else f"{results.name}: {title}"
+            own = results.model_copy(update={"name": name, "text": stage.arm, "scores": scores})
+            found[stage] = Evaluation(own, rows, self.folder)
+        return found
 
     def named_answers(self) -> dict[str, "Evaluation"]:
-        """Return this under the model's name. A training run gives one for each grounder, with that one's answers."""
-        named, results = {}, self.results
-        for key in (key for key in self.rows[0].answers or () if "/" in key):
-            family, arm = key.split("/")
-            title = grounder_name(family, arm, results.parameters)
-            name = title if results.name == results.model else f"{results.name}: {title}"
-            own = {"accuracy": results.scores[f"grounding/{key}"], "iou": results.scores[f"iou/{key}"]}
-            rows = [row.with_answer((row.answers or {})[key]) for row in self.rows]
-            named[name] = Evaluation(
-                results.model_copy(update={"name": name, "text": arm, "scores": own}), rows, self.folder
-            )
-        return named or {results.name: self}
+        """Return the models that this holds, by name: each grounder of a training run, or else the model itself."""
+        return {own.results.name: own for own in self.by_grounder().values() or [self]}
 
     def stored_results(self) -> dict[str, Any]:
         """Return what results.json holds."""
@@ -71,38 +77,50 @@ def stored_row(row: ScoredRow) -> dict[str, Any]:
     line["label"]["bbox"] = row.label.bbox
     if row.answers:
         line["answers"] = {
-            name: each.model_dump(include={"bbox", "iou", "hit", "cause"}) for name, each in row.answers.items()
+            name: answer.model_dump(exclude_defaults=True, exclude={"predicted"}) | answer.model_dump(include=_VERDICT)
+            for name, answer in row.answers.items()
         }
-    return ROW.stamp(line | {name: getattr(row, name) for name in _ALWAYS_STORED})
+    return ROW.stamp(line | row.model_dump(include={"reply", *_VERDICT}))
 
 
-def _card(results: Results, markdown: str, folder: Path, out: Path) -> str:
+def _card(results: EvaluationResults, markdown: str, folder: Path, out: Path) -> str:
+    """Write the dataset card of a folder that is being built in `folder`, and will become `out`."""
     # The entry holds a hash of the rows, without which `load_dataset` would serve those of an earlier model.
     configs = config_entries(folder, {"default": {"test": [kinds.PREDICTIONS_FILE]}})
     # It takes the columns' types from its first chunk, in which one such as `reason` may have no value yet.
     configs[0]["chunksize"] = (folder / kinds.PREDICTIONS_FILE).stat().st_size + 1
-    metadata = {"pretty_name": f"{results.name} on {results.data}", **CARD_METADATA, "configs": configs}
+    metadata = {"pretty_name": f"{results.credited_name} on {results.data}", **CARD_METADATA, "configs": configs}
     recorded = {**(results.columns or {}), "recipe": results.recipe, **results.settings}
     settings = {name: json.dumps(value, ensure_ascii=False) for name, value in recorded.items() if value is not None}
     context = {"results": results, "settings": settings, "name": local_name(out), "tables": under_a_title(markdown)}
     return render_card("scoreboard_model.md.j2", metadata, **context)
 
 
-def write_evaluation(
-    evaluation: Evaluation, out: Path, overwrite: bool = False, data: str | Path | None = None
-) -> None:
-    """Write predictions.jsonl, results.json, results.md and a card, all or none. `data` is the dataset's place."""
-    results, markdown = evaluation.results, results_markdown(evaluation.results)
-    settings = {"data": results.data, "config": results.config, "split": results.split}
-    with staged_folder(out, kinds.SCOREBOARD, settings, overwrite) as stage:
+def write_evaluation(evaluation: Evaluation, output: Output, data: str | Path) -> None:
+    """Write the rows, the results, the report and a card into a claimed folder, all or none.
+
+    Args:
+        data: Where the dataset is, so that `tie compare` can find its pictures.
+    """
+    assert output.folder, "only a run with an output folder writes results"
+    results, blocks, out = evaluation.results, list(report_blocks(evaluation.results)), output.folder
+    markdown = to_markdown(blocks)
+    with output.stage() as stage:
         write_json_lines(stage.result / kinds.PREDICTIONS_FILE, map(stored_row, evaluation.rows))
         write_atomic(stage.result / kinds.SCORES_FILE, kinds.SCOREBOARD.dumps(evaluation.stored_results()))
         write_atomic(stage.result / "results.md", markdown)
-        around = out.resolve().parent
-        if not (around.name == kinds.RESULTS_FOLDER and format_of(around.parent) == kinds.TRAINING_RUN.name):
-            write_card(stage.result, _card(results, markdown, stage.result, out))  # a run's own card covers its results
-    if data:
-        note_dataset(out, data)
+        write_atomic(stage.result / "results.tex", to_latex(blocks))
+        for name, content in linked_files(blocks).items():
+            write_atomic(stage.result / name, content)
+        if not _is_in_a_run(out):  # a run's own card covers its results
+            write_card(stage.result, _card(results, markdown, stage.result, out))
+    note_dataset(out, data)
+
+
+def _is_in_a_run(out: Path) -> bool:
+    """Say whether a folder is where a training run keeps its results on one split."""
+    around = out.resolve().parent
+    return around.name == kinds.RESULTS_FOLDER and format_of(around.parent) == kinds.TRAINING_RUN.name
 
 
 def note_dataset(out: Path, data: str | Path) -> None:
@@ -123,10 +141,10 @@ def format_of(folder: Path) -> str | None:
     return manifest.get("format") if isinstance(manifest, dict) else None
 
 
-def read_results(folder: Path) -> Results:
+def read_results(folder: Path) -> EvaluationResults:
     """Read a folder's results.json, of any version."""
     path = folder / kinds.SCORES_FILE
-    results: Results = validated(kinds.SCOREBOARD.read(path), Results, path)
+    results: EvaluationResults = validated(kinds.SCOREBOARD.read(path), EvaluationResults, path)
     results.name, results.model = public_name(results.name), public_name(results.model)
     if "model" in results.settings:
         results.settings["model"] = public_name(results.settings["model"])
@@ -155,7 +173,7 @@ def read_scored_files(folder: Path) -> Evaluation:
     results = read_results(folder)
     rows = list(read_scored_rows(folder / kinds.PREDICTIONS_FILE, results.best_grounder))
     if results.leaves_out_failures:
-        results = results.model_copy(update=tally(rows))
+        results = results.model_copy(update={**tally(rows), "format_version": kinds.SCOREBOARD.version})
     return Evaluation(results, rows, folder)
 
 
@@ -164,6 +182,12 @@ def read_evaluation(folder: str | Path) -> Evaluation:
 
     Example:
         misses = [row for row in read_evaluation("scores/mine").rows if row.cause == "partner"]
+
+    Args:
+        folder: A scored model, of any version. A training run gives its results on test, or else on validation.
+
+    Returns:
+        An object whose `results` are those of results.json, and whose `rows` are the lines of predictions.jsonl.
     """
     folder = Path(folder)
     if not folder.is_dir():

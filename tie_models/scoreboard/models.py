@@ -1,11 +1,11 @@
-"""Opens whatever a user names as the model. `KINDS` lists what that can be."""
+"""Opens whatever a user names as the model. `MODEL_KINDS` lists what that can be."""
 
 import inspect
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +16,36 @@ from PIL import Image
 from tie_models.scoreboard.answer_files import open_file
 from tie_models.scoreboard.chat import open_chat_model
 from tie_models.scoreboard.contrastive import open_contrastive_model
-from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query, ReferringSet
-from tie_models.scoreboard.measures.records import TIE_RUN_KIND, Answer
-from tie_models.scoreboard.options import AnswerOptions
+from tie_models.scoreboard.folders import format_of
+from tie_models.scoreboard.interface import (
+    ModelDescription,
+    ModelRequest,
+    OpenedModel,
+    PreparedRun,
+    Query,
+    ReferringSet,
+)
+from tie_models.scoreboard.measures.records import SELF, Answer
+from tie_models.scoreboard.options import AnswerOptions, check_run
 from tie_models.scoreboard.reading import as_json, ask_pipeline, read_answer
 from tie_models.scoreboard.tables import TABLE_SUFFIXES
 from vl_common.errors import UserError
+from vl_common.files.formats import MANIFEST
+from vl_common.files.kinds import TRAINING_RUN
 from vl_common.models import contrastive
 from vl_common.models.asking import Question, ask
-from vl_common.models.cache import open_cache
+from vl_common.models.cache import ReplyCache, open_cache
 from vl_common.models.functions import names_a_function, open_function
 from vl_common.models.hub import is_hub_name, loading_model, public_name, split_revision
 from vl_common.models.options import ModelOptions, warn_of_unused
 from vl_common.models.processes import process_group
 from vl_common.models.revisions import find_model
+from vl_common.models.work import Output
 from vl_common.replies import BoxFormat
 
 
 def _call(function: Callable[..., Any], image: Image.Image, asked: str) -> str:
+    """Call a user's function with the text and the candidates that `asked` holds as JSON, and return JSON."""
     text, candidates = json.loads(asked)
     return as_json(function(image, text, candidates=candidates) if candidates else function(image, text))
 
@@ -50,19 +62,30 @@ def _open_function(request: ModelRequest) -> OpenedModel:
         protocol = request.protocol(f"{model.name}, which needs 'candidates',", "choice", *others)
     convention = request.convention(model.name, protocol, "xy" if protocol == "point" else "xywh")
 
+    decoded = lru_cache(maxsize=1)(lambda load: load())
+
     def question_of(query: Query) -> Question:
-        """The function gets the candidates in the format in which it answers."""
+        """Make the question. The function gets its own copy of the image, and the candidates in its own format."""
         boxes = query.candidates
         if convention and str(convention) != "xywh":
             boxes = [convention.from_pixels(box, query.size) for box in boxes]
-        return Question(query.image, json.dumps([query.text, boxes]), label=f"the row {query.id}")
+        return Question(
+            lambda: decoded(query.image).copy(),
+            json.dumps([query.text, boxes]),
+            digest=request.digest_of(query.image),
+            label=f"the row {query.id}",
+        )
 
     def ask_all(queries: Sequence[Query]) -> list[Answer]:
-        questions = list(map(question_of, queries))
-        replies = ask(model, questions, request.cache(), group=process_group())
+        """Ask all queries about one image together, so that it is not decoded again for each."""
+        images = {load: number for number, load in enumerate(dict.fromkeys(query.image for query in queries))}
+        order = sorted(range(len(queries)), key=lambda place: images[queries[place].image])
+        questions = [question_of(queries[place]) for place in order]
+        asked = ask(model, questions, request.cache(), name=request.name, group=process_group())
+        replies = dict(zip(order, asked, strict=True))
         return [
-            read_answer(reply, query, protocol, convention, decode=json.loads)
-            for reply, query in zip(replies, queries, strict=True)
+            read_answer(replies[place], query, protocol, convention, decode=json.loads)
+            for place, query in enumerate(queries)
         ]
 
     return OpenedModel(model.name, "function", ask_all, protocol, convention, lambda _: {"settings": model.settings})
@@ -86,7 +109,7 @@ def _open_zero_shot_detector(request: ModelRequest) -> OpenedModel:
     def detect(batch: Sequence[Query]) -> list[Any]:
         return [detector(query.image(), query.text) for query in batch]
 
-    def describe(queries: Sequence[Query]) -> dict[str, Any]:
+    def describe(queries: Sequence[Query]) -> ModelDescription:
         settings = {"revision": find_model(name).revision, "max_tokens": detector.max_tokens}
         return {"settings": settings, "texts_cut_short": sum(detector.cuts_short(query.text) for query in queries)}
 
@@ -103,7 +126,7 @@ def _open_detector_and_reader(request: ModelRequest) -> OpenedModel:
         raise UserError("`detector` and `reader` take the place of `model`: give one or the other")
     protocol = request.protocol("a detector with a reader", "choice" if is_given_boxes else "box")
     pipeline = PhotographPipeline.from_pretrained(
-        asked.detector, asked.reader, schema=request.rows.schema, **request.options.given()
+        asked.detector, asked.reader, schema=request.rows.schema, options=request.options
     )
 
     def find(batch: Sequence[Query]) -> list[Any]:
@@ -117,35 +140,57 @@ def _open_detector_and_reader(request: ModelRequest) -> OpenedModel:
     )
 
 
-def _is_run(request: ModelRequest) -> bool:
-    """A training run has no config.json at its top, and every `transformers` model has."""
-    if request.model is None:
-        return True
-    location, revision = split_revision(str(request.model))
+def _model_file(model: str, name: str) -> Path | None:
+    """Return a file at the top of a model's folder or Hub repository, or None if it has no such file."""
+    location, revision = split_revision(model)
     if not is_hub_name(location):
-        return not (Path(location) / "config.json").is_file()
-    with loading_model(request.model):
+        return Path(location, name) if Path(location, name).is_file() else None
+    with loading_model(model):
         try:
-            hf_hub_download(location, "config.json", revision=revision)
+            return Path(hf_hub_download(location, name, revision=revision))
         except RemoteEntryNotFoundError:
-            return True
+            return None
+
+
+def _is_run(request: ModelRequest) -> bool:
+    """Say whether the model is a training run: its manifest says so, or it is no `transformers` model or adapter."""
+    if request.model is None or isinstance(request.model, PreparedRun):
+        return True
+    name = str(request.model)
+    if not (_model_file(name, "config.json") or _model_file(name, "adapter_config.json")):
+        return True
+    with suppress(UserError):  # a model in the cache is used offline, where nobody can say whether it has a manifest
+        manifest = _model_file(name, MANIFEST)
+        return manifest is not None and TRAINING_RUN.is_called(format_of(manifest.parent))
     return False
 
 
-def _open_run(request: ModelRequest, **for_stages: Any) -> OpenedModel:
-    """TIE's own stages never decline and know only the dataset's wording, so other rows go to the predictor."""
-    from tie_models.scoreboard.training_runs import open_predictor, open_stages
-
+def _is_run_by_stages(request: ModelRequest) -> bool:
+    """Say whether a run's own stages can answer. They never decline, and know only the dataset's wording."""
     rows = request.rows
     if request.answering.predictor or rows.schema is None or rows.has_unanswerable_rows:
-        return open_predictor(request)
-    return open_stages(request, **for_stages)
+        return False
+    return _is_run(request)
 
 
-def _rewritten(request: ModelRequest, queries: Sequence[Query]) -> tuple[list[str], dict[str, Any]]:
-    from tie_models.scoreboard.training_runs import rewritten
+def _check_run(request: ModelRequest) -> None:
+    """Refuse a missing or foreign folder now, since the code that loads a run imports torch."""
+    if isinstance(request.model, str | Path):
+        check_run(request.model, "model")
 
-    return rewritten(request, queries)
+
+def _open_stages(request: ModelRequest) -> OpenedModel:
+    _check_run(request)
+    from tie_models.scoreboard.training_runs import open_stages
+
+    return open_stages(request)
+
+
+def _open_predictor(request: ModelRequest) -> OpenedModel:
+    _check_run(request)
+    from tie_models.scoreboard.training_runs import open_predictor
+
+    return open_predictor(request)
 
 
 def _has_detector_or_reader(request: ModelRequest) -> bool:
@@ -171,33 +216,57 @@ def _is_contrastive(request: ModelRequest) -> bool:
 
 @dataclass(frozen=True)
 class ModelKind:
+    """One kind of thing that a user can name as the model."""
+
     description: str
     recognises: Callable[[ModelRequest], bool]
-    open: Callable[..., OpenedModel]
+    open: Callable[[ModelRequest], OpenedModel]
     uses: Collection[str]
-    """The options that have an effect on it, apart from `answer`, `predictor` and those that rewrite its text."""
+    """The options that have an effect on it, apart from `answer`, `predictor` and those that write its text."""
+    can_be_given_tie_text: bool = True
+    """Whether a run can write the text `tie` for it. A file has already answered, and a run writes its own."""
 
 
 _EVERY_MODEL_OPTION = tuple(vars(ModelOptions()))
-_FOR_A_READER = [name for name in _EVERY_MODEL_OPTION if name != "prompt"]
-_RUN = ModelKind("a training run", _is_run, _open_run, ("device", "designer", "grounder"))
-_FILE = ModelKind("a predictions file", _is_file, open_file, ("box_format", "prediction_column"))
-KINDS = (
-    ModelKind(
-        "a detector and a reader",
-        _has_detector_or_reader,
-        _open_detector_and_reader,
-        ("detector", "reader", *_FOR_A_READER),
-    ),
+_FOR_A_READER = ("detector", "reader", *(name for name in _EVERY_MODEL_OPTION if name != "prompt"))
+_FOR_A_RUN = ("device", "designer", "grounder")
+_FOR_A_CHAT_MODEL = ("box_format", *_EVERY_MODEL_OPTION)
+MODEL_KINDS = (
+    ModelKind("a detector and a reader", _has_detector_or_reader, _open_detector_and_reader, _FOR_A_READER),
     ModelKind("a function", _is_function, _open_function, ("box_format", "cache", "no_cache", "revision")),
-    _FILE,
-    ModelKind("a served model", _is_served, open_chat_model, ("box_format", *_EVERY_MODEL_OPTION)),
-    _RUN,
+    ModelKind(
+        "a predictions file", _is_file, open_file, ("box_format", "prediction_column"), can_be_given_tie_text=False
+    ),
+    ModelKind("a served model", _is_served, open_chat_model, _FOR_A_CHAT_MODEL),
+    ModelKind("a training run", _is_run_by_stages, _open_stages, _FOR_A_RUN, can_be_given_tie_text=False),
+    ModelKind("the predictor", _is_run, _open_predictor, _FOR_A_RUN),
     ModelKind("a contrastive model", _is_contrastive, open_contrastive_model, ("prompt", *contrastive.OPTIONS)),
     ModelKind("a detector", _is_zero_shot_detector, _open_zero_shot_detector, ("device", "trust_remote_code")),
-    ModelKind("a chat model", lambda _: True, open_chat_model, ("box_format", *_EVERY_MODEL_OPTION)),
+    ModelKind("a chat model", lambda _: True, open_chat_model, _FOR_A_CHAT_MODEL),
 )
-"""The first that recognises a request opens it."""
+"""The kinds of model. The first that recognises a request opens it."""
+
+
+def _open(request: ModelRequest) -> OpenedModel:
+    """Open the model with what writes its text `tie`, and warn of each option that will have no effect."""
+    kind, answering = next(kind for kind in MODEL_KINDS if kind.recognises(request)), request.answering
+    if answering.tie == SELF and kind.open is not open_chat_model:
+        raise UserError(f"`tie=self` lets a chat model fill the masks, and this model is {kind.description}")
+    may_read_tie_text = request.text in (None, "tie") and kind.can_be_given_tie_text
+    is_given_a_runs_text = may_read_tie_text and answering.tie != SELF and bool(request.text or answering.tie)
+    used = ["answer", "predictor", *kind.uses]
+    if is_given_a_runs_text:
+        used += ["tie", "strategy", "designer"]
+    elif may_read_tie_text and kind.open is open_chat_model:
+        used += ["tie", "strategy"]
+    given = {**vars(answering), **request.options.given()}
+    warn_of_unused({name: value for name, value in given.items() if name not in used}, f"on {kind.description}")
+    opened = kind.open(request)
+    if not is_given_a_runs_text:
+        return opened
+    from tie_models.scoreboard.training_runs import run_tie_writer
+
+    return replace(opened, tie_writer=run_tie_writer(request))
 
 
 @contextmanager
@@ -206,25 +275,23 @@ def open_scored(
     answering: AnswerOptions,
     options: ModelOptions,
     rows: ReferringSet,
-    run: str | Path | None = None,
+    run: object = None,
+    *,
+    output: Output | None = None,
     text: str | None = None,
-    **for_stages: Any,
+    name: str | None = None,
 ) -> Iterator[OpenedModel]:
-    """Open a model for some rows. Write the results inside the `with` block, so that a run that stops can resume.
+    """Open a model for some rows. Its reply cache stays open until the `with` block ends.
 
     Args:
-        run: The folder that the results go to.
-        text: The one text that it will be asked, if the user named one.
-        for_stages: Goes to `open_stages`, if the model is a training run that is scored stage by stage.
+        output: The claim on the folder that the results go to, in which a run that stops keeps its replies.
+        text: The one wording that the model will be asked in, if the user named one.
+        name: What the user wants results to call the model.
     """
     with ExitStack() as stack:
-        reply_cache = cache(lambda: stack.enter_context(open_cache(options.cache, keep=not options.no_cache, run=run)))
-        request = ModelRequest(model, answering, options, rows, reply_cache, text)
-        kind = next(kind for kind in KINDS if kind.recognises(request))
-        is_rewritten = text == "tie" and kind is not _FILE
-        used = ["answer", "predictor", *kind.uses, *(("tie", "designer") if is_rewritten else ())]
-        given = {**vars(answering), **options.given()}
-        warn_of_unused({name: value for name, value in given.items() if name not in used}, f"on {kind.description}")
-        opened = kind.open(request, **(for_stages if kind is _RUN else {}))
-        writes_its_own = opened.kind == TIE_RUN_KIND
-        yield replace(opened, rewrite=partial(_rewritten, request)) if is_rewritten and not writes_its_own else opened
+
+        @cache
+        def reply_cache() -> ReplyCache:
+            return stack.enter_context(open_cache(options.cache, keep=not options.no_cache, output=output))
+
+        yield _open(ModelRequest(model, answering, options, rows, reply_cache, text, name))

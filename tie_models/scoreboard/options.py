@@ -1,53 +1,83 @@
-"""What a user may say about the rows to score and the answers to expect. Each field is also a flag."""
+"""The options of scoring: which rows are scored, what answers to expect, and how the model is asked.
 
-from dataclasses import dataclass
+Each field is a flag of `tie evaluate` and a keyword of `evaluate`. Building the options checks them, and needs neither
+torch nor transformers, so a mistake is refused at once.
+"""
+
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from tie_models.scoreboard.measures.records import PROTOCOLS, Results
+from tie_models.scoreboard.measures.records import PROTOCOLS, SELF, EvaluationResults
 from vl_common.errors import UserError
-from vl_common.models.options import flag
-from vl_common.replies import PointFormat
+from vl_common.files.kinds import TRAINING_RUN
+from vl_common.models.hub import is_hub_name
+from vl_common.models.keywords import ModelKeywords, options_from
+from vl_common.models.options import ModelOptions, flag
+from vl_common.replies import PointFormat, named_format
 
-_ROWS, _TABLES, _ANSWERS, _TIE = "Rows", "Other referring sets", "Answers", "TIE"
+TEXTS = ("implicit", "tie", "explicit", "named", "plain")
+"""The wordings in which a row of CLEVR-Implicit can be put to a model."""
+STRATEGY_NAMES = ("base", "multi-step", "path-select")
+"""The paper's three orders of filling masks."""
+DEFAULT_STRATEGY = "multi-step"
+
+_COMMON, _TABLES, _ANSWERS, _TIE = "Options", "Other referring sets", "Answers", "TIE"
+"""The panels of `--help`. The first is the command's own, at the top."""
+
+
+def check_run(name: str | Path, argument: str) -> None:
+    """Refuse a name that is neither the folder of a training run nor a Hub name. `argument` is the option's name."""
+    if not is_hub_name(str(name)):
+        try:
+            TRAINING_RUN.read_manifest(Path(name))
+        except UserError as error:
+            raise UserError(f"`{argument}`: {error}") from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowOptions:
-    """Which rows of a dataset are scored, and where a table of another origin keeps what."""
+    """Which rows of a dataset are scored, and which columns of another referring set hold what."""
 
-    split: str | None = flag(_ROWS, str, "Such as validation, or all. By default test, or else validation.")
-    config: str | None = flag(_ROWS, str, "One of the dataset's configs, such as hard or unanswerable.")
-    limit: int | None = flag(_ROWS, int, "Score a seeded sample of this many rows.")
-    images: str | Path | None = flag(_TABLES, Path, "The folder of a table's images, if they lie elsewhere.", "DIR")
-    id_column: str | None = flag(_TABLES, str, "Joins a file of answers to the rows; it holds each row's id.", "NAME")
-    image_column: str | None = flag(_TABLES, str, "Holds each row's image, or its path.", "NAME")
-    text_column: str | None = flag(_TABLES, str, "Holds each row's sentence, or a list of them.", "NAME")
-    box_column: str | None = flag(_TABLES, str, "Holds the true box; or four columns, as a,b,c,d.", "NAME")
+    limit: int | None = flag(_COMMON, int, "Score a seeded sample of this many rows.")
+    split: str | None = flag(_COMMON, str, "Such as validation, or all. By default test, or else validation.")
+    config: str | None = flag(_COMMON, str, "One of the dataset's configs, such as diagnostic or unanswerable.")
     truth_format: str | None = flag(_TABLES, str, "The format of the true boxes, such as xywh or xyxy.", "FORMAT")
+    images: str | Path | None = flag(_TABLES, Path, "The folder that holds a table's images.", "DIR")
+    id_column: str | None = flag(
+        _TABLES, str, "The column of ids, in the table and in a file of answers; or one for each, as a,b.", "NAME"
+    )
+    image_column: str | None = flag(_TABLES, str, "The column that holds each row's image, or its path.", "NAME")
+    text_column: str | None = flag(_TABLES, str, "The column that holds a sentence, or a list of them.", "NAME")
+    box_column: str | None = flag(_TABLES, str, "The column of true boxes; or four columns, as a,b,c,d.", "NAME")
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
             raise UserError(f"`limit` must be 1 or more, not {self.limit}")
 
     @classmethod
-    def of(cls, results: Results) -> Self:
+    def of(cls, results: EvaluationResults) -> Self:
         """Return the options that open the rows of `results` again."""
         return cls(split=results.split, config=results.config, limit=results.limit, **(results.columns or {}))
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerOptions:
-    """How a model answers. An option that a kind of model cannot use gets a warning."""
+    """How a model answers, and who makes TIE's comparison. An option that a kind of model cannot use gets a warning."""
 
-    answer: str | None = flag(_ANSWERS, str, "box, point, or choice among the true boxes. By default box.")
     box_format: str | None = flag(
-        _ANSWERS, str, "Such as xywh, xyxy, yxyx-1000 or xyxy-1-padded; for points xy, xy-100 or yx-1000.", "FORMAT"
+        _COMMON, str, "How the model writes its answer: xywh, xyxy-1000 and so on; for points xy or xy-100.", "FORMAT"
     )
+    answer: str | None = flag(_ANSWERS, str, "box, point, or choice among the true boxes. By default box.")
     prediction_column: str | None = flag(_ANSWERS, str, "A file's column of answers, or four as a,b,c,d.", "NAME")
+    tie: str | Path | None = flag(
+        _TIE, str, "Who writes the text tie: self, for a chat model, or a run. By default the bundled run.", "self|RUN"
+    )
+    strategy: str | None = flag(
+        _TIE, str, "How the masks are filled for the text tie: base, multi-step (the default) or path-select."
+    )
     predictor: bool = flag(_TIE, bool, "Score a training run as `tie predict` answers, and not stage by stage.")
-    tie: str | Path | None = flag(_TIE, str, "The run that writes the text `tie` for another model.", "RUN")
-    designer: str | Path | None = flag(_TIE, str, "`rules`, or a fine-tuned T5. The default is the run's own.")
+    designer: str | Path | None = flag(_TIE, str, "Adds the masks: `rules`, or a fine-tuned T5. By default the run's.")
     grounder: str | list[str] | None = flag(
         _TIE, list[str], "The code of your own grounder in the run.", "FILE.py:CLASS"
     )
@@ -57,7 +87,61 @@ class AnswerOptions:
     def __post_init__(self) -> None:
         if self.answer not in (None, *PROTOCOLS):
             raise UserError(f"`answer` must be one of {', '.join(PROTOCOLS)}, not {self.answer!r}")
+        if self.strategy not in (None, *STRATEGY_NAMES):
+            raise UserError(f"`strategy` must be one of {', '.join(STRATEGY_NAMES)}, not {self.strategy!r}")
+        if self.tie is not None and self.tie != SELF:
+            check_run(self.tie, "tie")
         if (self.box_format or "").lower().partition("-")[0] in PointFormat.layouts:
             if self.answer not in (None, "point"):
                 raise UserError(f"`box_format` {self.box_format} is for points, and not for `answer={self.answer}`")
             object.__setattr__(self, "answer", "point")
+        if self.box_format:
+            named_format(self.box_format)
+
+
+class ScoringKeywords(ModelKeywords, total=False):
+    """The fields of `RowOptions`, `AnswerOptions` and `ModelOptions`, as keywords that an editor can show."""
+
+    limit: int | None
+    split: str | None
+    config: str | None
+    truth_format: str | None
+    images: str | Path | None
+    id_column: str | None
+    image_column: str | None
+    text_column: str | None
+    box_column: str | None
+    box_format: str | None
+    answer: str | None
+    prediction_column: str | None
+    tie: str | Path | None
+    strategy: str | None
+    predictor: bool
+    designer: str | Path | None
+    grounder: str | list[str] | None
+    detector: str | None
+    reader: str | None
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    """All the options of scoring. A command builds them from its flags, and a public function from its keywords."""
+
+    rows: RowOptions = field(default_factory=RowOptions)
+    answers: AnswerOptions = field(default_factory=AnswerOptions)
+    model: ModelOptions = field(default_factory=ModelOptions)
+
+    @classmethod
+    def from_keywords(cls, keywords: ScoringKeywords) -> Self:
+        """Build the options from a public function's keywords.
+
+        >>> ScoringOptions.from_keywords({"limit": 20, "box_format": "xy-100"}).answers.answer
+        'point'
+        """
+        if unknown := sorted(keywords.keys() - ScoringKeywords.__optional_keys__):
+            raise TypeError(f"there is no option called {unknown[0]!r}")
+        return cls(
+            options_from(RowOptions, keywords),
+            options_from(AnswerOptions, keywords),
+            options_from(ModelOptions, keywords),
+        )

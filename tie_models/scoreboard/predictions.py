@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from tie_models.data.examples import SplitWithDetections
 from tie_models.modeling.batches import shared_batches
@@ -12,13 +11,19 @@ from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.strategies import STRATEGIES
 from tie_models.modeling.tokens import describe, to_pixels
 from tie_models.predictor.matching import solve
+from tie_models.runs import Stage
+from tie_models.scoreboard.measures.records import TieOutput
+from tie_models.scoreboard.options import DEFAULT_STRATEGY
 
 Designer = Callable[[Sequence[str]], list[str]]
+"""A function that adds masks to each of some expressions."""
 
 
 def _over_scenes(
     model: Any, texts: Sequence[str], split: SplitWithDetections, description: str, **options: str
 ) -> list[Any]:
+    """Run a model on each row's text and scene, in batches, and return its outputs in the rows' order."""
+
     def run(numbers: Sequence[int]) -> list[Any]:
         return model([texts[number] for number in numbers], split.scenes(numbers), **options)
 
@@ -38,12 +43,14 @@ def design(designer: Designer, texts: Sequence[str], known: Mapping[str, str] | 
 
 
 def fill_prompts(
-    filler: Filler, prompts: Sequence[str], seen: SplitWithDetections, strategy: str = "multi-step"
+    filler: Filler, prompts: Sequence[str], seen: SplitWithDetections, strategy: str = DEFAULT_STRATEGY
 ) -> list[Filling]:
+    """Fill the masks of each row's prompt from its image, by one of the paper's strategies."""
     return _over_scenes(filler, prompts, seen, f"Filling masks, {strategy}", strategy=strategy)
 
 
 def ground(grounder: Grounder, texts: Sequence[str], seen: SplitWithDetections) -> list[list[float]]:
+    """Return the box that a grounder gives for each row's text, in the pixels of its image."""
     found = _over_scenes(grounder, texts, seen, "Grounding")
     return [to_pixels(got.box, seen.size(number)) for number, got in enumerate(found)]
 
@@ -51,40 +58,39 @@ def ground(grounder: Grounder, texts: Sequence[str], seen: SplitWithDetections) 
 def predict(
     designer: Designer,
     filler: Filler,
-    grounders: Mapping[tuple[str, str], Callable[[], Grounder]],
+    grounders: Mapping[Stage, Callable[[], Grounder]],
     seen: SplitWithDetections,
+    true_explicit: Sequence[str],
     schema: Schema = CLEVR,
     known_prompts: Mapping[str, str] | None = None,
-) -> list[Row]:
-    """Return what each stage says about each row, from the image and the expression, as the fields of `TieOutput`.
-
-    The one exception is the `explicit` grounder, a ceiling that by definition reads the true explicit text.
+) -> list[TieOutput]:
+    """Return what each stage says about each row, from the image and the expression.
 
     Args:
-        grounders: By family and arm, a function that loads the model.
+        grounders: For each stage, a function that loads its model.
         seen: The rows, with what the models see of each image.
+        true_explicit: Each row's true explicit text. Only the `explicit` grounder reads it, which is a ceiling.
         schema: The one that the models were trained on.
         known_prompts: What the designer has already said, by expression.
     """
     expressions = seen.examples.column("expression")
     prompts = design(designer, expressions, known_prompts)
     fillings = {strategy: fill_prompts(filler, prompts, seen, strategy) for strategy in STRATEGIES}
-    texts = {"implicit": expressions, "tie": [filling.explicit for filling in fillings["multi-step"]]}
-    answers: list[Row] = [
-        {
-            "prompt": prompts[k],
-            "values": {strategy: filled[k].values for strategy, filled in fillings.items()},
-            "explicit": texts["tie"][k],
-            "boxes": {},
-        }
-        for k in range(len(expressions))
+    filled_texts = [filling.explicit for filling in fillings[DEFAULT_STRATEGY]]
+    outputs = [
+        TieOutput(
+            prompt=prompts[number],
+            values={strategy: filled[number].values for strategy, filled in fillings.items()},
+            explicit=filled_texts[number],
+        )
+        for number in range(len(expressions))
     ]
-    for (family, arm), load in grounders.items():
-        boxes = ground(load(), seen.examples.column("explicit") if arm == "explicit" else texts[arm], seen)
-        for answer, box in zip(answers, boxes, strict=True):
-            answer["boxes"].setdefault(family, {})[arm] = box
+    texts = {"implicit": expressions, "tie": filled_texts, "explicit": true_explicit}
+    for stage, load in grounders.items():
+        for output, box in zip(outputs, ground(load(), texts[stage.arm], seen), strict=True):
+            output.boxes.setdefault(stage.family, {})[stage.arm] = box
     if seen.objects is not None:
-        for k, (answer, objects) in enumerate(zip(answers, seen.scenes(range(len(answers))), strict=True)):
-            answer["objects"] = describe(objects, seen.size(k), schema)
-            answer["solver"] = to_pixels(solve(expressions[k], objects, schema), seen.size(k))
-    return answers
+        for number, (output, objects) in enumerate(zip(outputs, seen.scenes(range(len(outputs))), strict=True)):
+            output.objects = describe(objects, seen.size(number), schema)
+            output.solver = to_pixels(solve(expressions[number], objects, schema), seen.size(number))
+    return outputs

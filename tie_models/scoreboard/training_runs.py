@@ -1,7 +1,6 @@
 """Asks the models of a training run: stage by stage, as the predictor, or only to rewrite another model's texts."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,20 +9,32 @@ import torch
 from PIL import Image
 
 from hub_cards.outputs.cards import local_name
+from tie_models.data.batches import use_all_cores
 from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.data.leakage import rows_trained_on
-from tie_models.modeling.batches import use_all_cores
-from tie_models.predictor.pipeline import TiePipeline, load_grounder
-from tie_models.runs import ARMS, TrainingRun, grounder_stage
-from tie_models.scoreboard.interface import ModelRequest, OpenedModel, Query
+from tie_models.loading.stages import load_designer, load_detector, load_filler, load_grounder
+from tie_models.predictor.pipeline import TiePipeline
+from tie_models.runs import ARMS, CLOZE, Stage, TrainingRun
+from tie_models.scoreboard.interface import (
+    ModelDescription,
+    ModelRequest,
+    OpenedModel,
+    PreparedRun,
+    Query,
+    Rewritten,
+    TieWriter,
+)
 from tie_models.scoreboard.measures.judging import run_answer
-from tie_models.scoreboard.measures.records import TIE_RUN_KIND, Answer, TieOutput
+from tie_models.scoreboard.measures.records import BUNDLED_RUN, TIE_RUN_KIND, Answer, Rewriter
+from tie_models.scoreboard.options import DEFAULT_STRATEGY
 from tie_models.scoreboard.predictions import design, fill_prompts, predict
 from tie_models.scoreboard.reading import ask_pipeline
 from tie_models.scoreboard.rows import add_learned_shortcut
 from vl_common.errors import UserError
+from vl_common.models.local.weights import quiet_transformers
 from vl_common.models.options import warn_of_unused
-from vl_common.models.processes import process_group
+from vl_common.models.processes import checked_device, process_group
+from vl_common.models.revisions import files_digest
 
 PREDICTOR = "TIE predictor"
 
@@ -31,19 +42,23 @@ PREDICTOR = "TIE predictor"
 class _Queries(Examples):
     """Queries in the form in which a run's stages take a split. It holds no label."""
 
-    def __init__(self, queries: Sequence[Query]) -> None:
+    def __init__(self, queries: Sequence[Query], expressions: Sequence[str]) -> None:
         self.rows = [
-            {"image_id": each.image_id, "expression": each.text, "explicit": each.explicit} for each in queries
+            {"image_id": query.image_id, "expression": expression}
+            for query, expression in zip(queries, expressions, strict=True)
         ]
-        self.sizes = {each.image_id: each.size for each in queries}
-        self._loaders = {each.image_id: each.image for each in queries}
+        self.sizes = {query.image_id: query.size for query in queries}
+        self._loaders = {query.image_id: query.image for query in queries}
 
     def image(self, image_id: str) -> Image.Image:
         return self._loaders[image_id]()
 
 
-def _load(request: ModelRequest, name: str | Path | None, argument: str) -> tuple[TrainingRun, TiePipeline, str]:
-    """Load the run with this name, or for None the bundled one, provided that it knows the dataset's attributes."""
+def _open_run(request: ModelRequest, name: str | Path | None, argument: str) -> tuple[TrainingRun, torch.device]:
+    """Open the run with this name, or for None the bundled one. Return it with the device that it is to run on.
+
+    A run that does not know the dataset's attributes is refused. `argument` is the option that gave the name.
+    """
     run = TrainingRun.open(name, request.answering.grounder if argument == "model" else None)
     data, schema = request.rows.data, request.rows.schema
     for attribute, values in schema.values.items() if schema else ():
@@ -54,59 +69,92 @@ def _load(request: ModelRequest, name: str | Path | None, argument: str) -> tupl
                 f"with `{argument}`"
             )
     use_all_cores()
-    device = request.options.device or process_group().own_device()
-    return run, TiePipeline.from_pretrained(run.folder, designer=request.answering.designer, device=device), device
+    quiet_transformers()
+    return run, torch.device(checked_device(request.options.device or process_group().own_device()))
 
 
-def open_stages(
-    request: ModelRequest,
-    objects: Mapping[str, torch.Tensor] | None = None,
-    prompts: Mapping[str, str] | None = None,
-) -> OpenedModel:
-    """Open a run so that each of its grounders gives an answer of its own. `evaluate` describes the arguments."""
+def _detected(run: TrainingRun, device: torch.device, split: _Queries) -> SplitWithDetections:
+    """Return the split with what the run's models see of each image: its detector's tokens, or else the pixels."""
+    return SplitWithDetections.by(None if run.reads_pixels else load_detector(run, device), split)
+
+
+def _revision(run: TrainingRun) -> str:
+    """Return a hash of the weights of a run's stages."""
+    return files_digest(path for stage in run.stages() for path in sorted(run.stage(stage).glob("*.safetensors")))
+
+
+def _shown_name(name: str | Path) -> str:
+    """Return what results call a run, which is never its path on this computer."""
+    return local_name(Path(name)) if Path(name).is_dir() else str(name)
+
+
+def open_stages(request: ModelRequest) -> OpenedModel:
+    """Open a run so that each of its grounders gives an answer of its own."""
     request.protocol("a training run", "box")
-    run, pipeline, device = _load(request, request.model, "model")
-    warn_of_unused({"tie": request.answering.tie}, "on a training run, which writes its own text")
-    best, arm = run.best_grounder(), request.text if request.text in ARMS else None
-    if arm:
-        run.stage(grounder_stage(arm, best))
+    prepared = request.model if isinstance(request.model, PreparedRun) else PreparedRun(request.model)
+    run, device = _open_run(request, prepared.folder, "model")
+    designer, filler = load_designer(run, device, request.answering.designer), load_filler(run, CLOZE, device)
+    best, only_arm = run.best_grounder(), request.text if request.text in ARMS else None
+    run.stage(Stage(best, only_arm or "tie"))  # this refuses a run that lacks the grounder
     if request.rows.description["photographs"]:  # CLEVR's figure is in the dataset's audit
         add_learned_shortcut(request.rows)
-    grounders = {
-        (family, own_arm): partial(load_grounder, run, grounder_stage(own_arm, family), torch.device(device))
-        for family, own_arm in run.grounders()
-        if arm in (None, own_arm)
-    }
+    stages = [stage for stage in run.grounders() if only_arm in (None, stage.arm)]
+    grounders = {stage: partial(load_grounder, run, stage, device) for stage in stages}
+    rows = {row.id: row for row in request.rows.rows}
+
+    def ceiling_text(query: Query) -> str:
+        """Return what the `explicit` grounder reads: the true explicit text, or the other wording that was asked."""
+        row = rows[query.id]
+        return row.cells["explicit"] if query.text == row.expression else query.text
 
     def ask(queries: Sequence[Query]) -> list[Answer]:
-        if arm == "explicit":  # only the grounder reads that text, and the stages before it keep the expression
-            queries = [replace(each, text=row.expression) for each, row in zip(queries, request.rows.rows, strict=True)]
-        split = _Queries(queries)
-        seen = SplitWithDetections(split, objects) if objects else SplitWithDetections.by(pipeline.detector, split)
-        outputs = predict(pipeline.designer, pipeline.filler, grounders, seen, run.schema, prompts)
-        return [run_answer(TieOutput(**output), best) for output in outputs]
+        # The true explicit text is only for its own grounder, so the stages before that one keep the expression.
+        expressions = [rows[query.id].expression if only_arm else query.text for query in queries]
+        split = _Queries(queries, expressions)
+        seen = SplitWithDetections(split, prepared.objects) if prepared.objects else _detected(run, device, split)
+        explicit = list(map(ceiling_text, queries))
+        outputs = predict(designer, filler, grounders, seen, explicit, run.schema, prepared.prompts)
+        return [run_answer(output, best) for output in outputs]
 
-    described = {
-        **{"preset": run.preset, "designer": pipeline.designer.name, "best_grounder": best},
-        **{"parameters": run.all_parameters(), "training": run.manifest["settings"], "left_out": run.left_out()},
-    }
-    return OpenedModel("TIE", TIE_RUN_KIND, ask, describe=lambda _: described, trained_on=partial(rows_trained_on, run))
+    described = ModelDescription(
+        settings={"revision": _revision(run)},
+        preset=run.preset,
+        designer=designer.name,
+        best_grounder=best,
+        parameters=run.all_parameters(),
+        training=run.manifest["settings"],
+        left_out=run.left_out(),
+    )
+    return OpenedModel(
+        "TIE",
+        TIE_RUN_KIND,
+        ask,
+        describe=lambda _: described,
+        default_text="tie",
+        grounders=stages,
+        trained_on=partial(rows_trained_on, run),
+    )
 
 
 def open_predictor(request: ModelRequest) -> OpenedModel:
     """Open a run as `tie predict` uses it: it reads free wording, and may say that nothing fits."""
     request.protocol("a training run", "box")
-    run, pipeline, _ = _load(request, request.model, "model")
+    run, device = _open_run(request, request.model, "model")
+    pipeline = TiePipeline.from_pretrained(run.folder, designer=request.answering.designer, device=device)
     warn_of_unused({"grounder": request.answering.grounder}, "on the predictor, which uses the run's best grounder")
-    name = "the bundled predictor" if request.model is None else str(request.model)
-    settings = {"preset": run.preset, "designer": pipeline.designer.name, "grounder": run.best_grounder()}
+    settings = {
+        "preset": run.preset,
+        "designer": pipeline.designer.name if pipeline.designer else None,
+        "grounder": run.best_grounder(),
+        "revision": _revision(run),
+    }
 
     def predict_batch(batch: Sequence[Query]) -> Any:
         images = {load: load() for load in {query.image for query in batch}}  # an image is looked at once
         return pipeline([images[query.image] for query in batch], [query.text for query in batch])
 
     return OpenedModel(
-        local_name(Path(name)) if Path(name).is_dir() else name,
+        "the bundled predictor" if request.model is None else _shown_name(request.model),
         PREDICTOR,
         partial(ask_pipeline, predict_batch, batch_size=32),
         describe=lambda _: {"settings": settings},
@@ -114,12 +162,24 @@ def open_predictor(request: ModelRequest) -> OpenedModel:
     )
 
 
-def rewritten(request: ModelRequest, queries: Sequence[Query]) -> tuple[list[str], dict[str, Any]]:
-    """Return TIE's explicit text for each query, and what results say of the run that wrote them."""
-    run, pipeline, _ = _load(request, request.answering.tie, "tie")
-    split, asked = _Queries(queries), {query.id for query in queries}
-    prompts = design(pipeline.designer, split.column("expression"))
-    fillings = fill_prompts(pipeline.filler, prompts, SplitWithDetections.by(pipeline.detector, split))
-    trained_on = rows_trained_on(run, [dict(row.cells) for row in request.rows.whole_split if row.id in asked])
-    described = {"preset": run.preset, "designer": pipeline.designer.name, "rows_trained_on": trained_on}
-    return [filling.explicit for filling in fillings], described
+def run_tie_writer(request: ModelRequest) -> TieWriter:
+    """Return what lets the run that the option `tie` names, or the bundled one, write another model's texts."""
+    name, strategy = request.answering.tie, request.answering.strategy or DEFAULT_STRATEGY
+    run, device = _open_run(request, name, "tie")
+    designer, filler = load_designer(run, device, request.answering.designer), load_filler(run, CLOZE, device)
+
+    def write(queries: Sequence[Query]) -> list[Rewritten]:
+        expressions = [query.text for query in queries]
+        seen = _detected(run, device, _Queries(queries, expressions))
+        fillings = fill_prompts(filler, design(designer, expressions), seen, strategy)
+        return [Rewritten(filling.explicit) for filling in fillings]
+
+    described = Rewriter(
+        by=BUNDLED_RUN if name is None else _shown_name(name),
+        strategy=strategy,
+        designer=designer.name,
+        preset=run.preset,
+        revision=_revision(run),
+        rows_trained_on=rows_trained_on(run, [dict(row.cells) for row in request.rows.rows]),
+    )
+    return TieWriter(write, described)

@@ -11,7 +11,8 @@ from hub_cards.outputs.cards import local_name, render_card, write_card
 from hub_cards.outputs.evaluations import Score, eval_results, model_index
 from tie_models.runs import CURVE, TrainingRun, grounder_stage, shown_size
 from tie_models.scoreboard.measures.paper import TABLE_3, TABLE_4
-from tie_models.scoreboard.report import INTERVALS, results_markdown
+from tie_models.scoreboard.paper_tables import INTERVALS
+from tie_models.scoreboard.report import results_markdown
 from tie_models.training.headline import headline_blocks
 from vl_common.errors import writing_to
 from vl_common.files import kinds

@@ -24,6 +24,7 @@ from tie_models.predictor.pipeline import load_detector, load_filler
 from tie_models.presets import Preset
 from tie_models.runs import CONTROL_ARMS, TrainingRun
 from tie_models.scoreboard.engine import evaluate
+from tie_models.scoreboard.interface import PreparedRun
 from tie_models.scoreboard.predictions import design, fill_prompts
 from tie_models.training.jobs import FITTING, DesignPrompts, Detect, FillTexts, Job, Report, Train
 from tie_models.training.loop import Task, fit, make_accelerator
@@ -234,14 +235,12 @@ class Stages:
     def _report(self, split: str) -> None:
         evaluate(
             self.data,
-            self.run.folder,
+            PreparedRun(self.run.folder, self._detections(split), None if self.preset.rule_prompts else self.prompts()),
             split=split,
             config=self.config,
             out=self.run.folder / RESULTS_FOLDER / split,
             overwrite=True,
             grounder=list(self.run.named_grounders.values()) or None,
-            objects=self._detections(split),
-            prompts=None if self.preset.rule_prompts else self.prompts(),
         )
 
     def do(self, job: Job) -> None:

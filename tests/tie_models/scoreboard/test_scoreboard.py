@@ -81,19 +81,22 @@ class Counting:
         return torch.tensor([1, 2, 3, 4])
 
 
-def test_a_function_resumes_after_an_exception_and_is_asked_afresh_once_it_has_finished(tiny_dataset, rows):
-    model = Counting(fails_at=4)
+def test_a_function_resumes_after_an_exception_and_is_asked_afresh_once_it_has_finished(tiny_dataset, rows, tmp_path):
+    model, out = Counting(fails_at=4), tmp_path / "o"
     with pytest.raises(RuntimeError, match="out of memory"):
-        evaluate_model(tiny_dataset, model)
-    assert (evaluate_model(tiny_dataset, model)["replies_reused"], model.calls) == (3, len(rows) + 1)
-    assert (evaluate_model(tiny_dataset, model)["replies_reused"], model.calls) == (0, 2 * len(rows) + 1)
+        evaluate_model(tiny_dataset, model, out=out)
+    assert (evaluate_model(tiny_dataset, model, out=out)["replies_reused"], model.calls) == (3, len(rows) + 1)
+    again = evaluate_model(tiny_dataset, model, out=out, overwrite=True)
+    assert (again["replies_reused"], model.calls) == (0, 2 * len(rows) + 1)
 
 
 def test_a_full_disk_gets_a_message_and_loses_no_answer(tiny_dataset, rows, tmp_path, monkeypatch):
-    def full(*_, **__):
-        raise OSError(errno.ENOSPC, "No space left on device")
+    def full(path, content):
+        if model.calls == len(rows):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, content)
 
-    model, out = Counting(), tmp_path / "o"
+    model, out, write_bytes = Counting(), tmp_path / "o", Path.write_bytes
     evaluate_model(tiny_dataset, lambda image, text: None, name="earlier", out=out)
     with monkeypatch.context() as patch, pytest.raises(UserError, match=r"cannot write|disk is full"):
         patch.setattr(Path, "write_bytes", full)
@@ -104,7 +107,7 @@ def test_a_full_disk_gets_a_message_and_loses_no_answer(tiny_dataset, rows, tmp_
 
 def test_missing_and_unreadable_predictions_are_misses(tiny_dataset, rows, tmp_path):
     lines = [{"id": row["id"], "bbox": row["bbox"]} for row in rows[1:]]
-    lines[0]["bbox"], lines[1]["bbox"] = "no idea", [0, 0, float("nan"), 1]
+    lines[0]["bbox"], lines[1]["bbox"] = "?", [0, 0, float("nan"), 1]
     results = evaluate_model(
         tiny_dataset, write_lines(tmp_path / "p.jsonl", lines), box_format="xywh", out=tmp_path / "o"
     )

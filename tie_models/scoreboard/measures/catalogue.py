@@ -20,6 +20,8 @@ class BoxMeasure:
 
     title: str
     """The heading of its column in tables."""
+    meaning: str
+    """A sentence that explains it to a reader."""
     value: _BoxValue
 
 
@@ -27,29 +29,26 @@ BOX_MEASURES: dict[str, BoxMeasure] = {}
 """The measures, by their keys in `scores`."""
 
 
-def _measure(key: str, title: str) -> Callable[[_BoxValue], _BoxValue]:
+def _measure(key: str, title: str, meaning: str) -> Callable[[_BoxValue], _BoxValue]:
     """Make a decorator that enters a function in `BOX_MEASURES`."""
 
     def enter(value: _BoxValue) -> _BoxValue:
-        BOX_MEASURES[key] = BoxMeasure(title, value)
+        BOX_MEASURES[key] = BoxMeasure(title, meaning, value)
         return value
 
     return enter
 
 
-@_measure("accuracy@0.75", "At 0.75")
+@_measure("accuracy@0.75", "Accuracy at IoU 0.75", "The share of boxes whose IoU with the true box is 0.75 or more.")
 def is_close(box: Box, truth: Box) -> float:
-    """Say whether the box overlaps the true one at an IoU of 0.75 or more."""
     return iou(box, truth) >= 0.75
 
 
-@_measure("accuracy@0.9", "At 0.9")
+@_measure("accuracy@0.9", "Accuracy at IoU 0.9", "The share of boxes whose IoU with the true box is 0.9 or more.")
 def is_tight(box: Box, truth: Box) -> float:
-    """Say whether the box overlaps the true one at an IoU of 0.9 or more."""
     return iou(box, truth) >= 0.9
 
 
-@_measure("iou", "Mean IoU")
+@_measure("iou", "Mean IoU", "The area that a box shares with the true one, as a part of the area of both together.")
 def overlap(box: Box, truth: Box) -> float:
-    """Return the area that the two boxes share, as a part of the area that they cover together."""
     return iou(box, truth)

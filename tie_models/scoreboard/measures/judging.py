@@ -1,12 +1,13 @@
 """Judges an answer against its row's label: its IoU, whether it is a hit, and the cause of a miss."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from clevr_implicit_builder.checks.baselines import from_named_side
-from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import candidates_of
+from tie_models.runs import Stage, arms_of
 from tie_models.scoreboard.measures.records import REQUEST_FAILED, Answer, Box, Label, TieOutput
-from vl_common.boxes import HIT_IOU, iou
+from vl_common.boxes import HIT_IOU, contains, iou
 
 PARTNER, ANOTHER_OBJECT, NO_OBJECT, ELSEWHERE = "partner", "another object", "no object", "elsewhere"
 DECLINED, NO_ANSWER, NOT_DECLINED = "declined", "no readable answer", "not declined"
@@ -23,16 +24,12 @@ CAUSES = {
 """Why an answer is a miss, each with a sentence for the reader."""
 
 
-def label_of(row: Row) -> Label:
+def label_of(row: DatasetRow) -> Label:
     """Return all that judging needs of a row of CLEVR-Implicit."""
     copied = ("bbox", "kind", "attributes", "values", "side", "prompt", "status", "twin")
     boxes = [thing["bbox"] for thing in row["objects"]]
     pair = {"partner": boxes[row["partner"]], "outermost": from_named_side(row)[0]} if "partner" in row else {}
     return Label(**{name: row.get(name) for name in copied}, **pair, boxes=boxes, candidates=list(candidates_of(row)))
-
-
-def _contains(box: Sequence[float], point: Sequence[float]) -> bool:
-    return box[0] <= point[0] <= box[0] + box[2] and box[1] <= point[1] <= box[1] + box[3]
 
 
 def is_on(answer: Answer, box: Box) -> bool:
@@ -42,7 +39,7 @@ def is_on(answer: Answer, box: Box) -> bool:
     the chosen box alone.
     """
     if answer.point:
-        return _contains(box, answer.point)
+        return contains(box, answer.point)
     return iou(answer.bbox or (), box) >= (0.999 if answer.protocol == "choice" else HIT_IOU)
 
 
@@ -81,15 +78,27 @@ def judge(answer: Answer, label: Label) -> Answer:
     return answer.model_copy(update={"iou": overlap, "hit": cause is None, "cause": cause, "answers": named})
 
 
+def answer_name(stage: Stage) -> str:
+    """Return the name under which rows and scores keep a grounder's answer, such as `mdetr/tie`."""
+    return f"{stage.family}/{stage.arm}"
+
+
+def named_stages(names: Collection[str]) -> list[Stage]:
+    """Return the grounders among the names of some answers: family by family, in the order of `ARMS`."""
+    families = dict.fromkeys(name.partition("/")[0] for name in names)
+    return [stage for stage in arms_of(families) if answer_name(stage) in names]
+
+
 def run_answer(predicted: TieOutput, best_grounder: str | None = None) -> Answer:
-    """Return a training run's answers by name. Its own is the best grounder's, after TIE if it has that."""
-    named = {
-        f"{family}/{text}": Answer(bbox=box, text=predicted.explicit if text == "tie" else None)
+    """Return a training run's answer, which holds each grounder's by name. The main one is the best's, after TIE."""
+    by_stage = {
+        Stage(family, arm): Answer(bbox=box, text=predicted.explicit if arm == "tie" else None)
         for family, boxes in predicted.boxes.items()
-        for text, box in boxes.items()
+        for arm, box in boxes.items()
     }
+    named = {answer_name(stage): answer for stage, answer in by_stage.items()}
     if predicted.solver:
         named["solver"] = Answer(bbox=predicted.solver)
-    ranked = sorted(named, key=lambda name: (not name.startswith(f"{best_grounder}/"), not name.endswith("/tie")))
-    own = named[ranked[0]] if ranked else Answer()
-    return own.model_copy(update={"answers": named, "predicted": predicted})
+    best = min(by_stage, key=lambda stage: (stage.family != best_grounder, stage.arm != "tie"), default=None)
+    main = by_stage[best] if best else named.get("solver", Answer())
+    return main.model_copy(update={"answers": named, "predicted": predicted})

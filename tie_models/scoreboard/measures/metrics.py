@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from clevr_implicit_builder.expressions.wording import masks_per_attribute
+from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.scenes.schema import PLACE_FIELDS
 from vl_common.boxes import HIT_IOU, iou
 
 
 def values_match(predicted: Sequence[str], true: Sequence[str], kind: str) -> bool:
-    """Every word must be right. The two values of a `different` attribute may come in either order (§4.2)."""
-    step = masks_per_attribute(kind)
+    """Say whether every word that fills a prompt's masks is right.
+
+    Where an attribute has a mask for each object of the pair, its two values may come in either order (§4.2).
+    """
+    step = comparison_kind(kind).masks
     return len(predicted) == len(true) and all(
         sorted(predicted[start : start + step]) == sorted(true[start : start + step])
         for start in range(0, len(true), step)
@@ -18,6 +21,7 @@ def values_match(predicted: Sequence[str], true: Sequence[str], kind: str) -> bo
 
 
 def box_hits(predicted: Sequence[float], true: Sequence[float]) -> bool:
+    """Say whether a box overlaps the true one at an IoU of 0.5 or more."""
     return iou(predicted, true) >= HIT_IOU
 
 
@@ -35,4 +39,5 @@ def scene_matches(found: Sequence[Mapping[str, Any]], true: Sequence[Mapping[str
 
 
 def percent(hits: Sequence[bool]) -> float:
+    """Return the share of hits, from 0 to 100."""
     return 100 * sum(hits) / len(hits)

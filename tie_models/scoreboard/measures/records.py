@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, NotRequired, get_args
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
+from vl_common.files.kinds import SCOREBOARD
+
 Box = Annotated[list[float], Field(min_length=4, max_length=4)]
 Point = Annotated[list[float], Field(min_length=2, max_length=2)]
 
@@ -18,6 +20,9 @@ PROTOCOLS: tuple[Protocol, ...] = get_args(Protocol)
 OK, MISSING, PARSE_FAILURE, REQUEST_FAILED = "ok", "missing", "parse failure", "request failed"
 TIE_RUN_KIND = "TIE run"
 """The `kind` of the results of a training run that was scored stage by stage."""
+CONTRASTIVE_KIND = "contrastive model"
+SELF, BUNDLED_RUN = "self", "bundled"
+"""Two of those who can write the text `tie`: the scored model itself, and the run that comes with the package."""
 
 
 class Score(TypedDict):
@@ -31,6 +36,32 @@ class Score(TypedDict):
 
 Scores = dict[str, dict[str, Score]]
 """Scores by measure and then by group of rows, as in `scores["accuracy"]["all"]`."""
+
+
+class Gap(TypedDict):
+    """One accuracy minus another on the same images, in points, with its 95% interval and its test."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    p: float | None
+    p_holm: float | None
+    beats: bool
+    """Whether the first accuracy is clearly the higher."""
+
+
+class CurvePoint(Score):
+    """The accuracy with one share of a region masked."""
+
+    ratio: float
+
+
+class Curves(TypedDict):
+    """One model's accuracy against the masked ratio."""
+
+    regions: dict[str, list[CurvePoint]]
+    costs: dict[str, Gap]
+    """For the partner and the referent, the accuracy with the other objects masked minus that with this one masked."""
 
 
 class Masking(BaseModel):
@@ -85,8 +116,8 @@ class Label(BaseModel):
 class TieOutput(BaseModel):
     """What TIE's stages said about a row, whether they are a training run's or one chat model's."""
 
-    prompt: str
-    """The expression with a mask for each value that it leaves unsaid."""
+    prompt: str | None = None
+    """The expression with a mask for each value that it leaves unsaid. It is None where the dataset's was used."""
     values: dict[str, list[str]]
     """The words that filled the prompt's masks, by strategy. An empty list means that none were usable."""
     explicit: str
@@ -97,6 +128,8 @@ class TieOutput(BaseModel):
     """The objects that the detector saw, in a run that has one, each with its box and its attributes."""
     solver: Box | None = None
     """The box that exact reasoning over `objects` gives."""
+    failures: dict[str, str] | None = None
+    """Why a chat model's request failed, for each strategy that such a failure stopped."""
 
 
 class Answer(BaseModel):
@@ -135,6 +168,12 @@ class Answer(BaseModel):
     def failed(self) -> bool:
         """Whether the request got no reply, or ran out of tokens before any answer. Such a row is a miss."""
         return self.status == REQUEST_FAILED
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether any request for this row failed: for its main answer, for another, or for a mask's word."""
+        others_failed = any(answer.failed for answer in (self.answers or {}).values())
+        return self.failed or others_failed or bool(self.predicted and self.predicted.failures)
 
 
 class ScoredRow(Answer):
@@ -179,10 +218,15 @@ class Rewriter(TypedDict):
     """Who made the comparison, where a model was scored on the text that TIE wrote."""
 
     by: NotRequired[str]
-    """`self` for the scored model, `bundled`, or the name of a training run. Older results do not say."""
+    """`SELF`, `BUNDLED_RUN` or the name of a training run. Older results do not say."""
     strategy: NotRequired[str]
+    """The strategy whose words are in the text."""
+    strategies: NotRequired[list[str]]
+    """Every strategy that a chat model was scored on."""
     designer: str
     preset: NotRequired[str]
+    revision: NotRequired[str]
+    """A hash of the run's weights."""
     rows_trained_on: NotRequired[int | None]
 
 
@@ -190,6 +234,8 @@ class EvaluationResults(BaseModel):
     """What was scored, how, and the scores. A field that an older release did not store has its default."""
 
     model_config = ConfigDict(extra="ignore")
+
+    format_version: int = Field(default=SCOREBOARD.version, exclude=True)
 
     # The rows
     data: str
@@ -232,17 +278,24 @@ class EvaluationResults(BaseModel):
     parse_failures: int = 0
     declined: int = 0
     failed_requests: int = 0
+    """The number of rows on which some request failed."""
     replies_cut_short: int = 0
     replies_with_several_boxes: int = 0
     replies_that_are_points: int = 0
     replies_reused: int = 0
     texts_cut_short: int = 0
+    rows_not_rewritten: int = 0
+    """The number of rows on which TIE gave no usable words, so that the grounder read the implicit text."""
     causes: dict[str, int] = {}
 
     likelier_box_format: LikelierFormat | None = None
     command: str | None = None
     versions: dict[str, str] = {}
     scores: Scores
+    tie_gain: Gap | None = None
+    """The accuracy after a chat model's own TIE, minus that on the implicit text."""
+    curves: dict[str, Curves] = {}
+    """On a masked referring set, the curves of the model, or of each of a run's grounders, by their names."""
 
     @model_validator(mode="before")
     @classmethod
@@ -263,7 +316,24 @@ class EvaluationResults(BaseModel):
     @property
     def leaves_out_failures(self) -> bool:
         """Whether these scores leave failed requests out, as those before version 4 did, and do not count them."""
-        return self.failed_requests > self.causes.get(REQUEST_FAILED, 0)
+        return self.format_version < 4 and self.failed_requests > 0
+
+    @property
+    def credit(self) -> str | None:
+        """Words that say who made the comparison, where the model read TIE's text. They go wherever its score goes."""
+        if self.tie is None:
+            return None
+        writer = self.tie.get("by")
+        if writer == SELF:
+            return f"after its own TIE, {self.tie.get('strategy')}"
+        if writer == BUNDLED_RUN:
+            return "our bundled model made the comparison"
+        return f"the TIE run {writer} made the comparison" if writer else "a TIE run made the comparison"
+
+    @property
+    def credited_name(self) -> str:
+        """The model's name, followed by its `credit` if it has one."""
+        return f"{self.name} ({self.credit})" if self.credit else self.name
 
 
 Results = EvaluationResults

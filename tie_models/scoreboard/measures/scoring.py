@@ -1,4 +1,8 @@
-"""Computes scores from stored rows and nothing else."""
+"""Computes scores from scored rows and nothing else, so that a stored folder's scores can always be checked.
+
+A row gives *outcomes*, which are each measure's value for it, and counts in *groups*, such as `all` and `same-2`. A
+score is the mean of one measure over one group.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,8 +12,8 @@ from clevr_implicit_builder.expressions.comparisons import cell_name
 from tie_models.scoreboard.measures.catalogue import BOX_MEASURES
 from tie_models.scoreboard.measures.judging import CAUSES
 from tie_models.scoreboard.measures.metrics import box_hits, values_match
-from tie_models.scoreboard.measures.records import MISSING, PARSE_FAILURE, Label, Score, ScoredRow, Scores
-from vl_common.bootstrap import clustered_interval
+from tie_models.scoreboard.measures.records import MISSING, PARSE_FAILURE, Gap, Label, Score, ScoredRow, Scores
+from vl_common.bootstrap import Difference, Interval, clustered_interval, paired_difference
 
 MEASURES = {"accuracy": "Accuracy at IoU 0.5"} | {key: measure.title for key, measure in BOX_MEASURES.items()}
 """The titles of the measures of a drawn box, by key. A point or a choice has only an accuracy."""
@@ -52,16 +56,19 @@ def shortcut_outcomes(label: Label) -> Iterator[tuple[str, float]]:
 
 
 def _stage_outcomes(row: ScoredRow) -> Iterator[tuple[str, float]]:
+    """Yield whether each of TIE's stages was right, where the row says what they gave."""
     label = row.label
     if label.scene_detected is not None:
         yield "detector", label.scene_detected
     if row.predicted:
-        yield "prompt", row.predicted.prompt == label.prompt
+        if row.predicted.prompt is not None:
+            yield "prompt", row.predicted.prompt == label.prompt
         for strategy, values in row.predicted.values.items():
             yield f"cloze/{strategy}", values_match(values, label.values or (), label.kind or "")
     for name, answer in (row.answers or {}).items():
         yield f"grounding/{name}", bool(answer.hit)
-        yield f"iou/{name}", answer.iou or 0.0
+        if answer.protocol == "box":
+            yield f"iou/{name}", answer.iou or 0.0
 
 
 def row_outcomes(row: ScoredRow) -> Iterator[tuple[str, float]]:
@@ -84,6 +91,32 @@ def row_groups(row: ScoredRow) -> Sequence[str]:
     return ["all", *by_kind, *by_recipe, *([label.status] if label.status else [])]
 
 
+def _ends(interval: Interval) -> tuple[float | None, float | None]:
+    """Return an interval's ends for JSON, which has no NaN."""
+    return (interval.low, interval.high) if interval.has_ends else (None, None)
+
+
+def mean_score(percents: Sequence[float], clusters: Sequence[str]) -> Score:
+    """Return the mean of some rows' values, from 0 to 100, with an interval that counts each cluster as one."""
+    interval = clustered_interval(percents, clusters, resamples=1000, bounds=(0, 100))
+    low, high = _ends(interval)
+    return Score(mean=interval.mean, low=low, high=high, rows=len(percents))
+
+
+def stored_gap(gap: Difference) -> Gap:
+    """Return a paired difference in the form in which results keep it."""
+    low, high = _ends(gap.interval)
+    return Gap(mean=gap.interval.mean, low=low, high=high, p=gap.p, p_holm=gap.p_holm, beats=gap.beats)
+
+
+def gain(rows: Sequence[ScoredRow], before: str) -> Gap | None:
+    """Return the accuracy of the rows' main answers, minus that of their answers called `before`."""
+    paired = [(row, row.answers[before]) for row in rows if row.answers and row.label.bbox]
+    points = [100 * (bool(row.hit) - bool(earlier.hit)) for row, earlier in paired]
+    clusters = [row.cluster for row, _ in paired]
+    return stored_gap(paired_difference(points, clusters, bounds=(-100, 100))) if paired else None
+
+
 def score(
     rows: Iterable[Any], outcomes: Outcomes = row_outcomes, groups: Callable[[Any], Sequence[str]] = row_groups
 ) -> Scores:
@@ -102,9 +135,7 @@ def score(
                 images.append(row.cluster)
     scores: Scores = defaultdict(dict)
     for (measure, group), (values, images) in sorted(found.items()):
-        interval = clustered_interval(values, images, resamples=1000, bounds=(0, 100))
-        low, high = (interval.low, interval.high) if interval.has_ends else (None, None)
-        scores[measure][group] = Score(mean=interval.mean, low=low, high=high, rows=len(values))
+        scores[measure][group] = mean_score(values, images)
     return dict(scores)
 
 
@@ -126,6 +157,7 @@ class Tally(TypedDict):
     failed_requests: int
     replies_cut_short: int
     replies_with_several_boxes: int
+    rows_not_rewritten: int
     causes: dict[str, int]
     scores: Scores
 
@@ -139,9 +171,12 @@ def tally(rows: Sequence[ScoredRow]) -> Tally:
         missing=statuses[MISSING],
         parse_failures=statuses[PARSE_FAILURE],
         declined=sum(row.declined for row in rows),
-        failed_requests=sum(row.failed for row in rows),
+        failed_requests=sum(row.is_incomplete for row in rows),
         replies_cut_short=sum(row.cut_short for row in rows),
         replies_with_several_boxes=sum(row.boxes_in_reply > 1 for row in rows),
+        rows_not_rewritten=sum(
+            row.predicted.explicit == row.expression for row in rows if row.predicted and not row.failed
+        ),
         causes={cause: causes[cause] for cause in CAUSES if causes[cause]},
         scores=score(rows) | twin_scores(rows),
     )
