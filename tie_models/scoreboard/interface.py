@@ -123,6 +123,10 @@ class PreparedRun:
     prompts: Mapping[str, str] | None = None
     """The designer's prompts, by expression."""
 
+    def __str__(self) -> str:
+        """Return the folder, by which the kinds of model recognise a run."""
+        return str(self.folder)
+
 
 @dataclass(frozen=True)
 class ModelRequest:
