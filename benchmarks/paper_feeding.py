@@ -21,11 +21,11 @@ from transformers import PretrainedConfig, PreTrainedModel
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.modeling.grounder import Grounder
-from tie_models.modeling.words import build_tokenizer
 from tie_models.presets import PAPER
 from tie_models.training.loop import fit, make_accelerator
 from tie_models.training.options import LoopOptions
 from tie_models.training.tasks import grounder
+from tie_models.training.vocabulary import build_tokenizer
 
 TARGET = 0.1
 WARM_UP_STEPS = 2

@@ -19,7 +19,7 @@ from transformers import AutoTokenizer, ViltConfig, ViltForMaskedLM
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.presets import PAPER, FullSizeModels
-from tie_models.runs import FAMILIES
+from tie_models.runs import GROUNDER_FAMILIES
 from tie_models.training.loop import Task, fit, make_accelerator
 from tie_models.training.options import LoopOptions
 from tie_models.training.tasks.cloze import cloze_task
@@ -58,14 +58,14 @@ def main() -> None:
         [],
     )
     names = {"prompt": PAPER.prompt_model, "cloze": "a random ViLT-B/32" if given.random_vilt else sources.cloze}
-    names |= {family: f"{sources.detr} and {getattr(sources, f'{family}_text')}" for family in FAMILIES}
+    names |= {family: f"{sources.detr} and {getattr(sources, f'{family}_text')}" for family in GROUNDER_FAMILIES}
     with TemporaryDirectory() as scratch:
         if given.random_vilt:
             for part in (ViltForMaskedLM(ViltConfig()), AutoTokenizer.from_pretrained(sources.vltvg_text)):
                 part.save_pretrained(scratch)
             preset = preset.with_cloze_model(scratch)
         for stage, name in names.items():
-            if stage in FAMILIES:
+            if stage in GROUNDER_FAMILIES:
                 task = grounder_task(preset, stage, scenes, scenes, texts, texts)
             else:
                 task = (

@@ -2,8 +2,4 @@
 
 import lazy_loader
 
-from tie_models.auto_classes import register_when_imported
-
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-
-register_when_imported()

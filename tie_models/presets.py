@@ -1,17 +1,22 @@
-"""Sizes and budgets. Every result names the preset that made it."""
+"""The presets: named sets of model sizes and training budgets. Every result names the preset that made it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from vl_common.errors import UserError
+
+ALIAS = "alias"
+"""In a field's metadata, the key that manifests store it under. A user's settings may give either name."""
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How long and how fast one stage trains."""
+
     steps: int
-    """These are ignored when there are `epochs`."""
+    """The number of updates. It is ignored when there are `epochs`."""
     batch_size: int
-    """It counts the rows of all processes, so that adding processes changes the speed and not the recipe."""
+    """The rows in one update, over all processes, so that adding processes changes the speed and not the recipe."""
     learning_rate: float
     weight_decay: float = 0.01
     muon: bool = True
@@ -20,18 +25,21 @@ class Schedule:
     clip: float = 1.0
     """The largest norm that the gradient may have."""
     cpu_bfloat16: bool = False
-    """Whether it trains in mixed precision on a CPU that has bfloat16 instructions."""
+    """Whether the stage trains in mixed precision on a CPU that has bfloat16 instructions."""
 
     def scaled(self, budget: float) -> "Schedule":
+        """Return the schedule with `budget` times as many steps."""
         return replace(self, steps=max(1, round(self.steps * budget)), epochs=self.epochs * budget)
 
     def over(self, examples: int) -> "Schedule":
-        """Return the schedule with its epochs counted in steps."""
+        """Return the schedule with its epochs counted in steps, for this many examples."""
         return replace(self, steps=math.ceil(self.epochs * examples / self.batch_size)) if self.epochs else self
 
 
 @dataclass(frozen=True)
 class Transformer:
+    """The size of a small transformer."""
+
     width: int
     layers: int
     heads: int
@@ -48,30 +56,30 @@ class SmallModels:
     grounder: Transformer
     few_images: bool = False
     """Whether the detector's images are shifted and mirrored, and crowded images and rare values come up more."""
-    dealt_rows: int = 0
-    """If above 0, the cloze model and the grounders train on this many rows of made-up scenes, not on the dataset's."""
+    synthetic_rows: int = field(default=0, metadata={ALIAS: "dealt_rows"})
+    """The number of synthetic rows that the cloze model and the grounders train on. At 0 they use the dataset's."""
     sorts_scenes: bool = False
     """Whether a batch's scenes have about as many objects, which saves padding."""
-    backbone: str | None = None
+    detector_backbone: str | None = field(default=None, metadata={ALIAS: "backbone"})
     """A pretrained ResNet for the detector. With one, no stage reads any label but the cloze words and the referent."""
-    backbone_rate: float = 0.0
-    """Its learning rate. At 0 it is frozen, and its features are cached."""
+    detector_backbone_rate: float = field(default=0.0, metadata={ALIAS: "backbone_rate"})
+    """The learning rate of that ResNet. At 0 it is frozen, and its features are cached."""
     word_embeddings: str | None = None
     """A pretrained language model, from whose word embeddings those of the cloze model and the grounders start."""
 
 
 @dataclass(frozen=True)
 class PartRates:
-    """Learning rates for a full-size grounder's pretrained parts. None means the rate of its schedule."""
+    """The learning rates of a full-size grounder's pretrained parts. None means the rate of its schedule."""
 
-    backbone: float | None = None
+    vision_backbone: float | None = field(default=None, metadata={ALIAS: "backbone"})
     encoder: float | None = None
     text_encoder: float | None = None
 
 
 @dataclass(frozen=True)
 class FullSizeModels:
-    """Where the full-size models start, as Hub names or folders. They read pixels."""
+    """The pretrained models, as Hub names or folders, from which the paper's models start. These read pixels."""
 
     cloze: str = "dandelin/vilt-b32-mlm"
     detr: str = "facebook/detr-resnet-50"
@@ -79,14 +87,15 @@ class FullSizeModels:
     vltvg_text: str = "google-bert/bert-base-uncased"
     mdetr_rates: PartRates = PartRates()
     vltvg_rates: PartRates = PartRates()
+    vision_backbone: str | None = None
+    """A model that `AutoBackbone` builds, for the grounders to use in place of the backbone of `detr`."""
 
 
 @dataclass(frozen=True)
 class Preset:
-    """Exactly one of `small` and `pretrained` is set.
+    """Everything that decides how a run's models are built and trained. It has either `small` or `full_size` models.
 
-    A run resumes from the preset in its manifest, which lacks any field that is younger than the run. So a new field's
-    default must leave training as it was.
+    A manifest lacks any field that is younger than its run. So a new field's default must leave training as it was.
     """
 
     name: str
@@ -95,22 +104,22 @@ class Preset:
     prompt: Schedule
     cloze: Schedule
     grounder: Schedule
-    """Every grounder has this one schedule on every text, since the gain from TIE depends on the budget."""
+    """The schedule of every grounder on every text. They share one, since the gain from TIE depends on the budget."""
     small: SmallModels | None = None
-    pretrained: FullSizeModels | None = None
+    full_size: FullSizeModels | None = field(default=None, metadata={ALIAS: "pretrained"})
     rule_prompts: bool = False
     """Whether rules design the prompts, so that no T5 is trained."""
     grounders: tuple[str, ...] | None = None
-    """The grounders that a whole run trains, if not all six."""
+    """The names of the grounders that a whole run trains, if not all six."""
 
     @property
-    def dealt_rows(self) -> int:
-        return self.small.dealt_rows if self.small else 0
+    def synthetic_rows(self) -> int:
+        return self.small.synthetic_rows if self.small else 0
 
     @property
     def learns_from_referents(self) -> bool:
         """Whether its detector learns from referents alone, and not from every object's labels."""
-        return bool(self.small and self.small.backbone)
+        return bool(self.small and self.small.detector_backbone)
 
     def scaled(self, budget: float) -> "Preset":
         """Return the preset with `budget` times as many steps in every stage."""
@@ -128,13 +137,21 @@ class Preset:
         )
 
     def with_cloze_model(self, name: str | None) -> "Preset":
+        """Return the preset with another pretrained ViLT, if one is named."""
         if name is None:
             return self
-        if not self.pretrained:
+        if not self.full_size:
             raise UserError(f"`cloze_model` is for the paper preset; {self.name} trains its own from scratch")
         shown = f"{self.name} with another ViLT"
-        return replace(self, name=shown, pretrained=replace(self.pretrained, cloze=name))
+        return replace(self, name=shown, full_size=replace(self.full_size, cloze=name))
 
+
+MODEL_SETTINGS = (
+    "prompt_model",
+    *(f"small.{name}" for name in ("detector_backbone", "word_embeddings")),
+    *(f"full_size.{name}" for name in ("cloze", "detr", "mdetr_text", "vltvg_text", "vision_backbone")),
+)
+"""The settings that name a pretrained model."""
 
 _T5 = "google-t5/t5-small"
 _PROMPT = Schedule(steps=300, batch_size=8, learning_rate=7e-4, weight_decay=0.0, muon=False, cpu_bfloat16=True)
@@ -160,7 +177,7 @@ PRETRAINED = replace(
     small=replace(
         _CPU_MODELS,
         detector=Schedule(steps=2500, batch_size=16, learning_rate=4e-3, weight_decay=0.05),
-        backbone="microsoft/resnet-50",
+        detector_backbone="microsoft/resnet-50",
         word_embeddings="sentence-transformers/all-MiniLM-L6-v2",
     ),
 )
@@ -173,9 +190,9 @@ PAPER = Preset(
     prompt=_PROMPT,
     cloze=Schedule(steps=0, epochs=70, batch_size=32, learning_rate=1e-4, muon=False),
     grounder=Schedule(steps=0, epochs=60, batch_size=16, learning_rate=1e-4, weight_decay=1e-5, muon=False, clip=0.1),
-    pretrained=FullSizeModels(
-        mdetr_rates=PartRates(backbone=1e-5, text_encoder=5e-5),
-        vltvg_rates=PartRates(backbone=1e-5, encoder=1e-5, text_encoder=1e-5),
+    full_size=FullSizeModels(
+        mdetr_rates=PartRates(vision_backbone=1e-5, text_encoder=5e-5),
+        vltvg_rates=PartRates(vision_backbone=1e-5, encoder=1e-5, text_encoder=1e-5),
     ),
 )
 
@@ -192,7 +209,7 @@ PHOTOGRAPHS = Preset(
         cloze=Transformer(width=64, layers=3, heads=4, feed_forward=128),
         grounder=Transformer(width=64, layers=2, heads=4, feed_forward=128),
         few_images=True,
-        dealt_rows=20_000,
+        synthetic_rows=20_000,
     ),
     rule_prompts=True,
     grounders=("mdetr-implicit", "mdetr-tie"),
@@ -206,6 +223,7 @@ PRESETS = {preset.name: preset for preset in (CPU, PRETRAINED, PAPER, PHOTOGRAPH
 
 
 def get_preset(preset: str | Preset) -> Preset:
+    """Return the preset with this name. A `Preset` is returned as it is."""
     if isinstance(preset, Preset):
         return preset
     if preset not in PRESETS:

@@ -1,23 +1,80 @@
-"""The folder of a training run: one sub-folder for each stage."""
+"""A training run: its stages, its manifest, and the folder that holds a sub-folder for each stage."""
 
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, cast
 
 from safetensors import safe_open
+from typing_extensions import TypedDict
 
 from clevr_implicit_builder.scenes.schema import Schema
 from vl_common.errors import UserError
 from vl_common.files import kinds
+from vl_common.files.folders import write_atomic
 from vl_common.files.formats import MANIFEST, Format, fields
 from vl_common.models.hub import is_hub_name, loading_model
 
+
+class CurvePoint(TypedDict):
+    """One validation during a stage's training."""
+
+    step: int
+    loss: float
+    """The mean training loss since the point before."""
+    validation: dict[str, float]
+    """Scores in percent, by name."""
+
+
+class History(TypedDict):
+    """How a stage was trained, as its curve.json stores it."""
+
+    schedule: dict[str, float]
+    seconds: int
+    ran_in: NotRequired[list[str]]
+    """Each precision and device that the stage trained with."""
+    points: list[CurvePoint]
+
+
+class RunSettings(TypedDict):
+    """What a run was asked to do."""
+
+    preset: dict[str, Any]
+    """Every field of its `Preset`."""
+    seed: int
+    config: str
+    dataset: str
+    """The dataset's fingerprint."""
+
+
+class RunManifest(TypedDict):
+    """A run's manifest.json."""
+
+    settings: RunSettings
+    versions: dict[str, str]
+    command: NotRequired[str | None]
+    schema: NotRequired[Any]
+    designer: NotRequired[str]
+    """It is "rules" in a run that has no T5."""
+    custom_grounders: NotRequired[dict[str, str]]
+    stage_seeds: NotRequired[dict[str, int]]
+    """The seed of each stage that was taken over from another run."""
+    changed_settings: NotRequired[list[str]]
+    """The settings that the user chose, as opposed to those that the preset gave."""
+    checksums_of_sources: NotRequired[dict[str, str]]
+    """A hash of each local model that training starts from, by its setting."""
+    model_files: NotRequired[list[str]]
+    """The files of the model at the run's root, which plain transformers loads."""
+    model_grounder: NotRequired[str]
+    """The grounder in that model."""
+    is_saved_copy: NotRequired[bool]
+    """Whether `save_pretrained` wrote the folder, and so may write it again."""
+
+
 RUN = kinds.TRAINING_RUN
-_Point: Any = fields(step=int, loss=float, validation=dict[str, float])
-CURVE = Format("TIE learning curve", 1, record=fields(points=list[_Point]))
+CURVE = Format("TIE learning curve", 1, record=fields(points=list[CurvePoint]))
 BUNDLED = Path(__file__).with_name("bundled")
 
 GROUNDER_FAMILIES = ("mdetr", "vltvg")
@@ -90,11 +147,10 @@ def grounder_stage(arm: str, family: str) -> str:
     return f"{family}-{arm}"
 
 
-GROUNDER_STAGES = tuple(grounder_stage(arm, family) for family in GROUNDER_FAMILIES for arm in ARMS)
-STAGES = ("detector", "prompt", "cloze", *GROUNDER_STAGES)
-EXTRA_STAGES = ("cloze-alphabetical", "mdetr-refplus", "vltvg-refplus", "vltvg-refplus-tie")
-"""What `tie reproduce` adds. `refplus` is the dataset's `explicit` config, which stands for CLEVR-Ref+."""
-
+GROUNDER_STAGES = tuple(arms_of(GROUNDER_FAMILIES))
+STAGES = (DETECTOR, PROMPT, CLOZE, *GROUNDER_STAGES)
+EXTRA_STAGES = (ALPHABETICAL_CLOZE, Stage("mdetr", "refplus"), *arms_of(["vltvg"], REFPLUS_ARMS))
+"""The stages that `tie reproduce` adds for the paper's further tables."""
 
 _RESERVED = {*GROUNDER_FAMILIES, "detector", "prompt", "cloze", "grounding", "report", "solver", "outermost"}
 
@@ -120,8 +176,10 @@ def shown_size(parameters: int) -> str:
 
 @dataclass(frozen=True)
 class TrainingRun:
+    """The folder of a training run, with its manifest."""
+
     folder: Path
-    manifest: dict[str, Any]
+    manifest: RunManifest
     named_grounders: Mapping[str, str] = field(default_factory=dict)
     """By family, the `file.py:Class` of each grounder of the user's own that may be run."""
 
@@ -133,24 +191,25 @@ class TrainingRun:
         """
         folder = BUNDLED if name is None else Path(name)
         if is_hub_name(str(name)):
-            from huggingface_hub import snapshot_download
-
-            with loading_model(str(name)):
-                folder = Path(snapshot_download(str(name), allow_patterns=["*.json", "*.safetensors", "*.txt"]))
-        run = cls(folder, RUN.read_manifest(folder), by_family(grounder))
+            folder = _download_stages(str(name))
+        run = cls(folder, cast(RunManifest, RUN.read_manifest(folder)), by_family(grounder))
         for family, code in run.named_grounders.items():
             if family not in run.families:
                 raise UserError(f"`grounder` {code} was not trained in {name or 'the bundled run'}")
         return run
 
+    def write_manifest(self) -> None:
+        write_atomic(self.folder / MANIFEST, RUN.dumps(self.manifest))
+
     @property
     def preset(self) -> str:
+        """The name of its preset."""
         return self.manifest["settings"]["preset"]["name"]
 
     @property
     def reads_pixels(self) -> bool:
         """Whether its models see the image itself, and not a detector's tokens."""
-        return bool(self.manifest["settings"]["preset"].get("pretrained"))
+        return not self.manifest["settings"]["preset"].get("small")
 
     @property
     def schema(self) -> Schema:
@@ -164,39 +223,43 @@ class TrainingRun:
 
     @property
     def families(self) -> tuple[str, ...]:
-        """The kinds of grounder that it may hold. Each has a stage for each arm, such as `mdetr-tie`."""
+        """The families of grounder that it may hold. Each has a stage for each arm, such as `mdetr-tie`."""
         return (*GROUNDER_FAMILIES, *self.custom_grounders)
 
-    def stages(self) -> list[str]:
-        """The trained stages in order, without those that only `tie reproduce` adds."""
-        grounders = (grounder_stage(arm, family) for family in self.families for arm in ARMS)
-        return list(filter(self.has, ("detector", "prompt", "cloze", *grounders)))
+    def stages(self) -> list[Stage]:
+        """List the trained stages in order, without those that only `tie reproduce` adds."""
+        return list(filter(self.has, (DETECTOR, PROMPT, CLOZE, *arms_of(self.families))))
 
     def grounders(self) -> list[Stage]:
         """List the trained grounders that can be loaded."""
-        families = (*GROUNDER_FAMILIES, *self.named_grounders)
-        return list(filter(self.has, arms_of(families)))
+        return list(filter(self.has, arms_of((*GROUNDER_FAMILIES, *self.named_grounders))))
 
     def left_out(self) -> list[str]:
-        """The `file.py:Class` of each trained grounder that cannot be loaded, as the user did not name its code."""
-        trained = {stage.partition("-")[0] for stage in self.stages()} - set(self.named_grounders)
+        """List the `file.py:Class` of each trained grounder that cannot be loaded, as its code was not named."""
+        trained = {stage.family for stage in self.stages()} - set(self.named_grounders)
         return [code for family, code in self.custom_grounders.items() if family in trained]
 
-    def has(self, stage: Stage | str) -> bool:
+    def has(self, stage: Stage) -> bool:
+        """Say whether this stage has finished its training."""
         return (self.folder / stage).is_dir()
 
-    def stage(self, stage: Stage | str) -> Path:
+    def stage(self, stage: Stage) -> Path:
+        """Return the folder of a stage, which must have been trained."""
         if self.has(stage):
             return self.folder / stage
         if self.folder == BUNDLED:
             raise UserError(f"the bundled models include no {stage}: train a run with tie train, and name it")
         raise UserError(f"{self.folder} has no trained {stage}: first run `tie train --stage {stage}`")
 
-    def curve(self, stage: Stage | str) -> list[dict[str, Any]]:
-        """Return a stage's learning curve: points with a `step`, a `loss` and `validation` scores."""
-        return CURVE.read(self.stage(stage) / kinds.CURVE_FILE)["points"]
+    def history(self, stage: Stage) -> History:
+        """Read how a stage was trained."""
+        return cast(History, CURVE.read(self.stage(stage) / kinds.CURVE_FILE))
 
-    def parameters(self, stage: Stage | str) -> int:
+    def curve(self, stage: Stage) -> list[CurvePoint]:
+        """Read a stage's learning curve."""
+        return self.history(stage)["points"]
+
+    def parameters(self, stage: Stage) -> int:
         """Count the numbers that a stage's weights hold."""
         count = 0
         for path in self.stage(stage).glob("model*.safetensors"):
@@ -205,12 +268,51 @@ class TrainingRun:
         return count
 
     def all_parameters(self) -> dict[str, int]:
-        return {stage: self.parameters(stage) for stage in self.stages()}
+        """Count the parameters of each trained stage, by its name."""
+        return {stage.name: self.parameters(stage) for stage in self.stages()}
+
+    def _best(self, families: Sequence[str]) -> Stage:
+        """Choose among the trained grounders of the first arm that has any, by their last validation score."""
+        for arm in ("tie", "implicit", "explicit"):
+            trained = list(filter(self.has, arms_of(families, [arm])))
+            if len(trained) > 1:
+                return max(trained, key=lambda stage: self.curve(stage)[-1]["validation"]["accuracy"])
+            if trained:
+                return trained[0]
+        return Stage(families[0], "tie")
 
     def best_grounder(self) -> str:
-        """Name the family of ours whose `tie` arm ended its training with the higher validation score."""
-        trained = [family for family in GROUNDER_FAMILIES if self.has(grounder_stage("tie", family))]
-        if len(trained) < 2:
-            return (trained or GROUNDER_FAMILIES)[0]
-        last = {family: self.curve(grounder_stage("tie", family))[-1] for family in trained}
-        return max(trained, key=lambda family: last[family]["validation"]["accuracy"])
+        """Name the family of the default grounder."""
+        return self.default_grounder().family
+
+    def default_grounder(self, name: str | None = None) -> Stage:
+        """Choose the grounder that answers for the run. It may not have been trained yet.
+
+        Args:
+            name: A stage such as "mdetr-implicit", or a family to choose from. The default chooses from ours.
+
+        Returns:
+            The `tie` arm with the higher validation score. A run with no such arm gives a grounder that works alone.
+        """
+        if name is None:
+            return self._best(GROUNDER_FAMILIES)
+        stage = Stage.named(str(name))
+        if stage.family not in GROUNDER_FAMILIES or stage.arm not in ("", *ARMS, *CONTROL_ARMS, *REFPLUS_ARMS):
+            families = " or ".join(GROUNDER_FAMILIES)
+            raise UserError(f"`grounder` must be {families}, or a stage such as mdetr-implicit, not {name!r}")
+        return stage if stage.arm else self._best([stage.family])
+
+    def steps_with(self, grounder: Stage) -> list[Stage]:
+        """List the stages that answer a text with this grounder, in the order in which they run."""
+        steps = [] if self.reads_pixels else [DETECTOR]
+        if grounder.reads_tie_text:
+            steps += [CLOZE] if "designer" in self.manifest else [PROMPT, CLOZE]
+        return [*steps, grounder]
+
+
+def _download_stages(repository: str) -> Path:
+    """Download a run without its code, and without the weights at its root, which repeat those of its stages."""
+    from huggingface_hub import snapshot_download
+
+    with loading_model(repository):
+        return Path(snapshot_download(repository, allow_patterns=["*.json", "*/*.safetensors", "*.txt"]))

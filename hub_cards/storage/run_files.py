@@ -31,8 +31,9 @@ def listed_folders(run: Path) -> list[Path]:
 
 
 def unlisted_files(run: Path) -> Iterator[Path]:
-    """Yield the files that no manifest lists. Those that a stage must have are named even if they are missing."""
+    """Yield the files that no manifest lists. Those that a model must have are named even if they are missing."""
     yield from (run / name for name in _OWN_FILES if (run / name).is_file())
+    yield from (run / name for name in kinds.TRAINING_RUN.read_manifest(run).get("model_files", []))
     for stage in stage_folders(run):
         yield from stage.glob(kinds.CARD)
         if not _has_manifest(stage):

@@ -14,14 +14,13 @@ def _rows(table):
 
 def run_snippet(card):
     """Equal for two cards only if they gave the same rows, weights or prediction."""
-    (code,) = re.findall(r"```python\n(.*?)```", card, re.DOTALL)
     made = {}
-    exec(code, made)
-    if "result" in made:
-        return repr(made["result"])
-    if "model" in made:
-        tensors = sorted(made["model"].state_dict().items())
-        return hashlib.sha256(b"".join(tensor.numpy().tobytes() for _, tensor in tensors)).hexdigest()
+    for code in re.findall(r"```python\n(.*?)```", card, re.DOTALL):
+        exec(code, made)
+    if "result" in made or "model" in made:
+        tensors = sorted(made["model"].state_dict().items()) if "model" in made else []
+        weights = hashlib.sha256(b"".join(tensor.numpy().tobytes() for _, tensor in tensors)).hexdigest()
+        return f"{made.get('result')} {weights}"
     loaded = made.get("dataset") or made["results"]
     return [_rows(table) for table in (loaded.values() if isinstance(loaded, dict) else [loaded])]
 

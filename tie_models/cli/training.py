@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from hub_cards.options import Public, PushToHub, publisher
 from tie_models.presets import get_preset
-from tie_models.training.overrides import parse_assignments, read_settings
+from tie_models.reproduction.planning import chosen_seeds, study_jobs
+from tie_models.training.jobs import jobs_for
+from tie_models.training.options import RunOptions
+from tie_models.training.overrides import SettingValue, parse_assignments, read_settings
 from vl_common.console import note, parse_list
 from vl_common.models.options import flag, with_model_options
 from vl_common.models.processes import process_group
@@ -37,16 +40,32 @@ class TrainingFlags:
     data_workers: int | None = flag(_RUNNING, int, "Processes that prepare batches. The default suits the device.")
     report_to: str | None = flag(_RUNNING, str, "Trackers, such as tensorboard. Local ones write to OUT/logs.")
 
-    def arguments(self, preset: str | None) -> dict[str, Any]:
-        """Return the flags that were given, as arguments of `train_tie` or `reproduce`."""
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        for_every_stage = {name: given.pop(name) for name in ("learning_rate", "batch_size", "steps") if name in given}
+    def _settings(self) -> dict[str, SettingValue]:
+        """Gather the changes to the preset. A flag overrules the file, and --set overrules both."""
+        flags = {"learning_rate": self.learning_rate, "batch_size": self.batch_size, "steps": self.steps}
+        for_every_stage = {name: value for name, value in flags.items() if value is not None}
         from_file = read_settings(self.settings) if self.settings else {}
         kept = {key: value for key, value in from_file.items() if key.rpartition(".")[2] not in for_every_stage}
-        given["settings"] = kept | for_every_stage | parse_assignments(given.pop("set", []))
-        if preset or self.cloze_model:
-            given["preset"] = get_preset(preset or "cpu").with_cloze_model(given.pop("cloze_model", None))
-        return given
+        return {**kept, **for_every_stage, **parse_assignments(self.set or [])}
+
+    def run_options(self, preset: str | None, data: str, out: Path, config: str = "default") -> RunOptions:
+        """Check the flags, and turn them into the options of a run."""
+        chosen = get_preset(preset or "cpu").with_cloze_model(self.cloze_model) if preset or self.cloze_model else None
+        return RunOptions(
+            data=data,
+            out=out,
+            config=config,
+            preset=chosen,
+            settings=self._settings(),
+            seed=self.seed or 0,
+            budget=1.0 if self.budget is None else self.budget,
+            grounder=self.grounder,
+            workers=self.workers,
+            precision=self.precision,
+            gradient_accumulation=1 if self.gradient_accumulation is None else self.gradient_accumulation,
+            data_workers=self.data_workers,
+            report_to=self.report_to or (),
+        )
 
 
 @with_model_options
@@ -67,12 +86,14 @@ def train(
     flags: TrainingFlags,
 ) -> None:
     """Train every stage of TIE, then print its scores. Run it again to resume."""
-    arguments, publish = flags.arguments(preset), publisher(push_to_hub, "model", public)
+    options = flags.run_options(preset, data, out, config)
+    jobs = jobs_for(stage, options.asked_preset, options.custom_grounders)
+    publish = publisher(push_to_hub, "model", public)
 
     from tie_models.scoreboard.report import results_markdown
-    from tie_models.training.run import train_tie
+    from tie_models.training.run import train_with
 
-    if results := train_tie(data, out, stage=stage, config=config, **arguments):
+    if results := train_with(options, jobs):
         print(results_markdown(results))
         note(f"Predictions and scores are in {out / 'results'}, and the curves in {out / 'curves.png'}.")
     if process_group().is_main:
@@ -91,9 +112,11 @@ def reproduce(
     flags: TrainingFlags,
 ) -> None:
     """Run the paper's experiments and our controls, and write their tables and figures. Run it again to resume."""
-    arguments, numbers = flags.arguments(preset), parse_list(seeds, int, "--seeds")
+    options, numbers = flags.run_options(preset, data, out), parse_list(seeds, int, "--seeds")
+    all_seeds = chosen_seeds(options.seed, numbers if "," in seeds else numbers[0])
+    jobs = study_jobs(options)
 
-    from tie_models.reproduction import study
+    from tie_models.reproduction.study import run_study
 
-    if report := study.reproduce(data, out, seeds=numbers if "," in seeds else numbers[0], **arguments):
+    if report := run_study(options, jobs, all_seeds):
         print(f"Open {report}")

@@ -12,6 +12,7 @@ R = TypeVar("R")
 
 
 def use_all_cores() -> int:
+    """Give torch as many threads as this process may use, and return their number."""
     import torch  # the rest of this module serves commands that need none
 
     torch.set_num_threads(cores_per_process())

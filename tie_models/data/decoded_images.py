@@ -13,7 +13,7 @@ from tie_models.data.examples import LabelledImages
 from tie_models.modeling.detector import standard
 
 MEMORY_SHARE = 0.5
-"""Decoded images may take this much of the free memory. The default dataset's need 2.8 GB."""
+"""The share of the free memory that decoded images may take. The default dataset's need 2.8 GB."""
 
 
 class DecodedImages(Mapping[str, Image.Image]):

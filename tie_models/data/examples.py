@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 import datasets
 from PIL import Image
 
-from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
+from clevr_implicit_builder.scenes.rows import DatasetRow, ObjectRecord
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
-from clevr_implicit_builder.scenes.vocabulary import KINDS, SIDES
+from clevr_implicit_builder.scenes.vocabulary import SIDES
 from clevr_implicit_builder.storage.dataset import StoredImages
 from clevr_implicit_builder.storage.dataset import annotations as rows_without_images
 from tie_models.data.batches import shared_batches
@@ -30,21 +31,21 @@ VALIDATION_ROWS = 1000
 _ANY_PHOTOGRAPHS = Schema({}, ())
 
 
-def _expression_fault(row: Row) -> str | None:
+def _expression_fault(row: DatasetRow) -> str | None:
     if empty := [name for name, value in row.items() if value is None]:
         return f"'{empty[0]}' is empty"
     if not row["expression"].strip():
         return "'expression' is empty"
-    if "side" in row and (row["side"] not in SIDES or row["kind"] not in KINDS):
+    if "side" in row and (row["side"] not in SIDES or row["kind"] not in COMPARISON_KINDS):
         return f"unknown 'side' or 'kind': {row['side']!r}, {row['kind']!r}"
-    if not all(0 <= row[name] < len(row["objects"]) for name in ("target", "partner") if name in row):
+    if not all(index is None or 0 <= index < len(row["objects"]) for index in (row.get("target"), row.get("partner"))):
         return "'target' or 'partner' is not an index into 'objects'"
     if "bbox" in row and len(row["bbox"]) != 4:
         return "a 'bbox' is not four numbers"
     return None
 
 
-def _object_fault(thing: Row, schema: Schema) -> str | None:
+def _object_fault(thing: ObjectRecord, schema: Schema) -> str | None:
     if len(thing["bbox"] or ()) != 4:
         return "a 'bbox' is not four numbers"
     for name, values in schema.values.items():
@@ -58,7 +59,7 @@ class LabelledImages:
     """Rows without their images, and the distinct images, which several rows may share."""
 
     def __init__(self, dataset: datasets.Dataset, schema: Schema | None = None) -> None:
-        """Without a `schema`, a rendered scene's values must be CLEVR's, and a photograph's may be any."""
+        """Read and check the rows. With no `schema`, a rendered scene needs CLEVR's values, and a photograph any."""
         self.rows = list(rows_without_images(dataset))
         self.schema = schema or (CLEVR if "position" in dataset.features["objects"].feature else _ANY_PHOTOGRAPHS)
         self.images = StoredImages(dataset)
@@ -71,7 +72,7 @@ class LabelledImages:
                 raise UserError(f"row {row['id']} of the dataset: {fault}")
             self.first_rows.setdefault(row["image_id"], number)
 
-    def _fault(self, row: Row) -> str | None:
+    def _fault(self, row: DatasetRow) -> str | None:
         faults = (_object_fault(thing, self.schema) for thing in row.get("objects", ()))
         return next(filter(None, faults), None)
 
@@ -83,16 +84,16 @@ class LabelledImages:
         return self.images[self.first_rows[image_id]]
 
     def column(self, name: str) -> list:
-        return [row[name] for row in self.rows]
+        return [row[name] for row in self.rows]  # type: ignore[literal-required]
 
 
 class Examples(LabelledImages):
     """A split of expressions."""
 
-    def _fault(self, row: Row) -> str | None:
+    def _fault(self, row: DatasetRow) -> str | None:
         return _expression_fault(row) or super()._fault(row)
 
-    def with_rows(self, rows: list[Row]) -> Examples:
+    def with_rows(self, rows: list[DatasetRow]) -> Examples:
         """Return a copy that holds other rows about the same images."""
         other = copy.copy(self)
         other.rows = rows
@@ -133,7 +134,7 @@ class SplitWithDetections:
         return cls(examples, examples.detect(detector) if detector else None)
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[DatasetRow]:
         return self.examples.rows
 
     @property

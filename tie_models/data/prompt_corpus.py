@@ -8,17 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from clevr_implicit_builder.expressions.wording import PARAPHRASES, TEMPLATES, listed, masks_per_attribute
-from clevr_implicit_builder.scenes.vocabulary import (
-    ATTRIBUTES,
-    COLORS,
-    KINDS,
-    MASK,
-    MATERIALS,
-    SHAPES,
-    SIDE_WORDS,
-    SIZES,
-)
+from clevr_implicit_builder.expressions.kinds import PAPER_KINDS, comparison_kind
+from clevr_implicit_builder.expressions.wording import listed
+from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, COLORS, MASK, MATERIALS, SHAPES, SIDE_WORDS, SIZES
 from vl_common.seeds import Stream
 
 Pair = tuple[str, str]
@@ -28,11 +20,13 @@ GROUPS = ("new wordings", "new nouns", "both new", "with a landmark", "no compar
 
 @dataclass(frozen=True)
 class Phrases:
+    """The words from which one split's texts are drawn."""
+
     wordings: dict[str, Sequence[str]]
-    """By kind. They may use {side}, {things} and {thing}, and hold {attributes}."""
+    """The sentences of each kind of comparison. They hold {attributes}, and may use {side}, {things} and {thing}."""
     nouns: Sequence[str]
     things: Sequence[str]
-    """With a plural in -s."""
+    """Words for an object, whose plurals end in -s."""
     landmark: Sequence[str]
     plain: Sequence[str]
 
@@ -42,7 +36,7 @@ def _split(text: str) -> list[str]:
 
 
 def _wordings(frames: str, field: str = "attributes", **cues: str) -> list[str]:
-    """Each frame with each cue of the grammatical kind that it has a place for."""
+    """Combine each frame with each cue of the grammatical kind that it has a place for."""
     return [
         frame.replace(f"<{name}>", f"{cue} {{{field}}}")
         for frame, (name, options) in product(_split(frames), cues.items())
@@ -135,7 +129,7 @@ PHRASES = {
         ),
     ),
     "test": Phrases(
-        dict(PARAPHRASES),
+        {kind: comparison_kind(kind).paraphrases for kind in PAPER_KINDS},
         _split("posture | gender | movement | symptom | expression | orientation | occupation | make | skin tone"),
         _split("person | cosmetic | drug"),
         [
@@ -151,8 +145,8 @@ PHRASES = {
     ),
 }
 _FAMILIAR = {
-    "same": [TEMPLATES["same"], "The {side} one of two {things} with the same {attributes}"],
-    "different": [TEMPLATES["different"], "The {side} one of two {things} with different {attributes}"],
+    kind.name: [kind.template, f"The {{side}} one of two {{things}} with {kind.cue} {{attributes}}"]
+    for kind in map(comparison_kind, PAPER_KINDS)
 }
 
 
@@ -162,7 +156,7 @@ def _described(stream: Stream) -> str:
 
 
 def _pair(phrases: Phrases, group: str, stream: Stream) -> Pair:
-    kind, count = stream.choice(KINDS), 1 + stream.below(4)
+    kind, count = stream.choice(PAPER_KINDS), 1 + stream.below(4)
     nouns = phrases.nouns if group in ("new nouns", "both new") else ATTRIBUTES
     if group == "with a landmark":
         kind, count, wordings = "same", 1, phrases.landmark
@@ -181,7 +175,7 @@ def _pair(phrases: Phrases, group: str, stream: Stream) -> Pair:
     }
     text, prompt = (
         wording.format(**fields, attributes=listed([masks + name for name in names]))
-        for masks in ("", f"{MASK} " * masks_per_attribute(kind))
+        for masks in ("", f"{MASK} " * comparison_kind(kind).masks)
     )
     return text, prompt
 

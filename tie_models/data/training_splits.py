@@ -18,6 +18,7 @@ from vl_common.seeds import Stream
 PHOTOGRAPHS = "photographs"
 """The config with every labelled photograph, whether or not it gives a row."""
 ONE_IN = 10
+"""One training image in this many is held out where a dataset has no validation split."""
 
 
 def _image_ids(rows: datasets.Dataset) -> list[str]:
@@ -73,6 +74,7 @@ def refplus_examples(data: str | Path, split: str, implicit: Examples) -> Exampl
 
 
 def refplus_source(data: str | Path) -> str:
+    """Say where a dataset's single-referent expressions come from."""
     manifest = read_manifest(data) or {}
     real = "explicit" in manifest.get("configs", ()) and (manifest.get("imported") or {}).get("has_refexps")
     return "CLEVR-Ref+ files" if real else "this project's templates, not from CLEVR-Ref+"

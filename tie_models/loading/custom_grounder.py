@@ -37,7 +37,7 @@ class CustomGrounder(nn.Module):
     dtype = torch.float32
 
     def __init__(self, name: str, vocab_size: int, token_size: int | None) -> None:
-        """`name` is `file.py:Class`. `token_size` is None where scenes are pixels."""
+        """Build the class that `name` gives as `file.py:Class`. `token_size` is None where scenes are pixels."""
         super().__init__()
         model_class, file = import_function(name, "grounder")
         if not (isinstance(model_class, type) and issubclass(model_class, nn.Module)):
@@ -74,6 +74,7 @@ class CustomGrounder(nn.Module):
 
 @contextmanager
 def _reporting(name: str, action: str) -> Iterator[None]:
+    """Report an error in the user's code, with its line in their file."""
     try:
         yield
     except Exception as error:
@@ -83,9 +84,10 @@ def _reporting(name: str, action: str) -> Iterator[None]:
         raise UserError(f"`grounder` {name}: {action} raised {type(error).__name__}{place}: {error}") from error
 
 
-def check_interface(name: str, token_size: int | None) -> None:
-    """Try the class on a made-up batch, so that a mistake in it shows before any training."""
-    rows, model = 3, CustomGrounder(name, 32, token_size).module
+def check_interface(name: str, token_size: int | None) -> str | None:
+    """Try the class on a made-up batch, so that a mistake in it shows before any training. Return its file's hash."""
+    grounder = CustomGrounder(name, 32, token_size)
+    rows, model = 3, grounder.module
     input_ids, target = torch.randint(1, 32, (rows, 7)), torch.full((rows, 4), 0.25)
     scenes = torch.rand((rows, 5, token_size) if token_size else (rows, 3, HEIGHT, WIDTH))
 
@@ -107,3 +109,4 @@ def check_interface(name: str, token_size: int | None) -> None:
     returned(output, "box", (rows, 4), action)
     if "confidence" in output:
         returned(output, "confidence", (rows,), action)
+    return grounder.config.code

@@ -5,27 +5,23 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.nn import functional
-from transformers import ViltConfig, ViltForMaskedLM
+from transformers import PreTrainedTokenizerBase, ViltConfig, ViltForMaskedLM
 
-from clevr_implicit_builder.expressions.wording import fill
-from clevr_implicit_builder.scenes.vocabulary import NONE
-from tie_models.loading.checkpoints import load_saved
-from tie_models.modeling.strategies import ABSENT, MASKED, STRATEGIES, multi_step_ahead
-from tie_models.modeling.tokens import PairHead, appearance, is_object, pad_objects
-from tie_models.modeling.words import MAX_TOKENS, VALUE_WORDS, as_one_word, encode, load_tokenizer
-from tie_models.presets import Transformer
-from vl_common.errors import UserError
+from .strategies import ABSENT, MASKED, STRATEGIES, multi_step_ahead
+from .tokens import PairHead, appearance, is_object, pad_objects
+from .words import MASK, NONE, InputError, as_one_word, encode
 
 
 class PatchVilt(ViltForMaskedLM):
+    """The full-size cloze model, which reads the patches of an image."""
+
     def forward(self, input_ids: torch.Tensor, scenes: torch.Tensor, labels: torch.Tensor | None = None) -> Any:
-        """`scenes` are pixels from 0 to 1, and are squeezed into ViLT's square."""
+        """Predict the masked words. `scenes` are pixels from 0 to 1, and are squeezed into ViLT's square."""
         pixels = functional.interpolate(scenes, (self.config.image_size,) * 2, mode="bicubic", antialias=True)
         # ViLT's own embedding shuffles patches with the global generator, even in evaluation. These stay in order.
         embeddings = self.vilt.embeddings
@@ -41,29 +37,13 @@ class PatchVilt(ViltForMaskedLM):
 
 
 class ObjectVilt(ViltForMaskedLM):
-    """It reads each object's attributes and not its box: no mask depends on where things are."""
+    """The small cloze model. It reads each object's attributes and not its box, since no mask depends on a place."""
 
     def __init__(self, config: ViltConfig) -> None:
         super().__init__(config)
         self.object_norm = nn.LayerNorm(config.hidden_size)
         self.pair_head = PairHead(config.hidden_size)
         self.post_init()
-
-    @classmethod
-    def of_size(cls, size: Transformer, vocab_size: int) -> "ObjectVilt":
-        config = ViltConfig(
-            vocab_size=vocab_size,
-            hidden_size=size.width,
-            num_hidden_layers=size.layers,
-            num_attention_heads=size.heads,
-            intermediate_size=size.feed_forward,
-            max_position_embeddings=MAX_TOKENS,
-            initializer_range=0.1,  # at this width, the usual 0.02 learns far more slowly
-            image_size=1,  # the patch embedding goes unused, so it is as small as it can be
-            patch_size=1,
-            pad_token_id=0,
-        )
-        return cls(config)
 
     def forward(
         self,
@@ -72,9 +52,10 @@ class ObjectVilt(ViltForMaskedLM):
         labels: torch.Tensor | None = None,
         in_pair: torch.Tensor | None = None,
     ) -> Any:
-        """`in_pair`, (batch, objects), marks the compared objects, for a second loss in training only.
+        """Predict the masked words.
 
-        Masked words alone are too sparse a signal for a model this small to learn to compare within minutes.
+        In training, `in_pair`, (batch, objects), marks the compared objects for a second loss. Masked words alone are
+        too sparse a signal for a model this small to learn to compare within minutes.
         """
         words, present = self.get_input_embeddings().weight, is_object(scenes)
         output = super().forward(
@@ -92,35 +73,39 @@ class ObjectVilt(ViltForMaskedLM):
         return output
 
 
-ANSWERS = [*VALUE_WORDS, NONE]
-"""The words that may fill a mask, for a model whose config names none."""
-
-
 class Filling(NamedTuple):
+    """A prompt's masks, filled."""
+
     values: list[str]
+    """The word for each mask, in order."""
     explicit: str
+    """The prompt with those words in place."""
     probability: float
 
 
-def _answer_ids(tokenizer: Any, answers: Sequence[str]) -> torch.Tensor:
+def _filled(prompt: str, values: Sequence[str]) -> str:
+    for value in values:
+        prompt = prompt.replace(MASK, value, 1)
+    return prompt
+
+
+def _answer_ids(tokenizer: PreTrainedTokenizerBase, answers: Sequence[str]) -> torch.Tensor:
     """Choose one token for each answer. BERT's vocabulary splits "cyan" and `[NONE]`, so they take its unused slots."""
     vocabulary, spare = tokenizer.get_vocab(), (f"[unused{number}]" for number in range(len(answers)))
     words = [answer if answer == NONE else as_one_word(answer) for answer in answers]
     try:
         return torch.tensor([vocabulary[word if word in vocabulary else next(spare)] for word in words])
     except KeyError as error:
-        raise UserError(f"the cloze model needs BERT's vocabulary, and its own lacks {error.args[0]}") from None
+        raise InputError(f"the cloze model needs BERT's vocabulary, and its own lacks {error.args[0]}") from None
 
 
 class Filler:
-    def __init__(self, model: ObjectVilt | PatchVilt, tokenizer: Any) -> None:
-        self.model, self.tokenizer = model, tokenizer
-        self.answers: list[str] = getattr(model.config, "answers", ANSWERS)
-        self.answer_ids = _answer_ids(tokenizer, self.answers)
+    """A cloze model with its tokenizer. Its config lists the `answers`, which are the words that may fill a mask."""
 
-    @classmethod
-    def from_pretrained(cls, folder: Path) -> "Filler":
-        return cls(load_saved([ObjectVilt, PatchVilt], folder), load_tokenizer(folder))
+    def __init__(self, model: ObjectVilt | PatchVilt, tokenizer: PreTrainedTokenizerBase) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        self.answers: list[str] = model.config.answers
+        self.answer_ids = _answer_ids(tokenizer, self.answers)
 
     def encode(self, prompts: Sequence[str]) -> torch.Tensor:
         return encode(self.tokenizer, prompts, self.model.config.max_position_embeddings)
@@ -137,7 +122,7 @@ class Filler:
     ) -> list[Filling]:
         """Fill one batch. `scenes` holds each prompt's object tokens, or its pixels."""
         if strategy not in STRATEGIES:
-            raise UserError(f"the strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}")
+            raise InputError(f"the strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}")
         device = self.model.device
         ids, batch = self.encode(prompts), pad_objects(scenes).to(device, self.model.dtype)
         masks = ids == self.tokenizer.mask_token_id
@@ -155,5 +140,5 @@ class Filler:
         fillings = []
         for prompt, words, total in zip(prompts, filled.tolist(), totals.tolist(), strict=True):
             values = [self.answers[word] for word in words if word >= 0]
-            fillings.append(Filling(values, fill(prompt, values), math.exp(total)))
+            fillings.append(Filling(values, _filled(prompt, values), math.exp(total)))
         return fillings

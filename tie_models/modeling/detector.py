@@ -13,14 +13,14 @@ from torch import nn
 from torch.nn import functional
 from transformers import PretrainedConfig, PreTrainedModel
 
-from clevr_implicit_builder.scenes.scene import HEIGHT, WIDTH
-from clevr_implicit_builder.scenes.schema import CLEVR
-from tie_models.modeling.tokens import overlaps
+from .tokens import overlaps
 
+WIDTH, HEIGHT = 480, 320
+"""The size of a CLEVR image, to which every image is stretched."""
 OVERVIEW = (WIDTH // 2, HEIGHT // 2)
 CLOSE_UP = 32
 MARGIN = 1.35
-"""A close-up's side is this many times the longer side of its box."""
+"""The side of a close-up, as a multiple of the longer side of its box."""
 MIN_SIDE = 36
 """The smallest close-up's side, in pixels. A sliver of an object needs its surroundings."""
 
@@ -40,6 +40,7 @@ def pixel_scene(image: Image.Image) -> torch.Tensor:
 
 
 def overview(image: Image.Image) -> torch.Tensor:
+    """Return the image at half of its size, as (1, 3, height, width)."""
     return _tensor(np.array(image.reduce(2))[None])
 
 
@@ -69,6 +70,8 @@ UNKNOWN = -100
 
 
 class DetectorConfig(PretrainedConfig):
+    """The settings of a `Detector`."""
+
     model_type = "tie-detector"
 
     def __init__(
@@ -80,13 +83,20 @@ class DetectorConfig(PretrainedConfig):
         attribute_values: list[list[str]] | None = None,
         **kwargs: Any,
     ) -> None:
-        """`attribute_values` holds each attribute's values, in the schema's order. By default they are CLEVR's."""
+        """Set the detector's size, and which of its detections it keeps.
+
+        Args:
+            threshold: The lowest score of an object that is kept.
+            duplicate_iou: The overlap above which a detection repeats a better one.
+            attribute_values: Each attribute's values, in the schema's order.
+        """
         self.width, self.threshold, self.duplicate_iou, self.max_objects = width, threshold, duplicate_iou, max_objects
-        self.attribute_values = attribute_values or [list(values) for values in CLEVR.values.values()]
+        self.attribute_values = attribute_values or []
         super().__init__(**kwargs)
 
     @property
     def classes(self) -> list[int]:
+        """The number of values that each attribute has."""
         return [len(values) for values in self.attribute_values]
 
 
@@ -96,6 +106,8 @@ def convolution(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> 
 
 
 class Locator(nn.Module):
+    """The first step: it scores each cell of a grid as an object's centre, and guesses that object's box."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.fine = convolution(3, 2 * width, stride=4, kernel=6)
@@ -128,6 +140,8 @@ def _cell_centres(device: torch.device) -> torch.Tensor:
 
 
 class Reader(nn.Module):
+    """The second step: it reads an object's attributes from a close-up, and corrects its box."""
+
     def __init__(self, width: int, values: int) -> None:
         super().__init__()
         self.convolutions = nn.Sequential(
@@ -163,18 +177,20 @@ def place_features(boxes: torch.Tensor) -> torch.Tensor:
 
 
 def corrected(boxes: torch.Tensor, changes: torch.Tensor) -> torch.Tensor:
+    """Shift and stretch each box by a reader's four outputs."""
     shift, stretch = 0.1 * changes[:, :2] * window_sizes(boxes), (0.2 * changes[:, 2:]).clamp(-2, 2).exp()
     return torch.cat([boxes[:, :2] + shift, boxes[:, 2:] * stretch], 1)
 
 
 def correction_loss(boxes: torch.Tensor, wanted: torch.Tensor, guesses: torch.Tensor) -> torch.Tensor:
+    """Return the L1 loss on corrected boxes, relative to the close-ups in which they were read."""
     return 4 * ((boxes - wanted) / window_sizes(guesses).repeat(1, 2)).abs().sum(1).mean()
 
 
 def locator_loss(
     logits: torch.Tensor, boxes: torch.Tensor, truth: torch.Tensor, unlabelled_weight: float = 1.0
 ) -> torch.Tensor:
-    """The loss on centres and on the boxes near them. `unlabelled_weight` is for cells far from every true box."""
+    """Return the loss on centres and on the boxes near them. `unlabelled_weight` is for cells far from every box."""
     real, grid = truth[..., 2] > 0, truth.new_tensor(GRID)
     spread = (truth[..., 2:] * grid / 8).clamp(min=0.7)  # in cells
     # Each object's Gaussian bump is a product of one along each axis. The floor keeps out slow, denormal numbers.
@@ -203,6 +219,8 @@ def _normalised(pixels: torch.Tensor) -> torch.Tensor:
 
 
 class Detector(PreTrainedModel):
+    """Finds the objects in an image. `detect` predicts, and `forward` gives the training loss."""
+
     config_class: type[DetectorConfig] = DetectorConfig
     main_input_name = "overviews"
 
@@ -216,7 +234,7 @@ class Detector(PreTrainedModel):
         self.reader: nn.Module = Reader(config.width, sum(config.classes))
 
     def _init_weights(self, module: nn.Module) -> None:
-        """PyTorch's own defaults stay."""
+        """Keep PyTorch's own starting weights."""
 
     def forward(
         self,

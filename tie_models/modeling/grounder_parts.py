@@ -5,23 +5,22 @@ normalise first, which trains better.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoConfig, AutoModel, PretrainedConfig, ResNetConfig, ResNetModel, initialization
+from transformers import AutoBackbone, AutoConfig, AutoModel, PretrainedConfig, initialization
 
-from tie_models.modeling.tokens import BOX, GEOMETRY, appearance, geometry, is_object, overlaps
-from tie_models.modeling.words import MAX_TOKENS
-from vl_common.boxes import HIT_IOU
+from .tokens import BOX, GEOMETRY, HIT_IOU, appearance, geometry, is_object, overlaps
+from .words import MAX_TOKENS
 
 
 class GrounderConfig(PretrainedConfig):
-    """With `backbone` and `text_encoder`, which are those models' own settings, a grounder reads pixels.
+    """The settings of a grounder.
 
-    Without them it reads object tokens and a word-level vocabulary.
+    With a `backbone` and a `text_encoder` it reads pixels. Without them it reads object tokens and single words.
     """
 
     vocab_size: int = 64
@@ -33,7 +32,12 @@ class GrounderConfig(PretrainedConfig):
     queries: int = 2
     dropout: float = 0.0
     backbone: dict[str, Any] | None = None
+    """The config of the vision backbone, which may be any that `AutoBackbone` builds."""
     text_encoder: dict[str, Any] | None = None
+    """The config of the language model."""
+    pixel_mean: list[float] | None = None
+    pixel_std: list[float] | None = None
+    """With `pixel_mean`, how the backbone's inputs are normalised. The default is ImageNet's way."""
     learns_pairs: bool = False
     """For a control: whether training also tells it which two objects are compared."""
 
@@ -46,6 +50,7 @@ FEW_KEYS, FEW_QUERIES = 32, 2
 
 
 def placed(tokens: Tensor, positions: Tensor | None) -> Tensor:
+    """Add the codes of their positions to tokens, if there are any."""
     return tokens if positions is None else tokens + positions
 
 
@@ -56,13 +61,15 @@ def _additive(mask: Tensor | None, scores: Tensor) -> Tensor | float:
 
 
 def _attention_over_few_keys(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """`scaled_dot_product_attention`. With the keys as the first axis, a CPU's softmax fills its vector registers."""
+    """Compute ordinary attention with the keys as the first axis, so that a CPU's softmax fills its registers."""
     scores = queries @ keys.contiguous().mT * queries.shape[-1] ** -0.5
     weights = (scores + _additive(mask, scores)).movedim(-1, 0).contiguous().softmax(0).movedim(0, -1)
     return weights.contiguous() @ values
 
 
 class Attention(nn.Module):
+    """Multi-head attention, with quicker ways to compute it on a CPU when there are few tokens."""
+
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
         self.heads = config.heads
@@ -81,7 +88,7 @@ class Attention(nn.Module):
         return torch.einsum("bhqw,hdw->bhqd", gathered, value_weights) + self.value.bias.view(self.heads, 1, -1)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-        """`queries` are already projected and split."""
+        """Attend with `queries` that are already projected and split into heads."""
         small = keys.is_cpu and len(keys) > 1 and keys.shape[1] <= FEW_KEYS
         if small and queries.shape[2] <= FEW_QUERIES:
             mixed = self._attend_with_few_queries(queries, keys, values, mask)
@@ -91,12 +98,14 @@ class Attention(nn.Module):
         return self.output(mixed.transpose(1, 2).flatten(2))
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, present: Tensor | None = None) -> Tensor:
-        """`present` is (batch, keys), false for padding."""
+        """Attend from the queries to the keys. `present` is (batch, keys), and false for padding."""
         mask = None if present is None else present[:, None, None]
         return self.attend(self.split(self.query(queries)), keys, values, mask)
 
 
 class Residual(nn.Module):
+    """A residual connection around a branch, with its layer norm before the branch or after the sum."""
+
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
         self.norm, self.norm_last, self.dropout = nn.LayerNorm(config.width), config.reads_pixels, config.dropout
@@ -114,6 +123,8 @@ def feed_forward(config: GrounderConfig) -> nn.Module:
 
 
 class EncoderLayer(nn.Module):
+    """A transformer layer: self-attention, then a feed-forward network."""
+
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
         self.attention, self.around_attention = Attention(config), Residual(config)
@@ -137,12 +148,14 @@ def sinusoids(values: Tensor, count: int, slowest: float) -> Tensor:
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def imagenet_normalised(pixels: Tensor) -> Tensor:
-    mean, std = (pixels.new_tensor(values)[:, None, None] for values in (IMAGENET_MEAN, IMAGENET_STD))
-    return (pixels - mean) / std
+def normalised(pixels: Tensor, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> Tensor:
+    """Normalise each colour channel of pixels from 0 to 1, as a pretrained backbone expects."""
+    return (pixels - pixels.new_tensor(mean)[:, None, None]) / pixels.new_tensor(std)[:, None, None]
 
 
 class Features(NamedTuple):
+    """A batch's words and image places, as tokens of one width."""
+
     text: Tensor  # (batch, words, width)
     text_mask: Tensor  # (batch, words), false for padding
     image: Tensor  # (batch, places, width)
@@ -153,6 +166,8 @@ class Features(NamedTuple):
 
 
 class ObjectInputs(nn.Module):
+    """Embeds the words and the object tokens that a small grounder reads."""
+
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
         self.word_embeddings = nn.Embedding(config.vocab_size, config.width)
@@ -170,11 +185,14 @@ class ObjectInputs(nn.Module):
 
 
 class PixelInputs(nn.Module):
+    """Encodes a full-size grounder's text with a language model, and its image with a vision backbone."""
+
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
         assert config.backbone is not None and config.text_encoder is not None
-        self.backbone = ResNetModel(ResNetConfig(**config.backbone))
-        self.projection = nn.Conv2d(self.backbone.config.hidden_sizes[-1], config.width, 1)
+        self.backbone = AutoBackbone.from_config(AutoConfig.for_model(**config.backbone))
+        self.pixel_mean, self.pixel_std = config.pixel_mean or IMAGENET_MEAN, config.pixel_std or IMAGENET_STD
+        self.projection = nn.Conv2d(self.backbone.channels[-1], config.width, 1)
         self.text_encoder = AutoModel.from_config(AutoConfig.for_model(**config.text_encoder), add_pooling_layer=False)
         self.text_projection = nn.Sequential(
             nn.Linear(self.text_encoder.config.hidden_size, config.width), nn.LayerNorm(config.width)
@@ -191,7 +209,7 @@ class PixelInputs(nn.Module):
     def forward(self, input_ids: Tensor, pixels: Tensor) -> Features:
         words = input_ids != self.text_encoder.config.pad_token_id
         text = self.text_projection(self.text_encoder(input_ids, attention_mask=words.long()).last_hidden_state)
-        grid = self.backbone(imagenet_normalised(pixels)).last_hidden_state
+        grid = self.backbone(normalised(pixels, self.pixel_mean, self.pixel_std)).feature_maps[-1]
         grid = self.projection(grid)  # (batch, width, rows, columns)
         sides = pixels.new_tensor([grid.shape[3], grid.shape[2]])
         axes = (torch.arange(1, count + 1).to(pixels) for count in grid.shape[2:])

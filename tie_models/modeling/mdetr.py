@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from tie_models.modeling.grounder_parts import (
+from .grounder_parts import (
     Attention,
     EncoderLayer,
     Features,
@@ -21,8 +21,8 @@ from tie_models.modeling.grounder_parts import (
     placed,
     pointer_cost,
 )
-from tie_models.modeling.tokens import PairHead
-from tie_models.modeling.words import MAX_TOKENS
+from .tokens import PairHead
+from .words import MAX_TOKENS
 
 NO_OBJECT_WEIGHT = 0.1
 ALIGNMENT_SIZE, TEMPERATURE = 64, 0.07
@@ -33,7 +33,7 @@ class MdetrConfig(GrounderConfig):
 
 
 class DecoderLayer(EncoderLayer):
-    """The queries attend to each other, then to the encoder's tokens."""
+    """A decoder layer, in which the queries attend to each other and then to the encoder's tokens."""
 
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__(config)
@@ -48,6 +48,8 @@ class DecoderLayer(EncoderLayer):
 
 
 class Mdetr(PreTrainedModel):
+    """The MDETR grounder, over pixels or over object tokens."""
+
     config_class = MdetrConfig
 
     def __init__(self, config: MdetrConfig) -> None:
@@ -68,7 +70,7 @@ class Mdetr(PreTrainedModel):
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
-        """PyTorch's own defaults stay."""
+        """Keep PyTorch's own starting weights."""
 
     def forward(
         self, input_ids: Tensor, scenes: Tensor, target: Tensor | None = None, in_pair: Tensor | None = None
@@ -112,13 +114,13 @@ class Mdetr(PreTrainedModel):
         return memory, self.query_norm(torch.stack(decoded))
 
     def _similarity(self, queries: Tensor, text: Tensor) -> Tensor:
-        """The cosine of each query and each word, as (layers, batch, queries, tokens)."""
+        """Return the cosine of each query and each word, as (layers, batch, queries, tokens)."""
         queries, text = self.align_queries(queries), self.align_words(text)
         return functional.normalize(queries, dim=-1) @ functional.normalize(text, dim=-1).transpose(1, 2)
 
 
 def _answer(boxes: Tensor, tokens: Tensor, pointers: Tensor | None) -> dict[str, Tensor]:
-    """The box of the query that is least likely to mean "no object". The arguments are the last layer's."""
+    """Choose the box of the query that is least likely to mean "no object". The arguments are the last layer's."""
     no_object, best = tokens[..., -1].min(1)
     rows = torch.arange(len(best), device=best.device)
     confidence = 1 - no_object.exp()
@@ -128,7 +130,7 @@ def _answer(boxes: Tensor, tokens: Tensor, pointers: Tensor | None) -> dict[str,
 
 
 def set_loss(boxes: Tensor, tokens: Tensor, alignment: Tensor, words: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """MDETR's three losses, summed, and which queries were matched, both as (layers, batch, queries).
+    """Return MDETR's three losses, summed, and which queries were matched, both as (layers, batch, queries).
 
     The whole text is the span that names the referent.
     """

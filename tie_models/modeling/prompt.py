@@ -2,35 +2,36 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoTokenizer, T5Config, T5ForConditionalGeneration
+from transformers import PreTrainedTokenizerBase, T5ForConditionalGeneration
 
-from clevr_implicit_builder.scenes.schema import CLEVR, Schema
-from clevr_implicit_builder.scenes.vocabulary import MASK
-from tie_models.loading.checkpoints import load_model
-from tie_models.modeling.words import build_tokenizer
-from vl_common.models.local.weights import load_part
+from .words import MASK
+
+
+def _any_of(words: Iterable[str]) -> str:
+    """Make a pattern that matches any of these words, the longest first."""
+    return f"(?:{'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})"
 
 
 class RuleDesigner:
-    """Masks the schema's attributes that directly follow "same" or "different". Other text stays as it is."""
+    """Adds masks before the attributes that directly follow a cue such as "same". Other text stays as it is."""
 
     name = "rules"
 
-    def __init__(self, schema: Schema = CLEVR) -> None:
-        longest_first = sorted(schema.attributes, key=len, reverse=True)
-        self._attribute = f"(?:{'|'.join(map(re.escape, longest_first))})"
+    def __init__(self, attributes: Iterable[str], cues: Mapping[str, int]) -> None:
+        """Take the names of the `attributes`, and for each cue the number of masks that an attribute then gets."""
+        self.attributes, self.cues = list(attributes), dict(cues)
+        self._attribute = _any_of(self.attributes)
         listed = f"{self._attribute}(?:(?:, and |, | and ){self._attribute})*"
-        self._comparison = re.compile(rf"\b(same|different) ({listed})(?!\w)")
+        self._comparison = re.compile(rf"\b({_any_of(cues)}) ({listed})(?!\w)")
 
     def __call__(self, texts: Sequence[str]) -> list[str]:
         def masked(match: re.Match[str]) -> str:
-            masks = f"{MASK} " * (1 if match[1] == "same" else 2)
+            masks = f"{MASK} " * self.cues[match[1]]
             return f"{match[1]} " + re.sub(self._attribute, lambda name: masks + name[0], match[2])
 
         return [self._comparison.sub(masked, text) for text in texts]
@@ -67,26 +68,16 @@ class _Insertion:
 
 
 class T5Designer:
-    def __init__(self, model: T5ForConditionalGeneration, tokenizer: Any) -> None:
+    """Adds masks to texts with a fine-tuned T5."""
+
+    def __init__(self, model: T5ForConditionalGeneration, tokenizer: PreTrainedTokenizerBase) -> None:
         self.model, self.tokenizer = model, tokenizer
         self._mask_id = tokenizer.convert_tokens_to_ids(MASK if tokenizer.mask_token == MASK else SENTINEL)
 
     @property
     def name(self) -> str:
+        """The model that it was fine-tuned from, by which results name it."""
         return getattr(self.model.config, "fine_tuned_from", "T5")
-
-    @classmethod
-    def from_pretrained(cls, name: str | Path) -> "T5Designer":
-        model = load_model(T5ForConditionalGeneration, name)
-        return cls(model, load_part(AutoTokenizer, name))
-
-    @classmethod
-    def tiny(cls, texts: Iterable[str]) -> "T5Designer":
-        """Make a tiny random T5 for the smoke preset, which needs no download."""
-        tokenizer = build_tokenizer(texts, end_of_text=True)
-        sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
-        ids = {"pad_token_id": 0, "decoder_start_token_id": 0, "eos_token_id": tokenizer.eos_token_id}
-        return cls(T5ForConditionalGeneration(T5Config(vocab_size=len(tokenizer), **sizes, **ids)), tokenizer)
 
     def _inputs(self, texts: Sequence[str]) -> Any:
         words = [text.split() for text in texts]
@@ -100,6 +91,7 @@ class T5Designer:
         return torch.tensor([*ids, self.tokenizer.eos_token_id])
 
     def training_batch(self, texts: Sequence[str], prompts: Sequence[str]) -> dict[str, torch.Tensor]:
+        """Return the model's arguments for learning to turn `texts` into `prompts`."""
         labels = pad_sequence(list(map(self._target, prompts)), batch_first=True, padding_value=-100)
         return {**self._inputs(texts), "labels": labels}
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import ResNetConfig, ResNetModel
 
-from tie_models.modeling.detector import (
+from .detector import (
     Detector,
     DetectorConfig,
     centres_and_boxes,
@@ -25,28 +25,30 @@ from tie_models.modeling.detector import (
     place_features,
     standard,
 )
-from tie_models.modeling.grounder_parts import imagenet_normalised
-from tie_models.modeling.tokens import SCORE
+from .grounder_parts import normalised
+from .tokens import SCORE
 
 POINTS = 5
-"""A region is read at this many points across, and as many down."""
+"""The number of points at which a region is read, both across and down."""
 REGION_MARGIN = 1.1
 UNLABELLED_WEIGHT = 0.1
 """How much a centre is punished where no referent is, since it may well be another object's."""
 THRESHOLD, TYPICAL_SCORE = 0.2, 0.55
-"""That punishment holds every object's score down, so scores count from a low threshold and are then scaled up."""
+"""The lowest score that is kept, and the score that is scaled up to 1. UNLABELLED_WEIGHT holds every score down."""
 
 
 class RegionDetectorConfig(DetectorConfig):
+    """The settings of a `RegionDetector`."""
+
     model_type = "tie-region-detector"
 
     def __init__(self, resnet: dict[str, Any] | None = None, features: int = 192, **kwargs: Any) -> None:
-        """`resnet` holds the settings of a ResNet's first two stages. `features` is how many a grid cell keeps."""
+        """Take the settings of the first two stages of a `resnet`, and the number of `features` in a grid's cell."""
         self.resnet, self.features = resnet, features
         super().__init__(**{"threshold": THRESHOLD, **kwargs})
 
 
-class Backbone(nn.Module):
+class GridEncoder(nn.Module):
     """A ResNet's first two stages, side by side in a grid with a cell for every 16 pixels of the image."""
 
     def __init__(self, config: RegionDetectorConfig) -> None:
@@ -58,7 +60,7 @@ class Backbone(nn.Module):
         return super().train(False)  # its batch statistics stay as they were pretrained
 
     def _stacked(self, overviews: Tensor) -> Tensor:
-        _, fine, coarse = self.resnet(imagenet_normalised(overviews), output_hidden_states=True).hidden_states
+        _, fine, coarse = self.resnet(normalised(overviews), output_hidden_states=True).hidden_states
         return torch.cat([functional.avg_pool2d(fine, 2), coarse], 1).permute(0, 2, 3, 1)
 
     def forward(self, overviews: Tensor) -> Tensor:
@@ -80,6 +82,8 @@ class Backbone(nn.Module):
 
 
 class RegionReader(nn.Module):
+    """Reads an object's attributes from the grid's features inside its box, and corrects that box."""
+
     def __init__(self, config: RegionDetectorConfig) -> None:
         super().__init__()
         width = config.width
@@ -100,11 +104,13 @@ class RegionReader(nn.Module):
 
 
 class RegionDetector(Detector):
+    """A `Detector` whose two steps read a ResNet's features in place of pixels."""
+
     config_class = RegionDetectorConfig
 
     def _build(self, config: RegionDetectorConfig) -> None:  # type: ignore[override]
         width = 3 * config.width
-        self.backbone, self.reader = Backbone(config), RegionReader(config)
+        self.backbone, self.reader = GridEncoder(config), RegionReader(config)
         # It sees five cells across, which is too few to tell which objects of a scene are compared.
         layers = convolution(config.features, width, kernel=1), convolution(width, width), convolution(width, width)
         self.locator = nn.Sequential(*layers, nn.Conv2d(width, 5 * 4, 1))
@@ -136,7 +142,7 @@ class RegionDetector(Detector):
 
     @torch.no_grad()
     def grid(self, image: Image.Image) -> Tensor:
-        """The backbone's features as they are cached: (rows, columns, features), in 16 bits."""
+        """Return an image's features as they are cached: (rows, columns, features), in 16 bits."""
         return self.backbone(overview(standard(image)).to(self.device))[0].half().cpu().contiguous()
 
     def detect(self, image: Image.Image | Tensor) -> Tensor:
@@ -144,7 +150,7 @@ class RegionDetector(Detector):
         return torch.cat([tokens[:, :SCORE], (tokens[:, SCORE:] / TYPICAL_SCORE).clamp(max=1)], 1)
 
     def _view(self, image: Image.Image | Tensor) -> Tensor:
-        """It also takes an image's cached `grid`."""
+        """Return the grid of an image, which may already be given as its cached grid."""
         return (image if isinstance(image, Tensor) else self.grid(image))[None].to(self.device).float()
 
     def _locate(self, view: Tensor) -> tuple[Tensor, Tensor]:

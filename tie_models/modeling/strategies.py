@@ -12,7 +12,7 @@ MASKED, ABSENT = -1, -2
 MAX_DEAD_ENDS = 12
 
 Scorer = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-"""From some rows' slots and their row numbers to logits (some rows, slots, words). The last word is `[NONE]`."""
+"""A function from some rows' slots and their numbers to logits (rows, slots, words). The last word is `[NONE]`."""
 Path = tuple[list[int], float]
 
 
@@ -57,7 +57,7 @@ def multi_step_ahead(score: Scorer, slots: torch.Tensor) -> tuple[torch.Tensor, 
 
 
 def _search(count: int) -> Generator[list[int], list[float], Path | None]:
-    """Yields the words so far and is sent the next slot's log-probabilities, until `count` slots are filled."""
+    """Search one row's `count` words. It yields the words so far, and is sent the next slot's log-probabilities."""
     words: list[int] = []
     total, dead_ends = 0.0, 0
     untried: list[tuple[float, list[int]]] = []
@@ -77,7 +77,7 @@ def _search(count: int) -> Generator[list[int], list[float], Path | None]:
 
 
 def path_select(score: Scorer, slots: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Multi-step, but when `[NONE]` comes next, go back to the likeliest choice that has not been tried.
+    """Fill the masks as Multi-step does, but when `[NONE]` comes next, go back to the likeliest untried choice.
 
     A row that keeps meeting dead ends gets Multi-step's answer.
     """

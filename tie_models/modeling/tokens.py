@@ -5,17 +5,26 @@ of one object: each attribute's probabilities in the schema's order, then a box 
 the end, so they are in the same places for every schema.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from clevr_implicit_builder.scenes.schema import CLEVR, Schema
-from clevr_implicit_builder.scenes.vocabulary import VALUES
-from tie_models.modeling.words import value_ids
+from .words import value_ids
+
+HIT_IOU = 0.5
+"""The overlap from which a box counts as the true one."""
+
+
+class Attributes(Protocol):
+    """A dataset's schema, as far as tokens need it."""
+
+    @property
+    def values(self) -> Mapping[str, Sequence[str]]:
+        """Each attribute's values, in the order of a token's probabilities."""
 
 
 def from_pixels(boxes: Sequence[Sequence[float]], size: tuple[int, int]) -> torch.Tensor:
@@ -25,6 +34,7 @@ def from_pixels(boxes: Sequence[Sequence[float]], size: tuple[int, int]) -> torc
 
 
 def corners(boxes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the top left and the bottom right corner of each box."""
     return boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2
 
 
@@ -46,20 +56,17 @@ def overlaps(first: torch.Tensor, second: torch.Tensor) -> tuple[torch.Tensor, t
 
 
 GEOMETRY = 5
+"""How many numbers end a token: four for its box, and one for its score."""
 PROBABILITIES = slice(0, -GEOMETRY)
 BOX = slice(-GEOMETRY, -1)
-"""Centre x, centre y, width and height, as shares of the image."""
+"""Where a token holds its box."""
 SCORE = -1
-CLASSES = [len(values) for values in VALUES.values()]
-"""How the probabilities split into CLEVR's attributes."""
-FEATURES = sum(CLASSES) + GEOMETRY
-"""A token's length for CLEVR."""
 
 
-def by_attribute(objects: torch.Tensor, schema: Schema = CLEVR) -> dict[str, torch.Tensor]:
+def by_attribute(objects: torch.Tensor, schema: Attributes) -> dict[str, torch.Tensor]:
     """Split tokens into each attribute's probabilities."""
     parts = objects[..., PROBABILITIES].split([len(values) for values in schema.values.values()], -1)
-    return dict(zip(schema.attributes, parts, strict=True))
+    return dict(zip(schema.values, parts, strict=True))
 
 
 def pad_objects(scenes: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -71,6 +78,7 @@ def pad_objects(scenes: Sequence[torch.Tensor]) -> torch.Tensor:
 
 
 def is_object(objects: torch.Tensor) -> torch.Tensor:
+    """Mark the tokens that are no padding."""
     return objects[..., SCORE] > 0
 
 
@@ -89,7 +97,7 @@ def geometry(objects: torch.Tensor) -> torch.Tensor:
     return torch.cat([3 * (box[..., :2] - 0.5), box[..., 2:], 0.3 * objects[..., SCORE:]], -1)
 
 
-def describe(objects: torch.Tensor, size: tuple[int, int], schema: Schema = CLEVR) -> list[dict[str, Any]]:
+def describe(objects: torch.Tensor, size: tuple[int, int], schema: Attributes) -> list[Any]:
     """Turn one image's tokens into words and pixel boxes, like the dataset's `objects` column."""
     described = []
     for token in objects:
@@ -108,7 +116,7 @@ class PairHead(nn.Sequential):
         super().__init__(nn.LayerNorm(width), nn.Linear(width, 1))
 
     def loss(self, objects: Tensor, in_pair: Tensor, present: Tensor) -> Tensor:
-        """`objects` is (batch, objects, width). The two masks are (batch, objects)."""
+        """Return the loss on picking the pair from `objects`, (batch, objects, width). Masks are (batch, objects)."""
         logits = self(objects)[..., 0]
         losses = functional.binary_cross_entropy_with_logits(logits, in_pair.float(), reduction="none")
         return PAIR_WEIGHT * (losses * present).sum(1).mean()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel, initialization
 
-from tie_models.modeling.grounder_parts import (
+from .grounder_parts import (
     Attention,
     EncoderLayer,
     Features,
@@ -23,7 +23,7 @@ from tie_models.modeling.grounder_parts import (
     pointer_cost,
     sinusoids,
 )
-from tie_models.modeling.tokens import PairHead
+from .tokens import PairHead
 
 OFFSET_FEATURES = 8
 """How many features encode the offset between two places, along each axis."""
@@ -34,7 +34,7 @@ class VltvgConfig(GrounderConfig):
 
 
 class Verification(nn.Module):
-    """How well each image token agrees with the words that it attends to: α·exp(−(1−cos)²/2σ²)."""
+    """Scores how well each image token agrees with the words that it attends to: α·exp(−(1−cos)²/2σ²)."""
 
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class Verification(nn.Module):
 
 
 class ContextEncoder(nn.Module):
-    """Each image token gathers the others that the text makes relevant, knowing where they lie from it."""
+    """Lets each image token gather the others that the text makes relevant, knowing where they lie from it."""
 
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class ContextEncoder(nn.Module):
 
 
 class DecoderStage(nn.Module):
-    """The query reads the words, and with them looks at the image."""
+    """One round of decoding, in which the query reads the words and with them looks at the image."""
 
     def __init__(self, config: GrounderConfig) -> None:
         super().__init__()
@@ -89,6 +89,8 @@ class DecoderStage(nn.Module):
 
 
 class Vltvg(PreTrainedModel):
+    """The VLTVG grounder, over pixels or over object tokens."""
+
     config_class = VltvgConfig
 
     def __init__(self, config: VltvgConfig) -> None:
@@ -110,7 +112,7 @@ class Vltvg(PreTrainedModel):
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
-        """The weights that `__init__` chose stay."""
+        """Keep the starting weights that `__init__` chose."""
 
     def _start_with_the_image(self) -> None:
         """Start as DETR's decoder does: with a query of zeros, and layers that keep their inputs' scale.
@@ -148,7 +150,7 @@ class Vltvg(PreTrainedModel):
         return {"loss": loss}
 
     def _encode(self, features: Features) -> tuple[Tensor, Tensor]:
-        """The text's tokens and the image's. Neither has met the other yet."""
+        """Encode the text and the image, each without the other."""
         text, image = features.text, features.image
         for layer in self.text_layers:
             text = layer(text, features.text_mask)
@@ -157,7 +159,7 @@ class Vltvg(PreTrainedModel):
         return self.text_norm(text), self.image_norm(image)
 
     def _decode(self, text: Tensor, fused: Tensor, image: Tensor, features: Features) -> Tensor:
-        """The query after each stage, as (stages, batch, 1, width)."""
+        """Return the query after each stage, as (stages, batch, 1, width)."""
         query = self.query_embeddings.weight.expand(len(image), -1, -1)
         decoded = []
         for stage in self.stages:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from clevr_implicit_builder.scenes.vocabulary import KINDS
+from clevr_implicit_builder.expressions.kinds import PAPER_KINDS
 from tie_models.data.examples import Examples
 from tie_models.modeling.strategies import STRATEGIES
 from tie_models.reproduction.experiments import trained_arms, training_samples
-from tie_models.runs import GROUNDER_FAMILIES, TrainingRun, grounder_stage, shown_size
+from tie_models.runs import GROUNDER_FAMILIES, Stage, TrainingRun, shown_size
 from tie_models.scoreboard.example_pages import example_blocks
 from tie_models.scoreboard.measures.records import ScoredRow, Scores
 from tie_models.scoreboard.measures.scoring import row_outcomes
@@ -27,11 +27,11 @@ def samples_figure(runs: Sequence[TrainingRun]) -> Illustration:
         ):
             for run in runs:
                 for arm in trained_arms(run, family):
-                    stage, color = grounder_stage(arm, family), PALETTE[list(ARM_TITLES).index(arm)]
+                    stage, color = Stage(family, arm), PALETTE[list(ARM_TITLES).index(arm)]
                     scores = [point["validation"]["accuracy"] for point in run.curve(stage)]
                     label = ARM_TITLES[arm] if run is runs[0] else None
                     axes.plot(training_samples(run, stage), scores, marker=".", color=color, label=label)
-            size = shown_size(runs[0].parameters(grounder_stage("tie", family)))
+            size = shown_size(runs[0].parameters(Stage(family, "tie")))
             axes.set(title=f"{family.upper()} {size}", ylim=(0, 102), xlim=(0, None))
             axes.set_xlabel("training samples (after TIE: the cloze model's too)")
         figure.axes[0].set_ylabel("validation accuracy (%)")
@@ -43,7 +43,7 @@ def samples_figure(runs: Sequence[TrainingRun]) -> Illustration:
 def figure_3(scores: Scores, preset: str) -> Illustration:
     """Plot each strategy's accuracy by the number of compared attributes, as the paper's Figure 3 does."""
     with new_figure(10, 3.8) as figure:
-        for axes, kind in zip(figure.subplots(1, 2, sharey=True), KINDS, strict=True):
+        for axes, kind in zip(figure.subplots(1, 2, sharey=True), PAPER_KINDS, strict=True):
             cells = [cell for cell in CELLS if cell.startswith(kind) and cell in scores["cloze/base"]]
             for number, strategy in enumerate(STRATEGIES):
                 found = [scores[f"cloze/{strategy}"][cell] for cell in cells]

@@ -5,23 +5,27 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from tie_models.reproduction.experiments import implicit_outcomes, refplus_outcomes
+from tie_models.reproduction.experiments import RefplusRow, implicit_outcomes, refplus_outcomes
+from tie_models.reproduction.results import JudgedClaim
 from tie_models.runs import CONTROL_ARMS, GROUNDER_FAMILIES
 from tie_models.scoreboard.measures.records import ScoredRow, Scores
 from tie_models.scoreboard.measures.scoring import Outcomes
 from tie_models.training.headline import ARM_TITLES
-from vl_common.bootstrap import Interval, clustered_interval
+from vl_common.bootstrap import SIGNIFICANCE, Difference, as_one_family, paired_difference
 
 MARGIN = 2.0
-"""The paper calls gaps of about this many points comparable."""
+"""The gap, in points, up to which two scores are level. The paper calls gaps of about this size comparable."""
 RULE = (
-    "A gap is the first score minus the second on the same rows, in points. A claim that one is higher holds when "
-    f"the gap's interval is above 0; a claim of no difference or no harm, when the interval stays within {MARGIN:g} "
-    "points. These are of the run's own seed, and the intervals leave out the variation between seeds."
+    "A gap is the first score minus the second on the same rows, in points. A claim that one is higher holds when it "
+    f"beats the other: the gap is above 0, with p below {SIGNIFICANCE} after Holm's correction over all such claims. "
+    f"A claim of no difference or no harm holds when the gap's interval stays within {MARGIN:g} points. These are of "
+    "the run's own seed, and the intervals leave out the variation between seeds."
 )
 
 
 class Claim(NamedTuple):
+    """A statement about two scores on the same rows."""
+
     text: str
     first: str
     second: str
@@ -45,6 +49,7 @@ _GROUNDER_CLAIMS = (
     _ON_VALIDATION("after explicit training, TIE's text wins (Table 7)", "explicit-on-tie", "explicit-on-implicit"),
     *(Claim(f"TIE beats {ARM_TITLES[arm]} (our control)", "tie", arm) for arm in CONTROL_ARMS),
 )
+_HARMLESS = Claim("VLTVG: TIE does no harm to explicit text (Table 6)", "refplus-tie", "refplus", "no lower")
 
 
 def _grounder_claims(scores: Scores) -> Iterator[Claim]:
@@ -55,27 +60,32 @@ def _grounder_claims(scores: Scores) -> Iterator[Claim]:
             yield claim._replace(text=f"{family.upper()}: {claim.text}", first=first, second=second)
 
 
-def verdict(gap: Interval, expects: str) -> str:
-    if not gap.has_ends:
+def verdict(gap: Difference, expects: str) -> str:
+    """Say whether a claim holds, given the gap between its two scores."""
+    interval = gap.interval
+    if not interval.has_ends:
         return "too few images"
     if expects == "higher":
-        return "holds" if gap.low > 0 else "does not hold: reversed" if gap.high < 0 else "does not hold: no clear gap"
+        if gap.beats:
+            return "holds"
+        return "does not hold: reversed" if gap.is_beaten else "does not hold: no clear gap"
     ceiling = MARGIN if expects == "equal" else float("inf")
-    if gap.low >= -MARGIN and gap.high <= ceiling:
+    if interval.low >= -MARGIN and interval.high <= ceiling:
         return "holds"
-    return "does not hold" if gap.high < -MARGIN or gap.low > ceiling else "unclear"
+    return "does not hold" if interval.high < -MARGIN or interval.low > ceiling else "unclear"
 
 
-def _judged(claim: Claim, records: Sequence[Any], outcomes: Outcomes) -> dict[str, Any]:
+def _gap(claim: Claim, records: Sequence[Any], outcomes: Outcomes) -> Difference | None:
+    """Measure a claim's first score minus its second, or return None where no row bears on it."""
     records = [record for record in records if claim.kind is None or record.label.kind == claim.kind]
     if not records:
-        return {"claim": claim.text, "gap": None, "verdict": "no rows"}
-    gaps = [100 * (found[claim.first] - found[claim.second]) for found in map(dict, map(outcomes, records))]
-    gap = clustered_interval(gaps, [record.cluster for record in records], bounds=(-100, 100))
-    return {"claim": claim.text, "gap": gap.stored(), "verdict": verdict(gap, claim.expects)}
+        return None
+    gaps = [100 * (scores[claim.first] - scores[claim.second]) for scores in map(dict, map(outcomes, records))]
+    return paired_difference(gaps, [record.cluster for record in records], bounds=(-100, 100))
 
 
-def _ranking(scores: Scores) -> dict[str, Any]:
+def _ranking(scores: Scores) -> JudgedClaim:
+    """Judge the claim of Figure 3, about the easiest and the hardest rows."""
     cells = {cell: found["mean"] for cell, found in scores["cloze/multi-step"].items() if cell.startswith("same-")}
     best, worst = ([cell for cell in cells if cells[cell] == pick(cells.values())] for pick in (max, min))
     outcome = "holds" if (best, worst) == (["same-1"], ["same-3"]) else "does not hold"
@@ -87,10 +97,18 @@ def _ranking(scores: Scores) -> dict[str, Any]:
 
 
 def findings(
-    implicit: Mapping[str, Sequence[ScoredRow]], refplus: Sequence[Any], scores: Scores
-) -> list[dict[str, Any]]:
+    implicit: Mapping[str, Sequence[ScoredRow]], refplus: Sequence[RefplusRow], scores: Scores
+) -> list[JudgedClaim]:
     """Judge every claim. `implicit` holds each split's records; `refplus` and `scores` are the test split's."""
-    harmless = Claim("VLTVG: TIE does no harm to explicit text (Table 6)", "refplus-tie", "refplus", "no lower")
     claims = [*_CLOZE_CLAIMS, *_grounder_claims(scores)]
-    judged = [_judged(claim, implicit[claim.split], implicit_outcomes) for claim in claims]
-    return [*judged, _judged(harmless, refplus, refplus_outcomes), _ranking(scores)]
+    gaps = {claim: _gap(claim, implicit[claim.split], implicit_outcomes) for claim in claims}
+    gaps[_HARMLESS] = _gap(_HARMLESS, refplus, refplus_outcomes)
+    tested = {claim: gap for claim, gap in gaps.items() if gap and claim.expects == "higher"}
+    gaps.update(zip(tested, as_one_family(list(tested.values())), strict=True))
+    judged = [
+        JudgedClaim(claim=claim.text, gap=gap.interval.stored(), verdict=verdict(gap, claim.expects))
+        if gap
+        else JudgedClaim(claim=claim.text, gap=None, verdict="no rows")
+        for claim, gap in gaps.items()
+    ]
+    return [*judged, _ranking(scores)]

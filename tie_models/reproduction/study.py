@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+
+from pydantic import BaseModel
 
 from clevr_implicit_builder.checks.baselines import Baselines
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.dataset import load_splits, read_schema
 from tie_models.data.training_splits import refplus_source
@@ -15,15 +15,9 @@ from tie_models.presets import Preset
 from tie_models.reproduction import experiments, tables
 from tie_models.reproduction.figures import figure_3, figure_4, samples_figure
 from tie_models.reproduction.findings import findings
-from tie_models.runs import (
-    ARMS,
-    EXTRA_STAGES,
-    GROUNDER_FAMILIES,
-    GROUNDER_STAGES,
-    TrainingRun,
-    by_family,
-    grounder_stage,
-)
+from tie_models.reproduction.planning import chosen_seeds, headline_jobs, study_jobs
+from tie_models.reproduction.results import StudyResults
+from tie_models.runs import ARMS, GROUNDER_FAMILIES, TrainingRun
 from tie_models.scoreboard.folders import stored_row
 from tie_models.scoreboard.measures.records import ScoredRow
 from tie_models.scoreboard.measures.scoring import score
@@ -31,36 +25,41 @@ from tie_models.scoreboard.paper_tables import caveat
 from tie_models.training.cards import write_cards
 from tie_models.training.curves import plot_curves
 from tie_models.training.headline import headline_blocks
-from tie_models.training.jobs import Job, Report, Train, control_stages, jobs_for
-from tie_models.training.options import DEFAULT_DATA, RunOptions
+from tie_models.training.jobs import Job
+from tie_models.training.options import DEFAULT_DATA, DEFAULT_OUT, RunOptions
+from tie_models.training.overrides import SettingValue
 from tie_models.training.run import trained
-from tie_models.training.stages import Stages
+from tie_models.training.runner import JobRunner
 from vl_common.errors import UserError
 from vl_common.files.folders import staged_folder, write_atomic
 from vl_common.files.formats import Format
 from vl_common.files.json_lines import write_json_lines
-from vl_common.files.kinds import SCOREBOARD, STUDY, STUDY_FOLDER
-from vl_common.outputs.documents import Block, Heading, linked_files, to_html, to_markdown
+from vl_common.files.kinds import RESULTS_FOLDER, SCOREBOARD, SCORES_FILE, STUDY, STUDY_FOLDER, STUDY_REPORT
+from vl_common.outputs.documents import Block, Heading, linked_files, to_html, to_latex, to_markdown
 from vl_common.outputs.drawing import LEGEND
 
-MAX_SEEDS = 20
 STUDY_RECORD = Format("TIE study record", 1)
 
-Records = Mapping[str, Sequence[Any]]
 
+@dataclass(frozen=True)
+class _Records:
+    """The rows from which all of a study's results derive."""
 
-def chosen_seeds(seed: int, seeds: int | Sequence[int]) -> list[int]:
-    """List the seeds, with the run's own first. `seeds` counts from `seed`, or names them all."""
-    count = seeds if isinstance(seeds, int) else len(seeds)
-    if not 1 <= count <= MAX_SEEDS:
-        raise UserError(f"`seeds` must be from 1 to {MAX_SEEDS} seeds, not {count}")
-    if isinstance(seeds, int):
-        return list(range(seed, seed + seeds))
-    if len(set(seeds)) < count:
-        raise UserError("`seeds` names a seed twice")
-    if seed not in seeds:
-        raise UserError(f"`seeds` must include the run's own seed, {seed}, which `seed` sets")
-    return [seed, *(other for other in seeds if other != seed)]
+    implicit: Mapping[str, Sequence[experiments.StudyRow]]
+    """The first seed's rows, by split."""
+    refplus: Mapping[str, Sequence[experiments.RefplusRow]]
+    designers: Sequence[experiments.DesignerRow]
+    other_seeds: Mapping[int, Sequence[ScoredRow]]
+    """The test rows of each further seed."""
+
+    def by_file(self) -> dict[str, Sequence[BaseModel]]:
+        """Give each list of rows the stem of the file that stores it."""
+        return {
+            **self.implicit,
+            "prompts": self.designers,
+            **{f"refplus-{split}": rows for split, rows in self.refplus.items()},
+            **{f"test-seed-{seed}": rows for seed, rows in self.other_seeds.items()},
+        }
 
 
 def _errors(records: Sequence[ScoredRow], family: str, arm: str) -> dict[str, int]:
@@ -73,35 +72,41 @@ def _errors(records: Sequence[ScoredRow], family: str, arm: str) -> dict[str, in
     }
 
 
-def _results(stages: Stages, implicit: Records, refplus: Records, designers: Sequence[Row]) -> dict[str, Any]:
-    report = SCOREBOARD.read(stages.run.folder / "results" / "test" / "results.json")
-    scores = {split: score(records, experiments.implicit_outcomes) for split, records in implicit.items()}
-    kept = "data", "fingerprint", "preset", "designer", "best_grounder", "training", "versions"
-    return {
-        **{name: report[name] for name in kept},
-        "parameters": stages.run.all_parameters(),
-        "scores": scores,
-        "refplus_source": refplus_source(stages.data),
-        "refplus": {
-            split: score(records, experiments.refplus_outcomes, lambda _: ["all"]) for split, records in refplus.items()
-        },
-        "designers": experiments.designer_scores(designers),
-        "errors": {
-            family: {arm: _errors(implicit["test"], family, arm) for arm in ARMS} for family in GROUNDER_FAMILIES
-        },
-        "findings": findings(implicit, refplus["test"], scores["test"]),
+def _results(runner: JobRunner, records: _Records) -> StudyResults:
+    run, test = runner.run, records.implicit["test"]
+    report = SCOREBOARD.read(run.folder / RESULTS_FOLDER / "test" / SCORES_FILE)
+    scores = {split: score(rows, experiments.implicit_outcomes) for split, rows in records.implicit.items()}
+    refplus = {
+        split: score(rows, experiments.refplus_outcomes, lambda _: ["all"]) for split, rows in records.refplus.items()
     }
+    return StudyResults(
+        data=report["data"],
+        fingerprint=report["fingerprint"],
+        preset=run.preset,
+        designer=report["designer"],
+        best_grounder=run.best_grounder(),
+        training=run.manifest["settings"],
+        versions=report["versions"],
+        parameters=run.all_parameters(),
+        scores=scores,
+        refplus_source=refplus_source(runner.data),
+        refplus=refplus,
+        designers=experiments.designer_scores(records.designers),
+        errors={family: {arm: _errors(test, family, arm) for arm in ARMS} for family in GROUNDER_FAMILIES},
+        findings=findings(records.implicit, records.refplus["test"], scores["test"]),
+        headline=experiments.headline(run, {runner.seed: test, **records.other_seeds}),
+    )
 
 
 def _document(
-    stages: Stages, results: Mapping[str, Any], test: Sequence[ScoredRow], runs: Sequence[TrainingRun]
+    runner: JobRunner, results: StudyResults, test: Sequence[ScoredRow], runs: Sequence[TrainingRun]
 ) -> list[Block]:
     return [
         Heading(f"The paper's experiments on {results['data']}", 1),
-        f"Preset: {results['preset']}. Prompt designer: {results['designer']}. Seed: {stages.seed}. "
+        f"Preset: {results['preset']}. Prompt designer: {results['designer']}. Seed: {runner.seed}. "
         f"Dataset fingerprint: {results['training']['dataset']}. Scores are in percent.",
         caveat(results["training"]),
-        *headline_blocks(results),
+        *headline_blocks(results["headline"], results["parameters"]),
         samples_figure(runs),
         *tables.finding_blocks(results),
         *tables.main_tables(results),
@@ -110,42 +115,39 @@ def _document(
         figure_3(results["scores"]["test"], results["preset"]),
         *tables.control_tables(results),
         Heading("Learning curves"),
-        plot_curves(stages.run),
+        plot_curves(runner.run),
         Heading("Figure 4: examples"),
         f"One seeded pick from the test split for each case. {LEGEND}",
-        *figure_4(test, stages.examples("test"), results["best_grounder"], results["parameters"]),
+        *figure_4(test, runner.examples("test"), results["best_grounder"], results["parameters"]),
     ]
 
 
-def _write(folder: Path, results: Mapping[str, Any], blocks: Sequence[Block], records: Records) -> None:
-    with staged_folder(folder, STUDY, {"preset": results["preset"]}, overwrite=True) as stage:
-        write_atomic(stage.result / "results.json", STUDY.dumps(results))
-        write_atomic(stage.result / "report.md", to_markdown(blocks))
-        write_atomic(stage.result / "report.html", to_html(blocks))
+def _write(folder: Path, results: StudyResults, blocks: Sequence[Block], records: _Records) -> None:
+    with staged_folder(folder, STUDY, {"preset": results["preset"]}, overwrite=True) as staged:
+        write_atomic(staged.result / SCORES_FILE, STUDY.dumps(results))
+        write_atomic(staged.result / STUDY_REPORT, to_markdown(blocks))
+        write_atomic(staged.result / "report.html", to_html(blocks))
+        write_atomic(staged.result / "report.tex", to_latex(blocks))
         for name, content in linked_files(blocks).items():
-            write_atomic(stage.result / name, content)
-        for name, lines in records.items():
-            plain = (stored_row(line) if isinstance(line, ScoredRow) else dict(line) for line in lines)
-            stamped = [line | STUDY_RECORD.stamp({}) for line in plain]
-            write_json_lines(stage.result / f"{name}.jsonl", stamped)
+            write_atomic(staged.result / name, content)
+        for name, rows in records.by_file().items():
+            plain = (stored_row(row) if isinstance(row, ScoredRow) else dict(row) for row in rows)
+            write_json_lines(staged.result / f"{name}.jsonl", [line | STUDY_RECORD.stamp({}) for line in plain])
 
 
-def _another_seed(first: Stages, options: RunOptions, seed: int) -> tuple[TrainingRun, Sequence[ScoredRow]]:
+def _another_seed(first: JobRunner, options: RunOptions, seed: int) -> tuple[TrainingRun, Sequence[ScoredRow]]:
     """Train a run beside the first, with only the stages that the headline needs, and give its test records too."""
     folder, preset = first.run.folder.resolve(), first.preset
     out = folder.with_name(f"{folder.name}-seed-{seed}")
-    compared = [Train(grounder_stage(arm, family)) for family in GROUNDER_FAMILIES for arm in ("implicit", "tie")]
-    before = [job for job in jobs_for(None, preset) if isinstance(job, Train) and job.stage not in GROUNDER_STAGES]
-    wanted: list[Job] = [*before, *compared, *map(Train, control_stages(preset)), Report("test")]
     options = replace(
         options, data=first.data, out=out, preset=preset, settings=None, budget=1, seed=seed, grounder=None
     )
-    with trained(options, wanted, lender=first.run) as stages:
-        return stages.run, experiments.records_with_controls(stages, "test")
+    with trained(options, headline_jobs(preset), lender=first.run) as runner:
+        return runner.run, experiments.records_with_controls(runner, "test")
 
 
-def _refuse_unfit(options: RunOptions, preset: Preset) -> None:
-    data = options.data
+def _refuse_unfit(options: RunOptions) -> None:
+    data, preset = options.data, options.asked_preset
     if not options.data_is_to_be_built:
         if read_schema(data).photographs:
             raise UserError(f"the paper's experiments are on CLEVR scenes; for {data}, use `tie train`")
@@ -155,45 +157,67 @@ def _refuse_unfit(options: RunOptions, preset: Preset) -> None:
         raise UserError(f"the preset {preset.name} trains too few grounders for the paper's experiments")
 
 
+def run_study(options: RunOptions, jobs: Sequence[Job], seeds: Sequence[int]) -> Path | None:
+    """Do the `jobs` for the first of the `seeds` and the headline's for the rest. Return what `reproduce` does."""
+    _refuse_unfit(options)
+    folder = options.out / STUDY_FOLDER
+    with trained(options, jobs) as runner:
+        baselines = Baselines(runner.examples("train").rows)
+        implicit = {split: experiments.implicit_records(runner, split, baselines) for split in tables.SPLITS}
+        refplus = {split: experiments.refplus_records(runner, split) for split in tables.SPLITS}
+        designers = experiments.designer_records(runner)
+        others = {seed: _another_seed(runner, options, seed) for seed in seeds[1:]}
+        if not runner.accelerator.is_main_process:
+            return None
+        records = _Records(implicit, refplus, designers, {seed: rows for seed, (_, rows) in others.items()})
+        results, runs = _results(runner, records), [runner.run, *(run for run, _ in others.values())]
+        _write(folder, results, _document(runner, results, implicit["test"], runs), records)
+        write_cards(runner.run)
+    return folder / "report.html"
+
+
 def reproduce(
-    data: str | Path = DEFAULT_DATA, out: str | Path = "runs/tie", *, seeds: int | Sequence[int] = 1, **options: Any
+    data: str | Path = DEFAULT_DATA,
+    out: str | Path = DEFAULT_OUT,
+    *,
+    seeds: int | Sequence[int] = 1,
+    preset: str | Preset | None = None,
+    seed: int = 0,
+    budget: float = 1.0,
+    settings: Mapping[str, SettingValue] | None = None,
+    grounder: str | Sequence[str] | None = None,
+    workers: int | None = None,
+    precision: str | None = None,
+    gradient_accumulation: int = 1,
+    data_workers: int | None = None,
+    report_to: str | Sequence[str] = (),
 ) -> Path | None:
     """Train whatever the run at `out` lacks, and write the paper's tables and figures to `out/reproduce`.
 
-    It resumes as `train_tie` does, and takes that function's options, apart from `stage` and `config`.
+    It resumes as `train_tie` does. Every argument but `seeds` means what it means there.
 
     Args:
-        seeds: How many seeds the headline has, counting from `seed`, or a list of them. Each further one is a run of
-            its own, at `out-seed-N`, which starts with this one's detector and T5.
+        seeds: The number of seeds that the headline has, counting from `seed`, or a list of them. Each further one is
+            a run of its own, at `out-seed-N`, which starts with this one's detector and T5.
 
     Returns:
-        The HTML report on the main process. Otherwise None.
+        The path of the HTML report, or None on every process but the main one.
 
     Example:
         report = reproduce("clevr-implicit", "runs/tie", seeds=3)
     """
-    asked = RunOptions(data=data, out=Path(out), config="default", **options)
-    preset, folder = asked.changed_preset(), asked.out / STUDY_FOLDER
-    seed, *other_seeds = chosen_seeds(asked.seed, seeds)
-    _refuse_unfit(asked, preset)
-    further = map(Train, [*control_stages(preset), *EXTRA_STAGES])
-    with trained(asked, [*jobs_for(None, preset, by_family(asked.grounder)), *further]) as stages:
-        baselines = Baselines(stages.examples("train").rows)
-        implicit = {split: experiments.implicit_records(stages, split, baselines) for split in tables.SPLITS}
-        refplus = {split: experiments.refplus_records(stages, split) for split in tables.SPLITS}
-        designers = experiments.designer_records(stages)
-        runs = [stages.run]
-        by_seed: dict[int, Sequence[ScoredRow]] = {seed: implicit["test"]}
-        for other in other_seeds:
-            run, by_seed[other] = _another_seed(stages, asked, other)
-            runs.append(run)
-        if not stages.accelerator.is_main_process:
-            return None
-        results = _results(stages, implicit, refplus, designers)
-        results["headline"] = experiments.headline(stages.run, by_seed)
-        records: dict[str, Sequence[Any]] = {**implicit, "prompts": designers}
-        records |= {f"refplus-{split}": lines for split, lines in refplus.items()}
-        records |= {f"test-seed-{other}": by_seed[other] for other in other_seeds}
-        _write(folder, results, _document(stages, results, implicit["test"], runs), records)
-        write_cards(stages.run)
-    return folder / "report.html"
+    options = RunOptions(
+        data=data,
+        out=Path(out),
+        preset=preset,
+        seed=seed,
+        budget=budget,
+        settings=settings,
+        grounder=grounder,
+        workers=workers,
+        precision=precision,
+        gradient_accumulation=gradient_accumulation,
+        data_workers=data_workers,
+        report_to=report_to,
+    )
+    return run_study(options, study_jobs(options), chosen_seeds(seed, seeds))

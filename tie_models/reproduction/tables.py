@@ -1,14 +1,15 @@
 """The study's tables, from its results.json."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 from tie_models.reproduction.experiments import CONTROL_STRATEGIES
 from tie_models.reproduction.findings import RULE
+from tie_models.reproduction.results import StudyResults
 from tie_models.runs import GROUNDER_FAMILIES, shown_size
 from tie_models.scoreboard.measures.judging import ANOTHER_OBJECT, CAUSES, NO_OBJECT, PARTNER
 from tie_models.scoreboard.measures.paper import TABLE_5, TABLE_6, TABLE_7
+from tie_models.scoreboard.measures.records import Scores
 from tie_models.scoreboard.measures.scoring import OUTERMOST
 from tie_models.scoreboard.paper_tables import (
     KIND_GROUPS,
@@ -25,23 +26,24 @@ from vl_common.outputs.text import interval_text, number_text
 
 ERROR_CAUSES = (PARTNER, ANOTHER_OBJECT, NO_OBJECT)
 SPLITS = ("test", "validation")
-Results = Mapping[str, Any]
 
 
 def _beside_the_paper(title: str, remark: str, *tables: Block) -> list[Block]:
     return [Heading(title), f"{remark} {NOT_COMPARABLE}", *tables]
 
 
-def finding_blocks(results: Results) -> list[Block]:
+def finding_blocks(results: StudyResults) -> list[Block]:
+    """Tabulate the verdict on each of the paper's claims."""
     rows = [[one["claim"], interval_text(one["gap"], signed=True), one["verdict"]] for one in results["findings"]]
-    models = " and ".join(model_title(results, family) for family in GROUNDER_FAMILIES)
+    models = " and ".join(model_title(results["parameters"], family) for family in GROUNDER_FAMILIES)
     return [Heading("The paper's findings"), f"Judged on {models}. {RULE}", Table(["Finding", "Gap", "Here"], rows)]
 
 
-def main_tables(results: Results) -> list[Block]:
+def main_tables(results: StudyResults) -> list[Block]:
+    """Make the paper's Tables 3 and 4, for each split."""
     parameters = results["parameters"]
 
-    def by_split(make: Any) -> list[Block]:
+    def by_split(make: Callable[[Scores, str], Table]) -> list[Block]:
         return [
             block for name in SPLITS for block in (Heading(name.capitalize(), 3), make(results["scores"][name], name))
         ]
@@ -61,7 +63,9 @@ def main_tables(results: Results) -> list[Block]:
     ]
 
 
-def _by_split(title: str, scores: Results, metric: str, papers: Results, key: str) -> list[str]:
+def _by_split(
+    title: str, scores: Mapping[str, Scores], metric: str, papers: Mapping[str, Mapping[str, float]], key: str
+) -> list[str]:
     """Make a table's row: for each split, our score on `metric`, and the paper's figure under `key` if it has one."""
     row = [title]
     for split in SPLITS:
@@ -69,10 +73,17 @@ def _by_split(title: str, scores: Results, metric: str, papers: Results, key: st
     return row
 
 
-def contrast_tables(results: Results) -> list[Block]:
+def contrast_tables(results: StudyResults) -> list[Block]:
+    """Make the paper's Tables 5 to 7, in which a grounder reads other texts than it trained on."""
     scores = results["scores"]
     table_5 = [
-        _by_split(model_title(results, family), scores, f"grounding/{family}/refplus-on-implicit", TABLE_5, family)
+        _by_split(
+            model_title(results["parameters"], family),
+            scores,
+            f"grounding/{family}/refplus-on-implicit",
+            TABLE_5,
+            family,
+        )
         for family in GROUNDER_FAMILIES
     ]
     table_5.append(_by_split("Outermost object", scores, OUTERMOST, TABLE_5, OUTERMOST))
@@ -80,7 +91,7 @@ def contrast_tables(results: Results) -> list[Block]:
     table_6 = [_by_split(title, results["refplus"], metric, TABLE_6, metric) for metric, title in titles.items()]
     table_7 = [
         [
-            model_title(results, family),
+            model_title(results["parameters"], family),
             *(text.replace("tie", "TIE's") for text in transfer.split("-on-")),
             shown(scores["validation"], f"grounding/{family}/{transfer}"),
             f"{theirs:.2f}",
@@ -99,7 +110,7 @@ def contrast_tables(results: Results) -> list[Block]:
         *_beside_the_paper(
             "Table 6: TIE on single-referent expressions",
             f"{source} Each VLTVG trains on the kind of text that it is given.",
-            Table([model_title(results, "vltvg"), *header], table_6),
+            Table([model_title(results["parameters"], "vltvg"), *header], table_6),
         ),
         *_beside_the_paper(
             "Table 7: trained on one text, given another",
@@ -109,7 +120,8 @@ def contrast_tables(results: Results) -> list[Block]:
     ]
 
 
-def control_tables(results: Results) -> list[Block]:
+def control_tables(results: StudyResults) -> list[Block]:
+    """Make the tables that the paper does not have: our controls, baselines and counts of errors."""
     scores = results["scores"]["test"]
     control = [
         [strategy.capitalize(), order, *(shown(scores, f"cloze/{prefix}{strategy}", group) for group in KIND_GROUPS)]

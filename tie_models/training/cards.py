@@ -3,32 +3,33 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from clevr_implicit_builder.expressions.wording import texts
-from clevr_implicit_builder.scenes.schema import Schema
-from hub_cards.outputs.cards import local_name, render_card, write_card
+from hub_cards.outputs.cards import render_card, write_card
 from hub_cards.outputs.evaluations import Score, eval_results, model_index
-from tie_models.runs import CURVE, TrainingRun, grounder_stage, shown_size
+from tie_models.loading.model_card import GROUNDING_TASK, RunFacts
+from tie_models.runs import ALPHABETICAL_CLOZE, CLOZE, DETECTOR, PROMPT, History, Stage, TrainingRun, shown_size
+from tie_models.scoreboard.folders import read_results
+from tie_models.scoreboard.measures import records
 from tie_models.scoreboard.measures.paper import TABLE_3, TABLE_4
 from tie_models.scoreboard.paper_tables import INTERVALS
 from tie_models.scoreboard.report import results_markdown
 from tie_models.training.headline import headline_blocks
+from tie_models.training.overrides import SettingValue
 from vl_common.errors import writing_to
 from vl_common.files import kinds
 from vl_common.files.folders import write_atomic
 from vl_common.files.kinds import EVAL_RESULTS
 from vl_common.files.textfiles import read_json
-from vl_common.models.hub import is_repo_id
+from vl_common.models.hub import is_repo_id, public_name
 from vl_common.outputs.documents import to_markdown
 from vl_common.outputs.text import interval_text
 
-_AUTO_CLASSES = {"prompt": "AutoModelForSeq2SeqLM", "cloze": "AutoModelForMaskedLM"}
 _JOBS = {
-    "detector": "Finds each object's box and attributes.",
-    "prompt": "Adds masks to an implicit expression.",
-    "cloze": "Fills a prompt's masks from the image.",
-    "cloze-alphabetical": "Fills a prompt's masks from the image, with each pair of values in alphabetical order.",
+    DETECTOR: "Finds each object's box and attributes.",
+    PROMPT: "Adds masks to an implicit expression.",
+    CLOZE: "Fills a prompt's masks from the image.",
+    ALPHABETICAL_CLOZE: "Fills a prompt's masks from the image, with each pair of values in alphabetical order.",
 }
 _TEXTS = {
     "implicit": "the implicit expression",
@@ -40,22 +41,21 @@ _TEXTS = {
     "refplus-tie": "TIE's rewriting of a single-referent expression",
 }
 _TASKS = {"detector": "object-detection", "prompt": "text-generation", "cloze": "fill-mask"}
-_GROUNDING = "zero-shot-object-detection"
 
-Results = Mapping[str, Mapping[str, Any]]
-"""Each scored split's results.json."""
+ResultsBySplit = Mapping[str, records.EvaluationResults]
 
 
 @dataclass(frozen=True)
-class _Stage:
-    name: str
-    family: str
-    arm: str
+class _StageFacts:
+    """What the cards say about one trained stage."""
+
+    stage: Stage
     architecture: str
     job: str
     parameters: int
     base: str | None
-    curve: Mapping[str, Any]
+    """The Hub model that it was fine-tuned from."""
+    history: History
     code: str | None
     """The `file.py:Class` of a researcher's own grounder."""
 
@@ -63,9 +63,15 @@ class _Stage:
     def size(self) -> str:
         return shown_size(self.parameters)
 
-    @property
-    def auto_class(self) -> str:
-        return _AUTO_CLASSES.get(self.family, "AutoModel")
+
+class _ScoreLine(NamedTuple):
+    """One line of the table on a stage's card."""
+
+    title: str
+    split: str
+    ours: records.Score
+    shown: str
+    paper: float | None
 
 
 def write_cards(run: TrainingRun) -> None:
@@ -83,126 +89,110 @@ def write_cards(run: TrainingRun) -> None:
             path.unlink(missing_ok=True)
 
 
+def _trained_stages(run: TrainingRun) -> list[Stage]:
+    """List every stage in the run's folder, also those of a study, by family and then by arm."""
+    families = [DETECTOR.family, PROMPT.family, CLOZE.family, *run.families]
+    stages = (Stage.named(curve.parent.name) for curve in run.folder.glob(f"[!.]*/{kinds.CURVE_FILE}"))
+
+    def place(stage: Stage) -> tuple[int, int, str]:
+        return families.index(stage.family), [*_TEXTS, stage.arm].index(stage.arm), stage.arm
+
+    return sorted((stage for stage in stages if stage.family in families), key=place)
+
+
 def render_cards(run: TrainingRun) -> dict[str, str]:
     """Render each card, by its folder within the run, where "." is the run's own. An untrained run has none."""
-    families = ["detector", "prompt", "cloze", *run.families]
-    names = [curve.parent.name for curve in run.folder.glob(f"[!.]*/{kinds.CURVE_FILE}")]
-    stages = [_read_stage(run, name) for name in names if name.partition("-")[0] in families]
-    stages.sort(key=lambda stage: (families.index(stage.family), [*_TEXTS, stage.arm].index(stage.arm), stage.arm))
+    stages = [_read_stage(run, stage) for stage in _trained_stages(run)]
     if not stages:
         return {}
-    results, by_rules = _read_results(run), "designer" in run.manifest
+    facts, results = RunFacts(run), _read_results(run)
     shared = {
-        "run": run,
-        "name": local_name(run.folder),
-        "photographs": run.schema.photographs,
+        "facts": facts,
         "has_curves": (run.folder / kinds.CURVES_PICTURE).is_file(),
         "has_study": (run.folder / kinds.STUDY_FOLDER / kinds.STUDY_REPORT).is_file(),
     }
     headline = results.get("test") or results.get("validation")
-    needed = [*([] if by_rules else ["prompt"]), "cloze", grounder_stage("tie", run.best_grounder())]
-    unused = ("prompt_model", "prompt") if by_rules else ()
+    unused = ("prompt_model", "prompt") if facts.by_rules else ()
     preset = run.manifest["settings"]["preset"]
-    scores = model_index("TIE", _pipeline_scores(run, results, run.families))
-    run_card = render_card(
-        "tie_run.md.j2",
-        {**_metadata(run), "pipeline_tag": _GROUNDING, **scores},
-        stages=stages,
-        by_rules=by_rules,
-        example=_example(run.schema),
-        is_whole=all(map(run.has, needed)),
-        tables=_tables(run, headline) if headline else "",
-        controls=_controls(run),
-        settings={key: _plain(value) for key, value in preset.items() if value and key not in unused},
-        **shared,
-    )
-    return {".": run_card, **{stage.name: _stage_card(run, stage, results, shared) for stage in stages}}
-
-
-def _metadata(run: TrainingRun) -> dict[str, Any]:
-    """Weights that learned from a user's photographs may be bound by their terms, so they get no licence from us."""
-    tags = ["referring-expression-comprehension", "visual-reasoning"]
-    common = {"language": ["en"], "library_name": "clevr-implicit"}
-    if run.schema.photographs:
-        return {**common, "tags": tags}
-    return {"license": "apache-2.0", **common, "tags": [*tags, "clevr"]}
-
-
-def _example(schema: Schema) -> str:
-    group = schema.groups[0]
-    attribute = "color" if "color" in group.attributes else group.attributes[0]
-    return texts("same", "left", [attribute], [schema.values[attribute][0]], noun=group.noun).expression
-
-
-def _tables(run: TrainingRun, results: Mapping[str, Any]) -> str:
-    return re.sub(r"(?m)^#", "###", results_markdown({"parameters": run.all_parameters(), **results}))
-
-
-def _stage_card(run: TrainingRun, stage: _Stage, results: Results, shared: Mapping[str, Any]) -> str:
-    found = [
-        (split, metric) for split in results for metric in results[split]["scores"] if _stage_of(metric) == stage.name
-    ]
-    rows = [
-        {
-            "title": _title(run, metric),
-            "split": split,
-            "ours": results[split]["scores"][metric]["all"],
-            "shown": interval_text(results[split]["scores"][metric]["all"]),
-            "paper": None if run.schema.photographs else _papers_figure(split, metric),
-        }
-        for split, metric in found
-    ]
-    metadata = {
-        **_metadata(run),
-        **({"base_model": stage.base} if stage.base else {}),
-        **model_index(f"TIE {stage.name} {stage.size}", list(_scores(run, results, found))),
+    index = model_index("TIE", _pipeline_scores(run, results, run.families))
+    cards = {
+        ".": render_card(
+            "tie_run.md.j2",
+            {**facts.metadata, "pipeline_tag": GROUNDING_TASK, **index},
+            stages=stages,
+            tables=_tables(run, headline) if headline else "",
+            controls=_controls(run),
+            settings={key: _in_words(value) for key, value in preset.items() if value and key not in unused},
+            **shared,
+        )
     }
-    return render_card("tie_stage.md.j2", metadata, stage=stage, rows=rows, intervals=INTERVALS, **shared)
+    for stage in stages:
+        scored = [(split, metric) for split in results for metric in results[split].scores]
+        own = [(split, metric) for split, metric in scored if _stage_of(metric) == stage.stage]
+        index = model_index(f"TIE {stage.stage} {stage.size}", list(_scores(run, results, own)))
+        metadata = {**facts.metadata, **({"base_model": stage.base} if stage.base else {}), **index}
+        lines = [_score_line(run, results, split, metric) for split, metric in own]
+        card = render_card("tie_stage.md.j2", metadata, stage=stage, rows=lines, intervals=INTERVALS, **shared)
+        cards[stage.stage.name] = card
+    return cards
 
 
-def _read_results(run: TrainingRun) -> Results:
-    paths = {split: run.folder / kinds.RESULTS_FOLDER / split / kinds.SCORES_FILE for split in ("test", "validation")}
-    return {split: kinds.SCOREBOARD.read(path) for split, path in paths.items() if path.is_file()}
+def _tables(run: TrainingRun, results: records.EvaluationResults) -> str:
+    """Render the run's report, two levels of heading down. Early results do not give the models' sizes."""
+    with_sizes = results.model_copy(update={"parameters": results.parameters or run.all_parameters()})
+    return re.sub(r"(?m)^#", "###", results_markdown(with_sizes))
+
+
+def _score_line(run: TrainingRun, results: ResultsBySplit, split: str, metric: str) -> _ScoreLine:
+    ours = results[split].scores[metric]["all"]
+    paper = None if run.schema.photographs else _papers_figure(split, metric)
+    return _ScoreLine(_title(run, metric), split, ours, interval_text(ours), paper)
+
+
+def _read_results(run: TrainingRun) -> ResultsBySplit:
+    folders = {split: run.folder / kinds.RESULTS_FOLDER / split for split in ("test", "validation")}
+    return {split: read_results(folder) for split, folder in folders.items() if (folder / kinds.SCORES_FILE).is_file()}
 
 
 def _controls(run: TrainingRun) -> str:
     """Render the study's headline, where the run has a study with controls."""
     path = run.folder / kinds.STUDY_FOLDER / kinds.SCORES_FILE
     study = kinds.STUDY.read(path) if path.is_file() else {}
-    return to_markdown(headline_blocks(study)) if "headline" in study else ""
+    return to_markdown(headline_blocks(study["headline"], study.get("parameters", {}))) if "headline" in study else ""
 
 
-def _read_stage(run: TrainingRun, name: str) -> _Stage:
-    config, (family, _, arm) = read_json(run.stage(name) / "config.json"), name.partition("-")
+def _read_stage(run: TrainingRun, stage: Stage) -> _StageFacts:
+    config = read_json(run.stage(stage) / "config.json")
     base = str(config.get("fine_tuned_from"))
-    return _Stage(
-        name,
-        family,
-        arm,
+    return _StageFacts(
+        stage,
         config["architectures"][0],
-        _JOBS.get(name) or _JOBS.get(family) or f"Finds the referent's box from {_TEXTS.get(arm, 'a text')}.",
-        run.parameters(name),
+        _JOBS.get(stage, f"Finds the referent's box from {_TEXTS.get(stage.arm, 'a text')}."),
+        run.parameters(stage),
         base if is_repo_id(base) else None,
-        CURVE.read(run.stage(name) / kinds.CURVE_FILE),
-        run.custom_grounders.get(family),
+        run.history(stage),
+        run.custom_grounders.get(stage.family),
     )
 
 
-def _plain(value: Any) -> str:
+def _in_words(value: SettingValue) -> str:
+    """Write a setting, or a group of them, for a cell of a table. An early manifest may hold a model's whole path."""
     if isinstance(value, Mapping):
-        given = {key.replace("_", " "): inner for key, inner in value.items() if inner is not None}
-        parts = (
-            f"{key} ({_plain(inner)})" if isinstance(inner, Mapping) else f"{key} {inner}"
-            for key, inner in given.items()
-        )
+        parts = []
+        for key, inner in value.items():
+            if inner is not None:
+                shown = f"({_in_words(inner)})" if isinstance(inner, Mapping) else _in_words(inner)
+                parts.append(f"{key.replace('_', ' ')} {shown}")
         return ", ".join(parts) or "the defaults"
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return ", ".join(map(str, value)) if isinstance(value, list) else public_name(str(value))
 
 
-def _stage_of(metric: str) -> str:
-    """`cloze/base` scores `cloze`, and `grounding/mdetr/tie` scores `mdetr-tie`."""
-    kind, _, rest = metric.partition("/")
-    return rest.replace("/", "-") if kind == "grounding" else kind
+def _stage_of(metric: str) -> Stage:
+    """Find the stage that a metric scores: `cloze` for `cloze/base`, and `mdetr-tie` for `grounding/mdetr/tie`."""
+    match metric.split("/"):
+        case ["grounding", family, arm]:
+            return Stage(family, arm)
+    return Stage(metric.split("/")[0])
 
 
 def _title(run: TrainingRun, metric: str) -> str:
@@ -226,23 +216,23 @@ def _papers_figure(split: str, metric: str) -> float | None:
     return None
 
 
-def _pipeline_scores(run: TrainingRun, results: Results, families: Iterable[str]) -> list[Score]:
+def _pipeline_scores(run: TrainingRun, results: ResultsBySplit, families: Iterable[str]) -> list[Score]:
     """Give only TIE's trained steps, since a baseline or a ceiling that reads labels would pass for its score."""
     metrics = [*(f"grounding/{family}/tie" for family in families), "cloze/multi-step", "prompt"]
     trained = [metric for metric in metrics if run.has(_stage_of(metric))]
-    wanted = [(split, metric) for split in results for metric in trained if metric in results[split]["scores"]]
+    wanted = [(split, metric) for split in results for metric in trained if metric in results[split].scores]
     return list(_scores(run, results, wanted))
 
 
-def _scores(run: TrainingRun, results: Results, wanted: Iterable[tuple[str, str]]) -> Iterator[Score]:
+def _scores(run: TrainingRun, results: ResultsBySplit, wanted: Iterable[tuple[str, str]]) -> Iterator[Score]:
     for split, metric in wanted:
         saved = results[split]
         yield Score(
-            _TASKS.get(metric.partition("/")[0], _GROUNDING),
+            _TASKS.get(_stage_of(metric).family, GROUNDING_TASK),
             metric,
             _title(run, metric),
-            round(saved["scores"][metric]["all"]["mean"], 2),
-            saved["data"] if run.schema.photographs or is_repo_id(saved["data"]) else "clevr-implicit",
-            saved["config"],
+            round(saved.scores[metric]["all"]["mean"], 2),
+            saved.data if run.schema.photographs or is_repo_id(saved.data) else "clevr-implicit",
+            saved.config,
             split,
         )

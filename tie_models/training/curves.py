@@ -7,11 +7,11 @@ from vl_common.outputs.figures import PALETTE, new_figure
 
 def plot_curves(run: TrainingRun) -> Illustration:
     """Plot the loss above and validation scores below. A grounder's arms share their axes."""
-    columns = list(dict.fromkeys(stage.partition("-")[0] for stage in run.stages())) or ["cloze"]
+    columns = list(dict.fromkeys(stage.family for stage in run.stages())) or ["cloze"]
     with new_figure(2.9 * len(columns), 5.5) as figure:
         axes = figure.subplots(2, len(columns), sharex="col", squeeze=False)
         for stage in run.stages():
-            family, _, arm = stage.partition("-")
+            family, arm = stage
             points, color = run.curve(stage), PALETTE[ARMS.index(arm)] if arm else None
             steps, (top, bottom) = [point["step"] for point in points], axes[:, columns.index(family)]
             top.plot(steps, [point["loss"] for point in points], marker=".", color=color)

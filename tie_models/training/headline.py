@@ -2,9 +2,9 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
-from tie_models.runs import grounder_stage, shown_size
+from tie_models.runs import Stage, shown_size
 from vl_common.outputs.documents import Block, Heading, Table
 
 ARM_TITLES = {
@@ -16,10 +16,27 @@ ARM_TITLES = {
 }
 
 
-def model_title(results: Mapping[str, Any], family: str) -> str:
-    """Name a family of grounders with its size, as in "MDETR 0.2M"."""
-    parameters = results.get("parameters", {}).get(grounder_stage("tie", family))
-    return f"{family.upper()} {shown_size(parameters)}" if parameters else family.upper()
+class ArmResult(TypedDict):
+    """How one grounder did over the seeds."""
+
+    samples: int
+    """The number of training samples behind it."""
+    accuracies: list[float]
+    """Its test accuracy in percent, for each seed."""
+
+
+class Headline(TypedDict):
+    """TIE and its controls over the seeds of a study."""
+
+    seeds: list[int]
+    families: dict[str, dict[str, ArmResult]]
+    """The results by family and then by arm."""
+
+
+def model_title(parameters: Mapping[str, int], family: str) -> str:
+    """Name a family of grounders with its size, as in "MDETR 0.2M". `parameters` has each stage's size."""
+    size = parameters.get(Stage(family, "tie").name)
+    return f"{family.upper()} {shown_size(size)}" if size else family.upper()
 
 
 def _over_seeds(values: Sequence[float], sign: str = "") -> list[str]:
@@ -27,15 +44,16 @@ def _over_seeds(values: Sequence[float], sign: str = "") -> list[str]:
     return [f"{statistics.mean(values):{sign}.1f}{spread}", ", ".join(f"{value:{sign}.1f}" for value in values)]
 
 
-def headline_blocks(results: Mapping[str, Any]) -> list[Block]:
-    seeds, rows, gains = results["headline"]["seeds"], [], []
-    for family, arms in results["headline"]["families"].items():
-        model = model_title(results, family)
-        for arm, found in arms.items():
-            rows.append([f"{model}, {ARM_TITLES[arm]}", f"{found['samples']:,}", *_over_seeds(found["accuracies"])])
+def headline_blocks(headline: Headline, parameters: Mapping[str, int]) -> list[Block]:
+    """Tabulate each arm's accuracy, and TIE's gain over each of the others."""
+    seeds, rows, gains = headline["seeds"], [], []
+    for family, arms in headline["families"].items():
+        for arm, result in arms.items():
+            title = f"{model_title(parameters, family)}, {ARM_TITLES[arm]}"
+            rows.append([title, f"{result['samples']:,}", *_over_seeds(result["accuracies"])])
             if arm != "tie":
-                gaps = [tie - other for tie, other in zip(arms["tie"]["accuracies"], found["accuracies"], strict=True)]
-                gains.append([f"{model}, {ARM_TITLES[arm]}", *_over_seeds(gaps, "+")])
+                gaps = [tie - other for tie, other in zip(arms["tie"]["accuracies"], result["accuracies"], strict=True)]
+                gains.append([title, *_over_seeds(gaps, "+")])
     spread = "± is the standard deviation between seeds, which share the first one's T5 and any detector."
     spread = spread if len(seeds) > 1 else "One seed shows no spread: see --seeds."
     each = f"By seed ({', '.join(map(str, seeds))})"

@@ -9,24 +9,30 @@ from dataclasses import dataclass
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from tie_models.presets import Preset
 from tie_models.runs import (
-    ARMS,
+    CLOZE,
     CONTROL_ARMS,
+    DETECTOR,
     EXTRA_STAGES,
     GROUNDER_FAMILIES,
     GROUNDER_STAGES,
+    PROMPT,
+    Stage,
     TrainingRun,
-    grounder_stage,
+    arms_of,
 )
 from vl_common.errors import UserError
 
 FITTING = ("train", "validation")
 """The splits that training sees."""
 SCORED = ("validation", "test")
+"""The splits that a finished run is scored on."""
 
 
 @dataclass(frozen=True)
 class Train:
-    stage: str
+    """Train one stage."""
+
+    stage: Stage
 
 
 @dataclass(frozen=True)
@@ -63,61 +69,61 @@ Plan = dict[Job, list[Job]]
 """Each job and the jobs that it waits for, with the most urgent first."""
 
 
-def control_stages(preset: Preset) -> list[str]:
-    """The full-size cloze model has no loss on the pair, so there is nothing for `paired` to match."""
-    arms = CONTROL_ARMS if preset.small else CONTROL_ARMS[:1]
-    return [grounder_stage(arm, family) for family in GROUNDER_FAMILIES for arm in arms]
+def control_stages(preset: Preset) -> list[Stage]:
+    """List the controls. There is no `paired` arm at full size, where the cloze model has no loss on the pair."""
+    return arms_of(GROUNDER_FAMILIES, CONTROL_ARMS if preset.small else ["matched"])
 
 
-def _arms(families: Iterable[str]) -> list[Train]:
-    return [Train(grounder_stage(arm, family)) for family in families for arm in ARMS]
+def _every_arm(families: Iterable[str]) -> list[Train]:
+    return list(map(Train, arms_of(families)))
 
 
 def _prerequisites(preset: Preset, custom: Collection[str]) -> Plan:
-    """Every job that a run of this preset can do, with these `custom` families of grounder."""
+    """List every job that a run of this preset can do, with these `custom` families of grounder."""
 
     def detections(splits: Sequence[str], refplus: bool = False) -> list[Job]:
         return [Detect(split, refplus) for split in splits if preset.small]
 
-    scenes = [] if preset.dealt_rows else detections(FITTING)
-    designer: list[Job] = [] if preset.rule_prompts else [Train("prompt")]
-    needs: Plan = {Train("detector"): []} if preset.small else {}
-    needs |= {job: [Train("detector")] for job in detections(SPLITS)}
+    scenes = [] if preset.synthetic_rows else detections(FITTING)
+    designer: list[Job] = [] if preset.rule_prompts else [Train(PROMPT)]
+    needs: Plan = {Train(DETECTOR): []} if preset.small else {}
+    needs |= {job: [Train(DETECTOR)] for job in detections(SPLITS)}
     needs |= {job: [] for job in designer}
     needs[DesignPrompts()] = designer
-    needs[Train("cloze")] = scenes
-    needs[FillTexts()] = [DesignPrompts(), Train("cloze"), *scenes]
+    needs[Train(CLOZE)] = scenes
+    needs[FillTexts()] = [DesignPrompts(), Train(CLOZE), *scenes]
     needs[DesignPrompts(refplus=True)] = designer
     needs |= {Detect(split, refplus=True): [Detect(split)] for split in SPLITS if preset.small}
-    needs[FillTexts(refplus=True)] = [DesignPrompts(refplus=True), Train("cloze"), *detections(SPLITS, refplus=True)]
+    needs[FillTexts(refplus=True)] = [DesignPrompts(refplus=True), Train(CLOZE), *detections(SPLITS, refplus=True)]
 
-    inputs: dict[str, list[Job]] = {
-        "tie": [FillTexts()],
-        "refplus": detections(SPLITS, refplus=True),
-        "refplus-tie": [FillTexts(refplus=True)],
-    }
-    grounders = _arms([*GROUNDER_FAMILIES, *custom])
+    grounders = _every_arm([*GROUNDER_FAMILIES, *custom])
     for job in (*grounders, *map(Train, [*control_stages(preset), *EXTRA_STAGES])):
-        needs[job] = inputs.get(job.stage.partition("-")[2], scenes)
+        if job.stage.reads_tie_text:
+            needs[job] = [FillTexts(job.stage.reads_refplus)]
+        else:
+            needs[job] = detections(SPLITS, refplus=True) if job.stage.reads_refplus else scenes
     prompts: list[Job] = [] if preset.rule_prompts else [*designer, DesignPrompts()]
     for split in SCORED:
-        needs[Report(split)] = [*prompts, Train("cloze"), *grounders, *detections([split])]
+        needs[Report(split)] = [*prompts, Train(CLOZE), *grounders, *detections([split])]
     return needs
 
 
 def jobs_for(stage: str | None, preset: Preset, custom: Collection[str] = ()) -> list[Job]:
-    """The jobs that a user's `stage` stands for. None is the whole run."""
+    """List the jobs that a user's `stage` stands for. None stands for the whole run."""
     possible, families = _prerequisites(preset, custom), [*GROUNDER_FAMILIES, *custom]
-    first = [Train(name) for name in ("detector", "prompt", "cloze") if Train(name) in possible]
-    grounders = [*map(Train, preset.grounders or GROUNDER_STAGES), *_arms(custom)]
+    first = [job for job in map(Train, (DETECTOR, PROMPT, CLOZE)) if job in possible]
+    ours = map(Stage.named, preset.grounders) if preset.grounders else GROUNDER_STAGES
+    grounders = [*map(Train, ours), *_every_arm(custom)]
     reports = [Report(split) for split in SCORED]
     if stage is None:
         return [*first, *grounders, *reports]
-    choices: dict[str, Sequence[Job]] = {job.stage: [job] for job in (*first, *_arms(families))}
-    choices |= {"grounding": grounders, "report": reports, **{family: _arms([family]) for family in families}}
-    if stage not in choices and Train(stage) not in possible:
+    choices: dict[str, Sequence[Job]] = {job.stage.name: [job] for job in (*first, *_every_arm(families))}
+    choices |= {"grounding": grounders, "report": reports, **{family: _every_arm([family]) for family in families}}
+    if stage in choices:
+        return list(choices[stage])
+    if (job := Train(Stage.named(stage))) not in possible:
         raise UserError(f"`stage` must be one of {', '.join(choices)}, not {stage!r}")
-    return list(choices.get(stage, [Train(stage)]))
+    return [job]
 
 
 def make_plan(run: TrainingRun, preset: Preset, wanted: Sequence[Job]) -> Plan:

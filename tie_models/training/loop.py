@@ -19,11 +19,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from tie_models.loading.checkpoints import save_model, saving_to
 from tie_models.presets import Schedule
-from tie_models.runs import CURVE
+from tie_models.runs import CURVE, History
 from tie_models.training.optimizer import learning_rate, make_optimizer
 from tie_models.training.options import LoopOptions
 from tie_models.training.precision import stage_precision
-from tie_models.training.state import load_state, save_state
+from tie_models.training.state import Progress, load_state, save_state
 from vl_common.console import note, track, warn
 from vl_common.errors import UserError
 from vl_common.files.folders import write_atomic, write_manifest
@@ -33,7 +33,7 @@ from vl_common.seeds import Stream, derive_seed
 from vl_common.threads import cores_per_process, usable_cores
 
 SECONDS_BETWEEN_SAVES = 45.0
-"""The pause after a save of up to a second. It grows with longer saves, so saving takes 1/45 of the time at most."""
+"""The time between saves that take up to a second. Longer saves wait longer, so they take 1/45 of the time at most."""
 BATCHES_SORTED_TOGETHER = 4
 ROUNDS_SORTED_TOGETHER = 4
 MAX_DATA_WORKERS = 8
@@ -51,27 +51,27 @@ class Task:
     schedule: Schedule
     examples: int
     batch: Callable[[torch.Tensor], Batch]
-    """From example numbers to the model's arguments. It may draw from torch's generator, which is seeded each step."""
+    """Makes the model's arguments from example numbers. It may draw from torch's generator, seeded for each step."""
     validate: Callable[[], dict[str, float]]
-    """Scores on the validation split, in percent."""
+    """Gives the scores on the validation split, in percent."""
     tokenizer: Any = None
     validations: int = 6
     lengths: Sequence[int] | None = None
-    """If given, batches hold examples of similar length, which saves padding."""
+    """The length of each example. If given, a batch holds examples of similar length, which saves padding."""
     loss_terms: Callable[[Batch], int] | None = None
-    """How many terms a batch's loss is the mean of. None when a batch cannot be taken in parts."""
+    """Counts the terms that a batch's loss is the mean of. It is None when a batch cannot be taken in parts."""
     part_rates: Mapping[str, float] | None = None
     """Learning rates of the modules that do not take the schedule's."""
     decodes_images: bool = False
     """Whether its batches cost so much, beside its model, that even a CPU should prepare them in a second process."""
     scene_sizes: Sequence[int] | None = None
-    """If given, batches hold scenes with about as many objects."""
+    """The number of objects in each example. If given, a batch holds scenes with about as many."""
     overflows_float16: bool = False
     """Whether its activations can pass float16's range, so that it takes float32 in that precision's place."""
 
 
 def make_accelerator() -> Accelerator:
-    """It has no mixed precision, since a process can set that only once. The loop sets each stage's own."""
+    """Make an accelerator with no mixed precision, which a process can set only once. The loop sets each stage's."""
     unused = DistributedDataParallelKwargs(find_unused_parameters=True)  # ViLT's pooler, for one, gets no gradient
     return Accelerator(cpu=process_group().device == "cpu", mixed_precision="no", kwargs_handlers=[unused])
 
@@ -186,7 +186,7 @@ def _backward(
 
 @contextmanager
 def _tracking(accelerator: Accelerator, trackers: Sequence[str], folder: Path, schedule: Schedule) -> Iterator[None]:
-    """Each stage is a run of its own in each tracker."""
+    """Log a stage as a run of its own in each tracker."""
     accelerator.project_configuration.logging_dir = str(folder.with_name("logs"))
     accelerator.log_with = list(trackers)
     accelerator.init_trackers(folder.name, asdict(schedule))
@@ -212,7 +212,7 @@ def fit(task: Task, folder: Path, accelerator: Accelerator, seed: int, options: 
     unfinished = folder.with_name(f".{folder.name}.partial")
     state = unfinished / "state.safetensors"
     optimizer = make_optimizer(task.model.to(device), schedule, task.part_rates, precision)
-    progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "losses": [], "points": []}
+    progress: Progress = {"step": 0, "seconds": 0.0, "losses": [], "points": []}
     if state.exists():
         progress = load_state(state, task.model, optimizer)
         if main:
@@ -256,24 +256,25 @@ def fit(task: Task, folder: Path, accelerator: Accelerator, seed: int, options: 
                 next_save = time.monotonic() + SECONDS_BETWEEN_SAVES * max(1.0, took)
 
     if main:
-        curve = {"schedule": asdict(schedule), "seconds": round(progress["seconds"])}
-        _save_stage(task, curve | {name: progress[name] for name in ("ran_in", "points")}, unfinished, folder)
+        seconds, ran_in, points = round(progress["seconds"]), progress["ran_in"], progress["points"]
+        history = History(schedule=asdict(schedule), seconds=seconds, ran_in=ran_in, points=points)
+        _save_stage(task, history, unfinished, folder)
     accelerator.wait_for_everyone()
     accelerator.free_memory()
 
 
-def _save_stage(task: Task, curve: Mapping[str, Any], unfinished: Path, folder: Path) -> None:
+def _save_stage(task: Task, history: History, unfinished: Path, folder: Path) -> None:
     written = unfinished / "model"
     with saving_to(folder):
         shutil.rmtree(written, ignore_errors=True)  # what a failed attempt left
         save_model(task.model, written, task.tokenizer)
-        write_atomic(written / CURVE_FILE, CURVE.dumps(curve))
+        write_atomic(written / CURVE_FILE, CURVE.dumps(history))
         write_manifest(written, TRAINED_STAGE, {})
         written.rename(folder)
         shutil.rmtree(unfinished)
 
 
-def _validate(task: Task, progress: dict[str, Any], name: str) -> dict[str, float]:
+def _validate(task: Task, progress: Progress, name: str) -> dict[str, float]:
     task.model.eval()
     scores = task.validate()
     task.model.train()

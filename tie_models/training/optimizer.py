@@ -11,7 +11,7 @@ from tie_models.presets import Schedule
 
 MOMENTUM = 0.95
 STACKED_WEIGHTS = 2**16
-"""Matrices of one shape are worked on together, but on a CPU no more than fit its cache."""
+"""The most weights that a CPU works on at once, so that a stack of matrices of one shape fits its cache."""
 
 
 def _orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
@@ -26,7 +26,7 @@ def _orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
 
 
 class MuonAdamW(torch.optim.AdamW):
-    """Groups marked `muon` take Muon's step, scaled to AdamW's size so that one learning rate serves both.
+    """AdamW, in which the groups marked `muon` take Muon's step, scaled so that one learning rate serves both.
 
     `torch.optim.Muon` does not fit: it refuses convolutions, and always works in bfloat16, which most CPUs emulate.
     """
@@ -67,7 +67,10 @@ class MuonAdamW(torch.optim.AdamW):
 def make_optimizer(
     model: nn.Module, schedule: Schedule, part_rates: Mapping[str, float] | None = None, precision: str = "float32"
 ) -> torch.optim.Optimizer:
-    """`part_rates` gives the named modules their own learning rates, kept as each group's `share` of the schedule's."""
+    """Make a stage's optimizer.
+
+    `part_rates` gives the named modules their own learning rates, which are kept as a `share` of the schedule's.
+    """
     groups = defaultdict(list)
     for name, weight in model.named_parameters():
         if weight.requires_grad:
@@ -90,6 +93,6 @@ def make_optimizer(
 
 
 def learning_rate(schedule: Schedule, step: int) -> float:
-    """The rate has a short warm-up, a plateau, and a straight fall over the last 60% of the steps."""
+    """Return a step's rate: a short warm-up, a plateau, and a straight fall over the last 60% of the steps."""
     warm_up = (step + 1) / max(1.0, 0.03 * schedule.steps)
     return schedule.learning_rate * min(warm_up, 1.0, (schedule.steps - step) / (0.6 * schedule.steps))

@@ -1,19 +1,18 @@
-"""What a user asks of a training run."""
+"""What a user asks of a training run. This file imports no heavy library, so that a bad option is refused quickly."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
-
-from clevr_implicit_builder.scenes.vocabulary import KINDS
-from clevr_implicit_builder.storage.dataset import read_schema
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from tie_models.presets import Preset, get_preset
-from tie_models.training.overrides import with_settings
+from tie_models.runs import by_family
+from tie_models.training.overrides import SettingValue, changed_keys, with_settings
 from vl_common.errors import UserError
 
-DEFAULT_DATA = "clevr-implicit"
+DEFAULT_DATA, DEFAULT_OUT = "clevr-implicit", "runs/tie"
+PRECISIONS = ("float32", "bfloat16", "float16")
 
 
 def _check_at_least(least: int, name: str, value: int | None) -> None:
@@ -21,9 +20,24 @@ def _check_at_least(least: int, name: str, value: int | None) -> None:
         raise UserError(f"`{name}` must be {least} or more, not {value}")
 
 
+def _check_tracker(name: str) -> None:
+    from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
+
+    if name not in LOGGER_TYPE_TO_CLASS:
+        raise UserError(f"`report_to` must be among {', '.join(LOGGER_TYPE_TO_CLASS)}, not {name!r}")
+    if name not in map(str, get_available_trackers()):
+        package = "'clevr-implicit[tensorboard]'" if name == "tensorboard" else name
+        raise UserError(f"`report_to='{name}'` needs its package: pip install {package}")
+
+
+def check_precision(precision: str | None) -> None:
+    if precision not in (None, *PRECISIONS):
+        raise UserError(f"`precision` must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+
+
 @dataclass(frozen=True)
 class LoopOptions:
-    """How the loop runs. None of it changes the recipe, so a run may resume with other options."""
+    """How the training loop runs. None of it changes the recipe, so a run may resume with other values."""
 
     gradient_accumulation: int = 1
     data_workers: int | None = None
@@ -32,19 +46,16 @@ class LoopOptions:
 
     @property
     def trackers(self) -> list[str]:
-        """`report_to` may be one text with commas. As in transformers, "none" is no tracker."""
+        """The names in `report_to`, which may be one text with commas. As in transformers, "none" is no tracker."""
         names = self.report_to.split(",") if isinstance(self.report_to, str) else self.report_to
         return [name for name in (name.strip().lower() for name in names) if name not in ("", "none")]
 
     def __post_init__(self) -> None:
         _check_at_least(1, "gradient_accumulation", self.gradient_accumulation)
         _check_at_least(0, "data_workers", self.data_workers)
+        check_precision(self.precision)
         for name in self.trackers:
-            if name not in LOGGER_TYPE_TO_CLASS:
-                raise UserError(f"`report_to` must be among {', '.join(LOGGER_TYPE_TO_CLASS)}, not {name!r}")
-            if name not in map(str, get_available_trackers()):
-                package = "'clevr-implicit[tensorboard]'" if name == "tensorboard" else name
-                raise UserError(f"`report_to='{name}'` needs its package: pip install {package}")
+            _check_tracker(name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +65,7 @@ class RunOptions(LoopOptions):
     data: str | Path
     out: Path
     preset: str | Preset | None = None
-    settings: Mapping[str, Any] | None = None
+    settings: Mapping[str, SettingValue] | None = None
     budget: float = 1.0
     config: str = "default"
     seed: int = 0
@@ -64,15 +75,33 @@ class RunOptions(LoopOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_at_least(1, "workers", self.workers)
-        if self.config not in ("default", *KINDS):
-            raise UserError(f"`config` must be default, same or different, not {self.config!r}")
+        if self.config not in ("default", *COMPARISON_KINDS):
+            raise UserError(f"`config` must be one of default, {', '.join(COMPARISON_KINDS)}, not {self.config!r}")
 
     @property
     def data_is_to_be_built(self) -> bool:
         return str(self.data) == DEFAULT_DATA and not Path(self.data).exists()
 
-    def changed_preset(self) -> Preset:
-        """Return the named preset, or the one that suits the dataset, with the user's settings and budget."""
-        for_photographs = not (self.preset or self.data_is_to_be_built) and read_schema(self.data).photographs
-        preset = get_preset(self.preset or ("photographs" if for_photographs else "cpu"))
-        return with_settings(preset, self.settings or {}).scaled(self.budget)
+    @property
+    def custom_grounders(self) -> dict[str, str]:
+        """By family, the `file.py:Class` of each grounder of the user's own."""
+        return by_family(self.grounder)
+
+    @cached_property
+    def _named_preset(self) -> Preset:
+        """The preset that was named, or else the one that suits the dataset."""
+        if self.preset or self.data_is_to_be_built:
+            return get_preset(self.preset or "cpu")
+        from clevr_implicit_builder.storage.dataset import read_schema
+
+        return get_preset("photographs" if read_schema(self.data).photographs else "cpu")
+
+    @cached_property
+    def asked_preset(self) -> Preset:
+        """The preset with the user's settings and budget."""
+        return with_settings(self._named_preset, self.settings or {}).scaled(self.budget)
+
+    @property
+    def changed_settings(self) -> list[str]:
+        """The keys of the settings that the user chose, even where they chose the preset's own value."""
+        return changed_keys(self._named_preset, self.settings or {})

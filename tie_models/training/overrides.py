@@ -4,23 +4,36 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, is_dataclass, replace
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, NamedTuple, TypeAlias, get_args, get_type_hints
 
 import yaml
 
-from tie_models.presets import PRESETS, Preset, Schedule, Transformer
+from tie_models.presets import ALIAS, PRESETS, Preset, Schedule, Transformer
 from vl_common.errors import UserError
 from vl_common.files.textfiles import read_text
 
 MAX_BYTES, MAX_DEPTH = 2**16, 3
 EVERY_STAGE = tuple(field.name for field in fields(Schedule))
-"""Without a stage before it, such a key sets every stage's schedule."""
-_MAY_BE_ZERO = ("weight_decay", "epochs", "dealt_rows", "backbone_rate")
-_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "a text"}
+"""The keys that set every stage's schedule when no stage is named before them."""
+_MAY_BE_ZERO = ("weight_decay", "epochs", "synthetic_rows", "detector_backbone_rate")
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "a text"}
+
+SettingValue: TypeAlias = "str | float | bool | Path | Sequence[str] | Mapping[str, SettingValue] | None"
+"""The value of one setting, or a group of settings."""
 
 
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+class _Setting(NamedTuple):
+    """A place in a preset that holds one plain value."""
+
+    key: str
+    stored_key: str
+    """Its key in a manifest, which a user may also give."""
+    type: type
+
+
+def _flattened(settings: Mapping[str, SettingValue], prefix: str = "") -> Iterator[tuple[str, SettingValue]]:
     for name, value in settings.items():
         key = prefix + str(name).strip().replace("-", "_")
         if isinstance(value, Mapping) and key.count(".") < MAX_DEPTH:
@@ -29,7 +42,12 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
             yield key, value
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def setting_values(preset: Preset) -> dict[str, SettingValue]:
+    """List every value of a preset but its name, by dotted key."""
+    return {key: value for key, value in _flattened(asdict(preset)) if key != "name"}
+
+
+def read_settings(path: Path) -> dict[str, SettingValue]:
     """Read a YAML file's settings, by dotted key. Its keys may be nested, dotted or both."""
     text = read_text(path, MAX_BYTES)
     try:
@@ -54,7 +72,7 @@ def _refuse_repeated_keys(node: yaml.Node | None, path: Path) -> None:
             _refuse_repeated_keys(inner, path)
 
 
-def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
+def parse_assignments(assignments: Sequence[str]) -> dict[str, SettingValue]:
     """Read settings that are written KEY=VALUE."""
     settings = {}
     for assignment in assignments:
@@ -65,36 +83,52 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, str]:
     return dict(_flattened(settings))
 
 
-def _settable(part: Any, prefix: str = "") -> Iterator[tuple[str, type]]:
-    """Each key that holds one plain value, with that value's type."""
-    for name, hint in get_type_hints(type(part)).items():
-        kind = (get_args(hint) or [hint])[0]
-        if is_dataclass(getattr(part, name)):
-            yield from _settable(getattr(part, name), f"{prefix}{name}.")
-        elif kind in _KINDS and name != "name":
-            yield prefix + name, kind
+def _settable(part: Any, prefix: str = "", stored_prefix: str = "") -> Iterator[_Setting]:
+    """List the settings of a preset, or of a part of one."""
+    hints = get_type_hints(type(part))
+    for field in fields(part):
+        key, stored_key = prefix + field.name, stored_prefix + field.metadata.get(ALIAS, field.name)
+        value_type = (get_args(hints[field.name]) or [hints[field.name]])[0]  # `str | None` gives str
+        if is_dataclass(getattr(part, field.name)):
+            yield from _settable(getattr(part, field.name), f"{key}.", f"{stored_key}.")
+        elif value_type in _TYPE_NAMES and key != "name":
+            yield _Setting(key, stored_key, value_type)
 
 
-def _converted(key: str, value: Any, kind: type) -> Any:
-    """Values are read from their text, since YAML takes 1e-4 for a string."""
+def _targets(preset: Preset, key: str) -> list[_Setting]:
+    """Find the settings that a user's key stands for."""
+    known = list(_settable(preset))
+    if key in EVERY_STAGE:
+        return [setting for setting in known if setting.key.endswith(f".{key}")]
+    for setting in known:
+        spellings = zip(setting.key.split("."), setting.stored_key.split("."), strict=True)
+        if key in map(".".join, product(*spellings)):
+            return [setting]
+    (nearest,) = get_close_matches(key, [*(setting.key for setting in known), *EVERY_STAGE], n=1, cutoff=0)
+    raise UserError(f"the preset {preset.name} has no setting {key!r}; did you mean {nearest!r}?")
+
+
+def _converted(key: str, value: SettingValue, setting: _Setting) -> SettingValue:
+    """Give a value the type of its setting. It is read from its text, since YAML takes 1e-4 for a string."""
     text = str(value).strip()
     try:
         if value is None or isinstance(value, list | Mapping) or not text:
             raise ValueError
-        converted = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
+        converted = {"true": True, "false": False}[text.lower()] if setting.type is bool else setting.type(text)
     except (KeyError, ValueError):
-        raise UserError(f"the setting {key} must be {_KINDS[kind]}, not {value!r}") from None
-    if kind in (int, float):
-        may_be_zero = key.endswith(_MAY_BE_ZERO)
+        raise UserError(f"the setting {key} must be {_TYPE_NAMES[setting.type]}, not {value!r}") from None
+    if setting.type in (int, float):
+        may_be_zero = setting.key.endswith(_MAY_BE_ZERO)
         if not (0 < converted < math.inf or (converted == 0 and may_be_zero)):
             raise UserError(f"the setting {key} must be {'0 or more' if may_be_zero else 'above 0'}, not {value}")
     return converted
 
 
-def _with_value(part: Any, key: str, value: Any) -> Any:
+def with_value(part: Any, key: str, value: SettingValue) -> Any:
+    """Return a preset, or a part of one, with another value at a dotted key."""
     name, _, rest = key.partition(".")
     if rest:
-        return replace(part, **{name: _with_value(getattr(part, name), rest, value)})
+        return replace(part, **{name: with_value(getattr(part, name), rest, value)})
     if name == "steps":  # epochs would overrule them
         part = replace(part, epochs=0)
     return replace(part, **{name: value})
@@ -110,32 +144,19 @@ def _check(preset: Preset) -> None:
             raise UserError("a stage with 0 epochs needs a number of steps")
 
 
-def with_settings(preset: Preset, settings: Mapping[str, Any]) -> Preset:
+def with_settings(preset: Preset, settings: Mapping[str, SettingValue]) -> Preset:
     """Return the preset with these settings. Its name says that it was changed, since results cite that name."""
-    kinds, changed = dict(_settable(preset)), preset
-    flat = dict(_flattened(settings))
+    changed, flat = preset, dict(_flattened(settings))
     for key in sorted(flat, key=lambda key: key not in EVERY_STAGE):  # one stage's setting overrules every stage's
-        if key in EVERY_STAGE:
-            targets = [known for known in kinds if known.endswith(f".{key}")]
-        elif key in kinds:
-            targets = [key]
-        else:
-            (nearest,) = get_close_matches(key, [*kinds, *EVERY_STAGE], n=1, cutoff=0)
-            raise UserError(f"the preset {preset.name} has no setting {key!r}; did you mean {nearest!r}?")
-        for target in targets:
-            changed = _with_value(changed, target, _converted(key, flat[key], kinds[target]))
+        for setting in _targets(preset, key):
+            changed = with_value(changed, setting.key, _converted(key, flat[key], setting))
     _check(changed)
     return preset if changed == preset else replace(changed, name=f"{preset.name} with changed settings")
 
 
-def agrees(asked: Preset, budget: float, recorded: Preset) -> bool:
-    """Whether a run that began under `recorded` is the one that is asked for, so that it may resume.
-
-    Their names must agree, and so must each setting that the user changed. The other settings may differ, since a
-    release may retune a preset.
-    """
-    stock = PRESETS.get(asked.name.partition(" ")[0])
-    usual = dict(_flattened(asdict(stock.scaled(budget)))) if stock else {}
-    theirs = dict(_flattened(asdict(recorded)))
-    changed = {key: value for key, value in _flattened(asdict(asked)) if key not in usual or usual[key] != value}
-    return asked.name == recorded.name and changed.items() <= theirs.items()
+def changed_keys(preset: Preset, settings: Mapping[str, SettingValue]) -> list[str]:
+    """List the keys that `settings` name, and those in which the result differs from the stock preset of its name."""
+    named = {setting.key for key, _ in _flattened(settings) for setting in _targets(preset, key)}
+    stock = PRESETS.get(preset.name.partition(" ")[0])
+    usual, values = setting_values(stock) if stock else {}, setting_values(with_settings(preset, settings))
+    return sorted(named | {key for key, value in values.items() if key not in usual or usual[key] != value})

@@ -5,23 +5,21 @@ import os
 import torch
 
 from tie_models.presets import Preset, Schedule
+from tie_models.training.options import check_precision
 from vl_common.console import warn
-from vl_common.errors import UserError
 from vl_common.models.local.weights import has_bfloat16
 
-PRECISIONS = ("float32", "bfloat16", "float16")
 _LAUNCHERS_NAMES = {"no": None, "bf16": "bfloat16", "fp16": "float16"}
 
 
 def run_precision(asked: str | None, preset: Preset, device: torch.device) -> str | None:
-    """The precision of every stage of a run, or None when it is left to `stage_precision`.
+    """Choose the precision of every stage of a run, or return None when it is left to `stage_precision`.
 
     The user's choice comes first, then the launcher's. Without either, full-size models use 16 bits on a GPU.
     """
     launchers = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
     asked = asked or _LAUNCHERS_NAMES.get(launchers, launchers)
-    if asked not in (None, *PRECISIONS):
-        raise UserError(f"`precision` must be one of {', '.join(PRECISIONS)}, not {asked!r}")
+    check_precision(asked)
     if device.type != "cuda":
         return asked
     # Without this argument, torch says that a T4 has bfloat16, and then emulates it slowly.
@@ -29,10 +27,10 @@ def run_precision(asked: str | None, preset: Preset, device: torch.device) -> st
     if asked == "bfloat16" != half:
         warn("this GPU has no bfloat16, so training uses float16 with loss scaling")
         return half
-    return asked or (half if preset.pretrained else None)
+    return asked or (half if preset.full_size else None)
 
 
 def stage_precision(of_run: str | None, schedule: Schedule, device: torch.device) -> str:
-    """Unless the run has a precision, a stage uses bfloat16 only where that makes a CPU faster."""
+    """Choose a stage's precision: the run's, or else bfloat16 only where that makes a CPU faster."""
     gains = schedule.cpu_bfloat16 and device.type == "cpu" and has_bfloat16("cpu")
     return of_run or ("bfloat16" if gains else "float32")

@@ -15,15 +15,16 @@ from contextlib import suppress
 import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
+from tie_models.runs import PROMPT
 from tie_models.training.jobs import DesignPrompts, Job, Plan, Train
 from vl_common.errors import UserError
 
-LOW_PRIORITY_JOBS = (Train("prompt"), DesignPrompts())
-"""Their results are needed late, so they take the time that the detector and its data worker leave."""
+LOW_PRIORITY_JOBS = (Train(PROMPT), DesignPrompts())
+"""The jobs whose results are needed late. They take the time that the detector and its data worker leave."""
 NICENESS = 10
 
 SetUp = Callable[[], Callable[[Job], None]]
-"""It is called once in each worker, and returns the function that does a job."""
+"""A function that each worker calls once, and that returns the function which does a job."""
 
 _do: Callable[[Job], None] | None = None
 
@@ -33,7 +34,7 @@ def _start(parent: int) -> None:
         os.environ.pop(launchers_sign, None)
 
     def end_with_parent() -> None:
-        """A worker that outlived a killed run would race with the run that resumes it."""
+        """End this worker when its parent is killed, or it would race with the run that resumes."""
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(parent)
             while process.status() != psutil.STATUS_ZOMBIE:

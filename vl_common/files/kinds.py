@@ -114,6 +114,10 @@ TRAINING_RUN = Format(
         versions=dict[str, str],
         designer=NotRequired[str],
         custom_grounders=NotRequired[dict[str, str]],
+        changed_settings=NotRequired[list[str]],
+        checksums_of_sources=NotRequired[dict[str, str]],
+        model_files=NotRequired[list[FileName]],
+        model_grounder=NotRequired[str],
         schema=NotRequired[_Schema | None],
     ),
 )

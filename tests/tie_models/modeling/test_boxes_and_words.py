@@ -1,8 +1,8 @@
 import pytest
 
 from tie_models.modeling.tokens import from_pixels, overlaps, to_pixels
-from tie_models.modeling.words import build_tokenizer, encode
-from vl_common.errors import UserError
+from tie_models.modeling.words import InputError, encode
+from tie_models.training.vocabulary import build_tokenizer
 
 
 def test_boxes_round_trip_and_overlap():
@@ -12,5 +12,5 @@ def test_boxes_round_trip_and_overlap():
 
 
 def test_a_long_prompt_is_refused_and_never_cut():
-    with pytest.raises(UserError, match="the limit is 64"):
+    with pytest.raises(InputError, match="the limit is 64"):
         encode(build_tokenizer(), ["red " * 70 + "[MASK]"])

@@ -3,7 +3,6 @@ import math
 import pytest
 import torch
 
-from tie_models.modeling.cloze import ANSWERS
 from tie_models.modeling.strategies import ABSENT, MASKED, base, multi_step, multi_step_ahead, path_select
 from tie_models.training.tasks.cloze import reordered
 
@@ -64,5 +63,5 @@ def test_with_only_dead_ends_path_select_answers_as_multi_step():
 
 def test_the_control_sorts_only_the_values_of_a_different_pair():
     words = ["red", "blue", "cube", "sphere"]
-    answers = reordered(torch.tensor([list(map(ANSWERS.index, words))] * 2), torch.tensor([True, False]), True)
-    assert [[ANSWERS[word] for word in line] for line in answers] == [["blue", "red", "cube", "sphere"], words]
+    answers = reordered(torch.tensor([[0, 1, 2, 3]] * 2), torch.tensor([True, False]), True, words)
+    assert [[words[word] for word in line] for line in answers] == [["blue", "red", "cube", "sphere"], words]

@@ -5,7 +5,7 @@ import torch
 
 from tie_models.modeling.grounder import GROUNDERS
 from tie_models.modeling.grounder_parts import Attention
-from tie_models.modeling.tokens import BOX, FEATURES, SCORE, overlaps
+from tie_models.modeling.tokens import BOX, GEOMETRY, SCORE, overlaps
 from tie_models.modeling.vltvg import Verification, VltvgConfig
 from tie_models.presets import Schedule
 from tie_models.training.optimizer import make_optimizer
@@ -40,7 +40,7 @@ def test_attention_over_a_few_tokens_is_torchs_own(queries):
 def test_a_grounder_learns_to_follow_the_text(family):
     torch.manual_seed(1)
     model = family(family.config_class(vocab_size=20, width=16, layers=1, heads=2, feed_forward=32))
-    objects = torch.zeros(2, 2, FEATURES)
+    objects = torch.zeros(2, 2, 15 + GEOMETRY)
     objects[..., :2], objects[..., SCORE] = torch.eye(2), 1
     objects[..., BOX] = target = torch.tensor([[0.2, 0.5, 0.1, 0.1], [0.8, 0.4, 0.1, 0.2]])
     ids, optimizer = torch.tensor([[2, 5], [2, 6]]), make_optimizer(model, Schedule(80, 2, 0.01))

@@ -6,12 +6,13 @@ from safetensors.torch import load_file
 
 from tie_models.reproduction.experiments import StudyRow, implicit_outcomes
 from tie_models.reproduction.findings import verdict
-from tie_models.reproduction.study import STUDY, STUDY_RECORD, chosen_seeds, reproduce
-from tie_models.runs import CONTROL_ARMS, EXTRA_STAGES, FAMILIES, GROUNDER_STAGES, TrainingRun
+from tie_models.reproduction.planning import chosen_seeds
+from tie_models.reproduction.study import STUDY, STUDY_RECORD, reproduce
+from tie_models.runs import CONTROL_ARMS, EXTRA_STAGES, GROUNDER_FAMILIES, GROUNDER_STAGES, TrainingRun
 from tie_models.scoreboard.measures.records import ScoredRow
 from tie_models.scoreboard.measures.scoring import score
 from tie_models.training.headline import headline_blocks
-from vl_common.bootstrap import Interval
+from vl_common.bootstrap import Difference, Interval
 from vl_common.errors import UserError
 from vl_common.outputs.documents import to_markdown
 
@@ -35,7 +36,7 @@ def test_the_controls_get_the_samples_that_tie_gets(study):
     for arms in STUDY.read(study / "results.json")["headline"]["families"].values():
         samples = {arm: found["samples"] for arm, found in arms.items()}
         assert samples == {"implicit": 24, "tie": 48, "matched": 48, "paired": 48}
-    for family in FAMILIES:
+    for family in GROUNDER_FAMILIES:
         matched, paired = (load_file(study.parent / f"{family}-{arm}" / "model.safetensors") for arm in CONTROL_ARMS)
         assert {name.partition(".")[0] for name in paired.keys() - matched.keys()} == {"pair_head"}
         assert paired["pair_head.0.bias"].any()  # it starts at zero
@@ -58,14 +59,14 @@ def test_each_seed_is_a_run_of_its_own_and_the_headline_follows_from_their_recor
 
 def test_the_headline_gives_the_mean_and_spread_of_scores_and_of_gains():
     arms = {"implicit": {"samples": 1, "accuracies": [60, 70, 80]}, "tie": {"samples": 2, "accuracies": [90, 91, 92]}}
-    results = {"headline": {"seeds": [0, 1, 2], "families": {"mdetr": arms}}, "parameters": {"mdetr-tie": 210_000}}
-    text = to_markdown(headline_blocks(results))
+    text = to_markdown(headline_blocks({"seeds": [0, 1, 2], "families": {"mdetr": arms}}, {"mdetr-tie": 210_000}))
     assert all(part in text for part in ("MDETR 0.2M", "70.0 ± 10.0", "91.0 ± 1.0", "+21.0 ± 9.0"))
 
 
 def test_the_runs_card_has_the_headline_and_every_grounders_row_names_its_size(study):
     card, report = ((study.parent / "README.md").read_text("utf-8"), (study / "report.md").read_text("utf-8"))
-    assert to_markdown(headline_blocks(STUDY.read(study / "results.json"))) in card
+    results = STUDY.read(study / "results.json")
+    assert to_markdown(headline_blocks(results["headline"], results["parameters"])) in card
     assert [name for name in ("| MDETR,", "| VLTVG,") if name in card + report] == []
 
 
@@ -102,7 +103,11 @@ def test_the_study_keeps_the_runs_stages_and_gives_every_grounder_one_budget(stu
     ],
 )
 def test_a_finding_is_judged_by_its_interval(low, high, expects, said):
-    assert verdict(Interval((low + high) / 2, low, high), expects) == said
+    assert verdict(Difference(Interval((low + high) / 2, low, high), 0.01, 0.01), expects) == said
+
+
+def test_a_gap_that_chance_explains_among_so_many_claims_does_not_hold():
+    assert verdict(Difference(Interval(1.5, 0.1, 3), p=0.04, p_holm=0.4), "higher") == "does not hold: no clear gap"
 
 
 def records_in(path, kind):

@@ -1,16 +1,20 @@
 import torch
 
 from clevr_implicit_builder.expressions.recipe import Recipe
+from clevr_implicit_builder.scenes.schema import CLEVR
 from clevr_implicit_builder.storage.dataset import StoredImages, load_split
 from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import Examples
-from tie_models.modeling.tokens import BOX, FEATURES, SCORE
-from tie_models.modeling.words import VALUE_WORDS
+from tie_models.modeling.tokens import BOX, GEOMETRY, SCORE
 from tie_models.presets import SMOKE
 from tie_models.training.loop import batch_numbers
 from tie_models.training.tasks.augment import mirrored, mirrored_text, renamed
 from tie_models.training.tasks.detector import detector_task
 from tie_models.training.tasks.prompt import prompt_task
+from tie_models.training.vocabulary import value_words
+
+VALUE_WORDS = value_words(CLEVR)
+FEATURES = len(VALUE_WORDS) + GEOMETRY
 
 
 def test_each_epoch_holds_every_example_once():

@@ -54,6 +54,13 @@ def test_evaluate_and_compare_show_it_once_it_is_named(run, tiny_dataset, tmp_pa
     assert (status, "POINTER" in output) == (0, True)
 
 
+def test_no_arm_trains_with_other_code_than_the_rest(run, tiny_dataset, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("pointer-tie"))
+    (tmp_path / "pointer.py").write_text(EXAMPLE.replace("-1e4", "-1e3"))
+    with pytest.raises(UserError, match="has changed since it began to train"):
+        train_tie(tiny_dataset, copy, preset="smoke", grounder=named(copy))
+
+
 def test_its_code_never_runs_unless_it_is_named(run, tiny_dataset, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     Path("pointer.py").write_text("raise SystemExit(9)")

@@ -14,8 +14,8 @@ from tie_models.presets import PAPER, SMOKE, Schedule
 from tie_models.runs import CURVE
 from tie_models.training import loop
 from tie_models.training.loop import Task, fit, labelled_tokens, make_accelerator
-from tie_models.training.options import LoopOptions
-from tie_models.training.precision import PRECISIONS, run_precision
+from tie_models.training.options import PRECISIONS, LoopOptions
+from tie_models.training.precision import run_precision
 from vl_common.errors import UserError
 
 pytestmark = pytest.mark.slow

@@ -43,6 +43,20 @@ def test_a_wrong_setting_is_explained(tmp_path, text, message):
         from_yaml(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    ("preset", "stored", "key"),
+    [
+        (CPU, "small.dealt_rows", "small.synthetic_rows"),
+        (CPU, "small.backbone", "small.detector_backbone"),
+        (CPU, "small.backbone_rate", "small.detector_backbone_rate"),
+        (PAPER, "pretrained.detr", "full_size.detr"),
+        (PAPER, "pretrained.mdetr_rates.backbone", "full_size.mdetr_rates.vision_backbone"),
+    ],
+)
+def test_a_key_as_manifests_store_it_sets_the_same_setting(preset, stored, key):
+    assert with_settings(preset, {stored: 7}) == with_settings(preset, {key: 7}) != preset
+
+
 @given(st.integers(1, 10**6), st.floats(1e-9, 10))
 def test_assigned_values_arrive_whole_and_steps_overrule_epochs(steps, rate):
     preset = with_settings(PAPER, parse_assignments([f"grounder.steps={steps}", f"grounder.learning_rate = {rate}"]))

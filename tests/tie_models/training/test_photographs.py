@@ -14,14 +14,14 @@ from clevr_implicit_builder.storage.dataset import read_schema
 from tie_models import TiePipeline
 from tie_models.cli import main
 from tie_models.data.examples import Examples, LabelledImages
-from tie_models.data.made_up_scenes import made_up_split
+from tie_models.data.synthetic_scenes import synthetic_split
 from tie_models.data.training_splits import Splits
-from tie_models.modeling.prompt import RuleDesigner
+from tie_models.loading.stages import rule_designer
 from tie_models.modeling.tokens import to_pixels
-from tie_models.modeling.words import STOP_WORDS, build_tokenizer, check_words, value_words
 from tie_models.predictor.matching import solve
 from tie_models.scoreboard.measures.metrics import box_hits
 from tie_models.training.tasks.augment import moved, renamed
+from tie_models.training.vocabulary import STOP_WORDS, build_tokenizer, check_words, value_words
 from vl_common.errors import UserError
 from vl_common.seeds import Stream
 
@@ -86,10 +86,10 @@ def test_no_held_out_photograph_is_trained_on(board):
 def test_made_up_rows_are_true_and_their_tokens_solve_them(board):
     splits, schema = Splits(board, "default"), read_schema(board)
     photographs, real = LabelledImages(splits.photographs("train"), schema), Examples(splits.expressions("train"))
-    dealt, solved = made_up_split(photographs, real, 100, bool, 0), 0
+    dealt, solved = synthetic_split(photographs, real, 100, bool, 0), 0
     for number, row in enumerate(dealt.rows):
         assert solve_implicit(row["expression"], row["objects"], schema.stored()).target == row["target"]
-        assert RuleDesigner(schema)([row["expression"]]) == [row["prompt"]]
+        assert rule_designer(schema)([row["expression"]]) == [row["prompt"]]
         box = solve(row["expression"], dealt.objects[row["image_id"]], schema)
         solved += box_hits(to_pixels(box, dealt.size(number)), row["bbox"])
     assert len(dealt.rows) == 100

@@ -7,17 +7,19 @@ import pytest
 import torch
 import transformers as hf
 from safetensors.torch import load_file
+from saved_models import check_answers_as_its_stages
 
 from clevr_implicit_builder.scenes.schema import CLEVR
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import TiePipeline, train_tie
 from tie_models.data.examples import Examples, SplitWithDetections
+from tie_models.loading.stages import load_stage
 from tie_models.modeling.tokens import BOX, from_pixels, overlaps
-from tie_models.modeling.words import build_tokenizer, value_words
 from tie_models.presets import SMOKE
 from tie_models.training import loop
 from tie_models.training.tasks.initial import use_pretrained_words
 from tie_models.training.tasks.regions import SCENE_LABELS, with_detected_labels
+from tie_models.training.vocabulary import build_tokenizer, value_words
 from vl_common.errors import UserError
 
 from tiny_models import bert, save
@@ -34,7 +36,7 @@ def resnet():
 @pytest.fixture(scope="module")
 def preset(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pretrained")
-    sources = {"backbone": save(resnet, folder / "resnet"), "word_embeddings": save(bert, folder / "bert")}
+    sources = {"detector_backbone": save(resnet, folder / "resnet"), "word_embeddings": save(bert, folder / "bert")}
     return replace(SMOKE, small=replace(SMOKE.small, **sources), rule_prompts=True, grounders=STAGES[2:])
 
 
@@ -78,7 +80,7 @@ def test_a_killed_detector_resumes_from_its_cached_features(preset, run, tiny_da
 def test_the_backbone_trains_only_at_a_rate_above_zero(preset, tiny_dataset, tmp_path, rate):
     train_tie(tiny_dataset, tmp_path, preset=preset, stage="detector", settings={"small.backbone_rate": rate})
     name = "embedder.embedder.convolution.weight"
-    before = load_file(f"{preset.small.backbone}/model.safetensors")[name]
+    before = load_file(f"{preset.small.detector_backbone}/model.safetensors")[name]
     after = load_file(tmp_path / "detector" / "model.safetensors")[f"backbone.resnet.{name}"]
     assert torch.equal(before, after) == (tmp_path / "cache").exists() == (rate == 0)
 
@@ -91,6 +93,29 @@ def test_a_pushed_run_loads_in_the_pipeline_without_its_cache(hub, run, tiny_dat
     row = load_split(tiny_dataset, "test")[0]
     result = TiePipeline.from_pretrained("owner/name")(row["image"], row["expression"])
     assert (result.prompt, "[MASK]" in result.explicit, len(result.bbox)) == (row["prompt"], False, 4)
+
+
+def test_its_one_model_answers_as_its_stages_do(run, tiny_dataset):
+    check_answers_as_its_stages(run, list(load_split(tiny_dataset, "test"))[:2])
+
+
+def test_no_file_of_a_run_names_the_folders_of_its_local_models(run, tmp_path_factory):
+    root = str(tmp_path_factory.getbasetemp()).encode()
+    assert [path for path in run.rglob("[!.]*") if path.is_file() and root in path.read_bytes()] == []
+
+
+def test_other_weights_under_the_same_name_are_other_work(preset, run, tiny_dataset, tmp_path):
+    def resume(folder):
+        train_tie(
+            tiny_dataset,
+            run,
+            preset=replace(preset, small=replace(preset.small, word_embeddings=folder)),
+            stage="cloze",
+        )
+
+    resume(str(shutil.copytree(preset.small.word_embeddings, tmp_path / "moved" / "bert")))
+    with pytest.raises(UserError, match=r"the files of small\.word_embeddings"):
+        resume(save(bert, tmp_path / "bert", spread=0.5))
 
 
 def test_with_true_detections_the_words_give_the_true_partner(tiny_dataset):
@@ -130,7 +155,7 @@ def test_the_real_models_train_at_a_small_budget_and_find_objects_in_new_scenes(
     settings = {"rule_prompts": True, "steps": 2, "small.detector.steps": 120, "small.detector.batch_size": 4}
     results = train_tie(tiny_dataset, tmp_path, preset="pretrained", settings=settings, workers=1)
     assert "grounding/vltvg/tie" in results["scores"]
-    detector, found = TiePipeline.from_pretrained(tmp_path).detector, []
+    detector, found = load_stage(tmp_path, "detector"), []
     for row in load_split(tiny_dataset, "test"):
         boxes = from_pixels([thing["bbox"] for thing in row["objects"]], row["image"].size)
         found += (overlaps(boxes[:, None], detector.detect(row["image"])[:, BOX])[0].amax(1) >= 0.5).tolist()

@@ -9,7 +9,7 @@ import pytest
 from safetensors.torch import load_file
 
 from tie_models import evaluate, read_evaluation
-from tie_models.runs import CURVE, STAGES
+from tie_models.runs import CURVE, PROMPT, STAGES
 from tie_models.training.run import train_tie
 
 pytestmark = pytest.mark.slow
@@ -67,7 +67,7 @@ def test_every_stage_trains_in_the_launchers_precision(
     for stage in STAGES:
         assert all(one.isfinite().all() for one in load_file(tmp_path / "run" / stage / "model.safetensors").values())
         ours, in_float32 = (CURVE.read(run / stage / "curve.json") for run in (tmp_path / "run", smoke_run))
-        if (stage, precision) == ("prompt", "float16"):
+        if (stage, precision) == (PROMPT, "float16"):
             assert ours["ran_in"] == ["float32 on cpu"]
         else:
             assert ours["ran_in"] == [f"{precision} on cpu"]

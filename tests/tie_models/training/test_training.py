@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 from clevr_implicit_builder.storage.dataset import load_split
 from tie_models import evaluate, read_evaluation
 from tie_models.cli import main
-from tie_models.presets import PRESETS, SMOKE
-from tie_models.runs import STAGES, TrainingRun
+from tie_models.presets import SMOKE
+from tie_models.runs import DETECTOR, STAGES, Stage, TrainingRun
 from tie_models.scoreboard.measures.scoring import score
 from tie_models.training import loop
 from tie_models.training.jobs import Report, Train, jobs_for, make_plan
@@ -140,22 +140,6 @@ def test_a_disk_with_no_room_gets_a_message_and_the_run_resumes(
     assert weights(run / trained) == weights(smoke_run / trained)
 
 
-def test_a_run_resumes_from_the_preset_in_its_manifest(tiny_dataset, tmp_path, monkeypatch):
-    def steps(stage, **settings):
-        train_tie(tiny_dataset, tmp_path / "run", preset="smoke", budget=0.5, stage=stage, settings=settings)
-        return TrainingRun.open(tmp_path / "run").curve(stage)[-1]["step"]
-
-    assert steps("detector", clip=2) == 3
-    manifest = json.loads((tmp_path / "run" / "manifest.json").read_text())
-    del manifest["settings"]["preset"]["small"]["sorts_scenes"]  # as in a run that is older than a setting
-    (tmp_path / "run" / "manifest.json").write_text(json.dumps(manifest))
-    monkeypatch.setitem(PRESETS, "smoke", replace(SMOKE, cloze=replace(SMOKE.cloze, steps=40)))
-    assert steps("cloze", clip=2) == 3
-    for other in ({"clip": 3}, {}):
-        with pytest.raises(UserError, match="a different preset"):
-            steps("cloze", **other)
-
-
 def test_options_with_nothing_to_act_on_get_a_warning(smoke_run, tiny_dataset, command):
     options = "--preset", "smoke", "--stage", "cloze", "--data", tiny_dataset, "--out", smoke_run
     status, _, errors = command(main, "train", *options, "--workers", 3, "--data-workers", 2)
@@ -172,17 +156,12 @@ def test_a_missing_dataset_is_built(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train_tie(out="run", preset="smoke", stage="detector")
     assert len(set(load_split("run-data", "all")["image_id"])) == 20
-    assert [stage for stage in STAGES if (tmp_path / "run" / stage).exists()] == ["detector"]
+    assert [stage for stage in STAGES if (tmp_path / "run" / stage).exists()] == [DETECTOR]
 
 
 def test_a_stage_names_what_it_needs(tiny_dataset, tmp_path):
     with pytest.raises(UserError, match="--stage detector"):
         train_tie(tiny_dataset, tmp_path / "run", preset="smoke", stage="cloze")
-
-
-def test_a_run_is_never_continued_with_other_settings(smoke_run, tiny_dataset):
-    with pytest.raises(UserError, match="a different seed"):
-        train_tie(tiny_dataset, smoke_run, preset="smoke", seed=1)
 
 
 def test_an_unreachable_model_fails_before_any_training(tiny_dataset, tmp_path, monkeypatch):
@@ -228,7 +207,7 @@ def test_a_newer_or_damaged_run_exits_2(smoke_run, tiny_dataset, tmp_path, comma
 def test_a_report_waits_for_a_stage_that_trains_again(smoke_run, tmp_path, stage):
     run = TrainingRun.open(shutil.copytree(smoke_run, tmp_path / "run", ignore=shutil.ignore_patterns(stage)))
     plan = make_plan(run, SMOKE, jobs_for(None, SMOKE))
-    assert all(Train(stage) in plan[Report(split)] for split in ("validation", "test"))
+    assert all(Train(Stage(stage)) in plan[Report(split)] for split in ("validation", "test"))
 
 
 def test_training_can_push_its_run(hub, smoke_run, tiny_dataset, tmp_path, command):

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
 from clevr_implicit_builder.scenes.vocabulary import SIZES
 from tie_models.modeling.tokens import BOX, PROBABILITIES, is_object
-from tie_models.modeling.words import noun_values, value_ids
+from tie_models.modeling.words import value_ids
+from tie_models.training.vocabulary import noun_values
 
 MAX_SHIFT = 0.08
 """How far an image may be shifted, as a share of its sides."""
@@ -18,7 +19,7 @@ MAX_SHIFT = 0.08
 
 @cache
 def _interchangeable(schema: Schema) -> list[list[int]]:
-    """Sets of value numbers that may swap names: those of one attribute that the same nouns cover.
+    """List the sets of value numbers that may swap names: those of one attribute that the same nouns cover.
 
     A noun that stands for one value is renamed with it. CLEVR's sizes stay, as the boxes show them.
     """
@@ -64,6 +65,7 @@ def moved(image: Image.Image, boxes: torch.Tensor) -> tuple[Image.Image, torch.T
 
 
 def mirrored_text(text: str) -> str:
+    """Swap "left" and "right"."""
     return re.sub(r"\b(left|right)\b", lambda word: "right" if word[0] == "left" else "left", text)
 
 

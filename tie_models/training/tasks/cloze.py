@@ -4,43 +4,62 @@ from collections.abc import Sequence
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, ViltConfig
 
-from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.expressions.negatives import dead_ends
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema, candidates_of
 from clevr_implicit_builder.scenes.vocabulary import NONE
 from tie_models.data.batches import in_batches
 from tie_models.data.examples import SplitWithDetections
 from tie_models.loading.checkpoints import load_model
-from tie_models.modeling.cloze import ANSWERS, Filler, ObjectVilt, PatchVilt
+from tie_models.modeling.cloze import Filler, ObjectVilt, PatchVilt
 from tie_models.modeling.strategies import ABSENT, MASKED, STRATEGIES
 from tie_models.modeling.tokens import BOX, from_pixels, overlaps, pad_objects
-from tie_models.modeling.words import STOP_WORDS, build_tokenizer, trimmed, value_words
-from tie_models.presets import Preset
+from tie_models.modeling.words import MAX_TOKENS, trimmed
+from tie_models.presets import Preset, Transformer
 from tie_models.scoreboard.measures.metrics import percent, values_match
 from tie_models.training.loop import Task, labelled_tokens
 from tie_models.training.tasks.augment import renamed, renamed_ids
 from tie_models.training.tasks.initial import favour_similar_tokens, use_pretrained_words
+from tie_models.training.vocabulary import STOP_WORDS, build_tokenizer, value_words
 from vl_common.boxes import HIT_IOU
 from vl_common.models.local.weights import load_part
 
 NEGATIVE_SHARE = 0.15
-"""How often a row trains on a dead end, if it has one. That is a start that fits some pair, and then `[NONE]`."""
+"""The share of its turns on which a row trains on a dead end: a start that fits some pair, and then `[NONE]`."""
 
 
 def pretrained_filler(name: str, schema: Schema = CLEVR) -> Filler:
+    """Load a pretrained ViLT, whose answers are to be the schema's values."""
     model = load_model(PatchVilt, name)
     model.config.answers = [*value_words(schema), NONE]
     return Filler(model, load_part(AutoTokenizer, name))
 
 
+def _small_vilt(size: Transformer, vocab_size: int) -> ObjectVilt:
+    config = ViltConfig(
+        vocab_size=vocab_size,
+        hidden_size=size.width,
+        num_hidden_layers=size.layers,
+        num_attention_heads=size.heads,
+        intermediate_size=size.feed_forward,
+        max_position_embeddings=MAX_TOKENS,
+        initializer_range=0.1,  # at this width, the usual 0.02 learns far more slowly
+        image_size=1,  # the patch embedding goes unused, so it is as small as it can be
+        patch_size=1,
+        pad_token_id=0,
+    )
+    return ObjectVilt(config)
+
+
 def _starting_filler(preset: Preset, prompts: Sequence[str], schema: Schema) -> Filler:
-    if preset.pretrained:
-        return pretrained_filler(preset.pretrained.cloze, schema)
+    if preset.full_size:
+        return pretrained_filler(preset.full_size.cloze, schema)
     assert preset.small
     tokenizer = build_tokenizer(prompts, STOP_WORDS, schema=schema)
-    model = ObjectVilt.of_size(preset.small.cloze, len(tokenizer))
+    model = _small_vilt(preset.small.cloze, len(tokenizer))
     model.config.answers = [*value_words(schema), NONE]
     favour_similar_tokens(model, model.get_input_embeddings(), schema)
     if preset.small.word_embeddings:
@@ -49,9 +68,9 @@ def _starting_filler(preset: Preset, prompts: Sequence[str], schema: Schema) -> 
 
 
 def reordered(
-    answers: torch.Tensor, different: torch.Tensor, alphabetical: bool, words: Sequence[str] = ANSWERS
+    answers: torch.Tensor, has_two_masks: torch.Tensor, alphabetical: bool, words: Sequence[str]
 ) -> torch.Tensor:
-    """Put either object of a `different` pair first, or with `alphabetical` sort each attribute's two `words`."""
+    """Put either object's values first in the rows that name both, or with `alphabetical` sort each two `words`."""
     pairs = answers.unflatten(1, (-1, 2))
     if alphabetical:
         ranks = torch.tensor([sorted(words).index(word) for word in words])
@@ -59,7 +78,7 @@ def reordered(
         swap = first > second
     else:
         swap = torch.rand(len(pairs), 1, 1) < 0.5
-    return torch.where(swap & different[:, None, None], pairs.flip(2), pairs).flatten(1)
+    return torch.where(swap & has_two_masks[:, None, None], pairs.flip(2), pairs).flatten(1)
 
 
 def pair_tokens(split: SplitWithDetections) -> torch.Tensor:
@@ -74,7 +93,7 @@ def pair_tokens(split: SplitWithDetections) -> torch.Tensor:
     return (is_best & (ious >= HIT_IOU)).any(2)
 
 
-def _dead_ends(row: Row) -> list[list[str]]:
+def _dead_ends(row: DatasetRow) -> list[list[str]]:
     candidates = [row["objects"][index] for index in candidates_of(row)]
     return dead_ends(candidates, row["kind"], row["attributes"]) if len(row["attributes"]) > 1 else []
 
@@ -91,9 +110,11 @@ def _partly_masked(answers: torch.Tensor, none: int) -> torch.Tensor:
 def cloze_task(
     preset: Preset, train: SplitWithDetections, validation: SplitWithDetections, alphabetical: bool = False
 ) -> Task:
+    """Prepare the cloze model's training. With `alphabetical`, it learns each pair of values in that order."""
     rows, prompts, schema = train.rows, train.examples.column("prompt"), train.examples.schema
     filler = _starting_filler(preset, prompts, schema)
-    all_ids, different = filler.encode(prompts), torch.tensor([row["kind"] == "different" for row in rows])
+    all_ids = filler.encode(prompts)
+    has_two_masks = torch.tensor([comparison_kind(row["kind"]).masks == 2 for row in rows])
     negatives = [_dead_ends(row) for row in rows]
     in_pair = pair_tokens(train) if preset.small else None
     none = filler.answers.index(NONE)
@@ -115,7 +136,7 @@ def cloze_task(
             ids = renamed_ids(ids, names, len(filler.tokenizer))  # a noun may stand for a value
             is_value = (answers >= 0) & (answers != none)
             answers[is_value] = names[answers[is_value]]
-        answers = reordered(answers, different[chosen], alphabetical, filler.answers)
+        answers = reordered(answers, has_two_masks[chosen], alphabetical, filler.answers)
         inputs["input_ids"] = filler.written(ids, _partly_masked(answers, none))
         labels = filler.written(ids, answers).masked_fill(inputs["input_ids"] != filler.tokenizer.mask_token_id, -100)
         return {**inputs, "labels": labels}

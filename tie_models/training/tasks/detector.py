@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.rows import ObjectRecord
 from clevr_implicit_builder.scenes.schema import Schema
 from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import LabelledImages
@@ -21,7 +21,7 @@ from tie_models.training.tasks.augment import moved
 VALIDATION_IMAGES = 300
 MAX_OBJECTS = 100
 OBJECTS_PER_TURN = 8
-"""With few images, each comes up in an epoch once for every so many objects."""
+"""The number of objects for which an image comes up once in an epoch, where there are few images."""
 
 
 def _relit(pixels: torch.Tensor) -> torch.Tensor:
@@ -62,14 +62,14 @@ def _starting_detector(width: int, train: LabelledImages) -> Detector:
     return Detector(config)
 
 
-def _labels(thing: Row, schema: Schema) -> tuple[int, ...]:
+def _labels(thing: ObjectRecord, schema: Schema) -> tuple[int, ...]:
     return tuple(
         UNKNOWN if thing[name] is None else values.index(thing[name]) for name, values in schema.values.items()
     )
 
 
 def detector_task(preset: Preset, train: LabelledImages, validation: LabelledImages, images: DecodedImages) -> Task:
-    """`images` are those of `train`."""
+    """Prepare the detector's training. `images` are those of `train`."""
     assert preset.small
     schema, few_images = train.schema, preset.small.few_images
     model = _starting_detector(preset.small.detector_width, train)

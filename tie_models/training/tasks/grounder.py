@@ -13,28 +13,28 @@ from tie_models.loading.custom_grounder import CustomGrounder
 from tie_models.loading.detr import full_size_grounder
 from tie_models.modeling.grounder import GROUNDERS, Grounder
 from tie_models.modeling.tokens import GEOMETRY, from_pixels, pad_objects, to_pixels
-from tie_models.modeling.words import STOP_WORDS, build_tokenizer, encode, trimmed, value_words
+from tie_models.modeling.words import encode, trimmed
 from tie_models.presets import Preset, Schedule
 from tie_models.scoreboard.measures.metrics import box_hits, percent
 from tie_models.training.loop import Task
 from tie_models.training.tasks.augment import mirrored, mirrored_text, renamed, renamed_ids
 from tie_models.training.tasks.cloze import pair_tokens
 from tie_models.training.tasks.initial import favour_similar_tokens, use_pretrained_words
+from tie_models.training.vocabulary import STOP_WORDS, build_tokenizer, value_words
 
 
 def token_size(preset: Preset, schema: Schema) -> int | None:
-    """The length of an object token, or None where scenes are pixels."""
+    """Return the length of an object token, or None where scenes are pixels."""
     return len(value_words(schema)) + GEOMETRY if preset.small else None
 
 
 def starting_grounder(
     preset: Preset, family: str, texts: Sequence[str] = (), schema: Schema = CLEVR, learns_pairs: bool = False
 ) -> Grounder:
-    """`family` is one of ours, or the `file.py:Class` of a researcher's own."""
-    if preset.pretrained and family in GROUNDERS:
-        return full_size_grounder(
-            GROUNDERS[family], preset.pretrained.detr, getattr(preset.pretrained, f"{family}_text")
-        )
+    """Make an untrained grounder. `family` is one of ours, or the `file.py:Class` of a researcher's own."""
+    if (sources := preset.full_size) and family in GROUNDERS:
+        text_encoder = getattr(sources, f"{family}_text")
+        return full_size_grounder(GROUNDERS[family], sources.detr, text_encoder, sources.vision_backbone)
     tokenizer = build_tokenizer([*texts, "left right"], STOP_WORDS, schema=schema)
     if family not in GROUNDERS:
         return Grounder(CustomGrounder(family, len(tokenizer), token_size(preset, schema)), tokenizer)
@@ -55,10 +55,14 @@ def _matched_schedule(preset: Preset, examples: int) -> Schedule:
 
 
 def _part_rates(preset: Preset, family: str) -> dict[str, float]:
-    if not preset.pretrained or family not in GROUNDERS:
+    if not preset.full_size or family not in GROUNDERS:
         return {}
-    rates = getattr(preset.pretrained, f"{family}_rates")
-    parts = {"inputs.backbone": rates.backbone, "encoder": rates.encoder, "inputs.text_encoder": rates.text_encoder}
+    rates = getattr(preset.full_size, f"{family}_rates")
+    parts = {
+        "inputs.backbone": rates.vision_backbone,
+        "encoder": rates.encoder,
+        "inputs.text_encoder": rates.text_encoder,
+    }
     return {part: rate for part, rate in parts.items() if rate is not None}
 
 
@@ -71,7 +75,7 @@ def grounder_task(
     validation_texts: Sequence[str],
     control: str | None = None,
 ) -> Task:
-    """`control` is one of CONTROL_ARMS, or None for an ordinary arm."""
+    """Prepare a grounder's training on these texts. `control` is one of CONTROL_ARMS, or None for an ordinary arm."""
     schema, in_pair = train.examples.schema, pair_tokens(train) if control == "paired" else None
     grounder = starting_grounder(preset, family, texts, schema, learns_pairs=in_pair is not None)
     tokenizer = grounder.tokenizer

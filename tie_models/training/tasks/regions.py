@@ -12,20 +12,21 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel, ResNetModel
 
-from clevr_implicit_builder.expressions.annotation import Row
-from clevr_implicit_builder.expressions.wording import masks_per_attribute
+from clevr_implicit_builder.expressions.kinds import comparison_kind
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from tie_models.data.examples import Examples, SplitWithDetections
 from tie_models.loading.checkpoints import load_model
 from tie_models.modeling.detector import overview, standard
 from tie_models.modeling.regions import RegionDetector, RegionDetectorConfig
 from tie_models.modeling.tokens import BOX, by_attribute, describe, from_pixels, overlaps
-from tie_models.modeling.words import value_words
 from tie_models.presets import SmallModels
 from tie_models.scoreboard.measures.metrics import percent
 from tie_models.training.loop import Task
 from tie_models.training.tasks.detector import VALIDATION_IMAGES, disturbed
+from tie_models.training.vocabulary import value_words
 from vl_common.boxes import HIT_IOU
 from vl_common.errors import UserError
+from vl_common.models.hub import public_name
 
 SCENE_LABELS = ["objects", "target", "partner"]
 """The columns that the paper's models never see."""
@@ -39,12 +40,13 @@ Grids = Mapping[str, torch.Tensor]
 def pretrained_resnet(name: str) -> ResNetModel:
     resnet = load_model(AutoModel, name)
     if not isinstance(resnet, ResNetModel) or len(resnet.config.depths) < 2 or resnet.config.downsample_in_first_stage:
-        raise UserError(f"the setting small.backbone must name a ResNet such as microsoft/resnet-50, not {name}")
+        raise UserError(f"the setting small.detector_backbone must name a ResNet like microsoft/resnet-50, not {name}")
     return resnet
 
 
 def starting_region_detector(small: SmallModels, train: Examples) -> RegionDetector:
-    resnet = pretrained_resnet(str(small.backbone))
+    """Make an untrained detector on the first two stages of a pretrained ResNet."""
+    resnet = pretrained_resnet(str(small.detector_backbone))
     names = "embedding_size", "layer_type", "hidden_act", "downsample_in_bottleneck"
     two_stages = {name: getattr(resnet.config, name) for name in names}
     two_stages |= {name: list(getattr(resnet.config, name)[:2]) for name in ("depths", "hidden_sizes")}
@@ -53,10 +55,10 @@ def starting_region_detector(small: SmallModels, train: Examples) -> RegionDetec
         min(FEATURES, sum(two_stages["hidden_sizes"])),
         width=small.detector_width,
         attribute_values=[list(values) for values in train.schema.values.values()],
-        fine_tuned_from=small.backbone,
+        fine_tuned_from=public_name(str(small.detector_backbone)),
     )
     model, weights = RegionDetector(config), resnet.state_dict()
-    backbone = model.backbone.eval().requires_grad_(small.backbone_rate > 0)
+    backbone = model.backbone.eval().requires_grad_(small.detector_backbone_rate > 0)
     backbone.resnet.to(memory_format=torch.channels_last)
     backbone.resnet.load_state_dict({name: weights[name] for name in backbone.resnet.state_dict()})
     some_images = map(train.image, sorted(train.first_rows)[:PROJECTION_IMAGES])
@@ -64,15 +66,15 @@ def starting_region_detector(small: SmallModels, train: Examples) -> RegionDetec
     return model
 
 
-def _words_by_attribute(row: Row) -> Iterator[tuple[str, list[str]]]:
-    """The pair's words for each compared attribute: one for `same`, and for `different` two in no known order."""
-    step = masks_per_attribute(row["kind"])
+def _words_by_attribute(row: DatasetRow) -> Iterator[tuple[str, list[str]]]:
+    """Yield the pair's words for each compared attribute. Where there are two, their order is not known."""
+    step = comparison_kind(row["kind"]).masks
     for number, name in enumerate(row["attributes"]):
         yield name, row["values"][step * number :][:step]
 
 
 def _referents(examples: Examples) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
-    """By image: its distinct referents' boxes, and which of the schema's values their rows leave possible for each."""
+    """Collect each image's distinct referents: their boxes, and the values that their rows leave possible for each."""
     ruled_out: dict[str, dict[tuple, set[str]]] = defaultdict(lambda: defaultdict(set))
     for row in examples.rows:
         for name, words in _words_by_attribute(row):
@@ -88,7 +90,7 @@ def _referents(examples: Examples) -> dict[str, tuple[torch.Tensor, torch.Tensor
 
 
 def region_task(small: SmallModels, model: RegionDetector, train: Examples, validation: Examples, grids: Grids) -> Task:
-    """`grids` holds both splits' features, and is empty when the backbone trains too."""
+    """Prepare this detector's training. `grids` holds both splits' features, or nothing if the ResNet trains too."""
     referents = _referents(train)
     image_ids, checked = list(referents), list(_referents(validation).items())[:VALIDATION_IMAGES]
 
@@ -109,13 +111,14 @@ def region_task(small: SmallModels, model: RegionDetector, train: Examples, vali
         for name, (boxes, allowed) in checked:
             tokens = model.detect(grids[name] if grids else validation.image(name))
             overlap, nearest = overlaps(boxes[:, None], tokens[:, BOX])[0].max(1)
-            parts = zip(by_attribute(tokens[nearest]).values(), allowed.split(model.config.classes, 1), strict=True)
+            probabilities = by_attribute(tokens[nearest], validation.schema).values()
+            parts = zip(probabilities, allowed.split(model.config.classes, 1), strict=True)
             fits = torch.cat([possible.gather(1, part.argmax(1, keepdim=True)) for part, possible in parts], 1).all(1)
             found += (overlap >= HIT_IOU).tolist()
             read += (fits & (overlap >= HIT_IOU)).tolist()
         return {"referents": percent(found), "with their words": percent(read)}
 
-    rates = {"backbone": small.backbone_rate}
+    rates = {"backbone": small.detector_backbone_rate}
     return Task(model, small.detector, len(image_ids), batch, validate, validations=4, part_rates=rates)
 
 
@@ -124,7 +127,8 @@ def with_detected_labels(split: SplitWithDetections) -> SplitWithDetections:
 
     The referent is the detection that overlaps its box most. Its partner is the other one that best fits the words.
     """
-    schema, rows = split.examples.schema, []
+    schema = split.examples.schema
+    rows: list[DatasetRow] = []
     described = {}
     for number, (row, tokens) in enumerate(zip(split.rows, split.scenes(range(len(split.rows))), strict=True)):
         size, probabilities = split.size(number), by_attribute(tokens, schema)

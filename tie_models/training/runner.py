@@ -9,20 +9,21 @@ from typing import Any, TypeVar
 import torch
 from safetensors.torch import load, load_file, save
 
-from clevr_implicit_builder.expressions.annotation import Row
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.dataset import read_recipe
 from tie_models.data.batches import shared_batches, use_all_cores
 from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, SplitWithDetections
-from tie_models.data.made_up_scenes import made_up_split
+from tie_models.data.synthetic_scenes import synthetic_split
 from tie_models.data.training_splits import Splits, refplus_examples
+from tie_models.loading.checkpoints import reporting_bad_input
+from tie_models.loading.stages import load_designer, load_detector, load_filler
 from tie_models.modeling.detector import Detector
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.regions import RegionDetector
-from tie_models.predictor.pipeline import load_detector, load_filler
 from tie_models.presets import Preset
-from tie_models.runs import CONTROL_ARMS, TrainingRun
+from tie_models.runs import ALPHABETICAL_CLOZE, CLOZE, CONTROL_ARMS, DETECTOR, PROMPT, Stage, TrainingRun
 from tie_models.scoreboard.engine import evaluate
 from tie_models.scoreboard.interface import PreparedRun
 from tie_models.scoreboard.predictions import design, fill_prompts
@@ -43,12 +44,12 @@ from vl_common.seeds import derive_seed
 T = TypeVar("T")
 
 IMAGES_IN_A_FILE = 1000
-"""Of cached features. A kill loses at most one file's."""
+"""The number of images in one file of cached features. A killed run loses at most one file."""
 CACHE = Format("TIE cache", 1, record=fields(texts=list[str]))
 
 
-class Stages:
-    """Makes each stage from the stages before it. The test split plays no part in training."""
+class JobRunner:
+    """Does a run's jobs, making each stage from those before it. The test split plays no part in training."""
 
     def __init__(self, run: TrainingRun, preset: Preset, data: str | Path, options: LoopOptions) -> None:
         quiet_transformers()
@@ -64,8 +65,8 @@ class Stages:
             self._loaded[key] = make()
         return self._loaded[key]
 
-    def _cached(self, name: str, stages: Sequence[str], compute: Callable[[], bytes | str]) -> Path:
-        """The file that holds what `compute` returns. Its name has a hash of the weights of the `stages` behind it."""
+    def _cached(self, name: str, stages: Sequence[Stage], compute: Callable[[], bytes | str]) -> Path:
+        """Return the file that holds what `compute` gives. Its name has a hash of the weights of the `stages` used."""
         digest = hashlib.sha256()
         for stage in stages:
             for weights in sorted(self.run.stage(stage).glob("*.safetensors")):
@@ -81,32 +82,34 @@ class Stages:
         self.accelerator.wait_for_everyone()
         return path
 
-    def _cached_texts(self, name: str, stages: Sequence[str], compute: Callable[[], list[str]]) -> list[str]:
+    def _cached_texts(self, name: str, stages: Sequence[Stage], compute: Callable[[], list[str]]) -> list[str]:
         return CACHE.read(self._cached(f"{name}.json", stages, lambda: CACHE.dumps({"texts": compute()})))["texts"]
 
     def examples(self, split: str, refplus: bool = False) -> Examples:
-        """A split's rows, with all of their labels."""
+        """Return a split's rows, with all of their labels."""
         if refplus:
             return self._once(("refplus", split), lambda: refplus_examples(self.data, split, self.examples(split)))
         return self._once(("examples", split), lambda: Examples(self.splits.expressions(split), self.schema))
 
     def _allowed_rows(self, split: str, refplus: bool = False) -> Examples:
-        """A split's rows, with only the labels that the preset may learn from."""
+        """Return a split's rows, with only the labels that the preset may learn from."""
         if refplus or not self.preset.learns_from_referents:
             return self.examples(split, refplus)
         rows = self.splits.expressions
         return self._once(("allowed", split), lambda: Examples(rows(split).remove_columns(SCENE_LABELS), self.schema))
 
     def _labelled_images(self, split: str) -> LabelledImages:
-        """What the detector learns from. Many photographs give no expression, and are of use all the same."""
+        """Return what the detector learns from. Many photographs give no expression, and are of use all the same."""
         if self.schema.photographs:
             return LabelledImages(self.splits.photographs(split), self.schema)
         return self.examples(split)
 
     def _grids(self, split: str, detector: Detector) -> dict[str, torch.Tensor]:
-        """The cached features of a frozen backbone, by `image_id`. There are none for the test split."""
+        """Return the cached features of a frozen backbone, by `image_id`. There are none for the test split."""
         small = self.preset.small
-        if not (isinstance(detector, RegionDetector) and small and not small.backbone_rate and split in FITTING):
+        if not (
+            isinstance(detector, RegionDetector) and small and not small.detector_backbone_rate and split in FITTING
+        ):
             return {}
         examples, grids = self._allowed_rows(split), dict[str, torch.Tensor]()
         names = sorted(examples.first_rows)
@@ -122,44 +125,46 @@ class Stages:
         return grids
 
     def _detections(self, split: str, refplus: bool = False) -> dict[str, torch.Tensor] | None:
-        """The trained detector's tokens by `image_id`, or None for models that read pixels."""
+        """Return the trained detector's tokens by `image_id`, or None for models that read pixels."""
         if not self.preset.small:
             return None
-        known = self._detections(split) or {} if refplus else {}
+        known: dict[str, torch.Tensor] = {}
+        if refplus:  # most of its images are those of the implicit rows
+            known = self._detections(split) or {}
 
         def detect() -> bytes:
             detector = self._detector()
             prepared = self._loaded.pop(("decoded", split), None) or self._grids(split, detector)
             return save(self._allowed_rows(split, refplus).detect(detector, known, prepared))
 
-        name = f"objects-{'refplus-' * refplus}{split}.safetensors"
-        return self._once((name,), lambda: known | load(self._cached(name, ["detector"], detect).read_bytes()))
+        name = f"objects-refplus-{split}.safetensors" if refplus else f"objects-{split}.safetensors"
+        return self._once((name,), lambda: known | load(self._cached(name, [DETECTOR], detect).read_bytes()))
 
     def with_detections(self, split: str, refplus: bool = False) -> SplitWithDetections:
-        """What the trained models are scored on."""
+        """Return what the trained models are scored on."""
         return SplitWithDetections(self.examples(split, refplus), self._detections(split, refplus))
 
     def _scenes_to_fit(self, split: str, refplus: bool = False) -> SplitWithDetections:
-        """What the cloze model and the grounders train and validate on."""
-        if self.preset.dealt_rows and not refplus:
-            return self._once(("made up", split), partial(self._made_up, split))
+        """Return what the cloze model and the grounders train and validate on."""
+        if self.preset.synthetic_rows and not refplus:
+            return self._once(("synthetic", split), partial(self._synthetic, split))
         scenes = SplitWithDetections(self._allowed_rows(split, refplus), self._detections(split, refplus))
         if self.preset.learns_from_referents and not refplus:
             return self._once(("detected labels", split), partial(with_detected_labels, scenes))
         return scenes
 
-    def _made_up(self, split: str) -> SplitWithDetections:
-        count = self.preset.dealt_rows if split == "train" else min(self.preset.dealt_rows, VALIDATION_ROWS)
+    def _synthetic(self, split: str) -> SplitWithDetections:
+        count = self.preset.synthetic_rows if split == "train" else min(self.preset.synthetic_rows, VALIDATION_ROWS)
         recipe, seed = read_recipe(self.data), derive_seed(self.seed, split)
 
-        def is_allowed(row: Row) -> bool:
+        def is_allowed(row: DatasetRow) -> bool:
             return self.config in ("default", row["kind"]) and recipe.allows_row(row)
 
-        return made_up_split(self._labelled_images(split), self.examples(split), count, is_allowed, seed)
+        return synthetic_split(self._labelled_images(split), self.examples(split), count, is_allowed, seed)
 
     def _rows_to_fit(self, split: str, refplus: bool = False) -> Examples:
-        """The rows of `_scenes_to_fit`, without a need for the detector."""
-        if self.preset.dealt_rows:
+        """Return the rows of `_scenes_to_fit`, without a need for the detector."""
+        if self.preset.synthetic_rows:
             return self._scenes_to_fit(split, refplus).examples
         return self._allowed_rows(split, refplus)
 
@@ -168,61 +173,60 @@ class Stages:
 
     @cached_property
     def designer(self) -> T5Designer | RuleDesigner:
-        if self.preset.rule_prompts:
-            return RuleDesigner(self.schema)
-        designer = T5Designer.from_pretrained(self.run.stage("prompt"))
-        designer.model.to(self.accelerator.device)
-        return designer
+        return load_designer(self.run, self.accelerator.device, RuleDesigner.name if self.preset.rule_prompts else None)
 
     def prompts(self, refplus: bool = False) -> dict[str, str]:
-        """The designer's prompt for each text that is needed."""
+        """Return the designer's prompt for each text that is needed."""
         splits = SPLITS if refplus else FITTING
         texts = sorted({text for split in splits for text in self._rows_to_fit(split, refplus).column("expression")})
         if self.preset.rule_prompts:
-            found = self.designer(texts)
+            prompts = self.designer(texts)
         else:
             name = "refplus-prompts" if refplus else "prompts"
-            found = self._cached_texts(name, ["prompt"], lambda: design(self.designer, texts))
-        return dict(zip(texts, found, strict=True))
+            prompts = self._cached_texts(name, [PROMPT], lambda: design(self.designer, texts))
+        return dict(zip(texts, prompts, strict=True))
 
-    def texts(self, arm: str, split: str) -> list[str]:
-        """What the grounders of `arm` read."""
-        refplus = arm.startswith("refplus")
-        if not arm.endswith("tie"):
-            return self._rows_to_fit(split, refplus).column("explicit" if arm == "explicit" else "expression")
+    def texts(self, grounder: Stage, split: str) -> list[str]:
+        """Return the text that a grounder reads for each row."""
+        if grounder.reads_tie_text:
+            return self._tie_texts(split, grounder.reads_refplus)
+        rows = self._rows_to_fit(split, grounder.reads_refplus)
+        return rows.column("explicit" if grounder.arm == "explicit" else "expression")
+
+    def _tie_texts(self, split: str, refplus: bool) -> list[str]:
+        """Return the explicit text that the trained designer and cloze model give for each row."""
         scenes, prompts = self._scenes_to_fit(split, refplus), self.prompts(refplus)
 
-        def transform() -> list[str]:
-            filler = load_filler(self.run, "cloze", self.accelerator.device)
+        def fill() -> list[str]:
+            filler = load_filler(self.run, CLOZE, self.accelerator.device)
             masked = [prompts[text] for text in scenes.examples.column("expression")]
             return [filling.explicit for filling in fill_prompts(filler, masked, scenes)]
 
-        sources = ["detector"] if self.preset.small and not self.preset.dealt_rows else []
-        sources += ["cloze"] if self.preset.rule_prompts else ["prompt", "cloze"]
-        return self._cached_texts(f"{arm}-{split}", sources, transform)
+        sources = [DETECTOR] if self.preset.small and not self.preset.synthetic_rows else []
+        sources += [CLOZE] if self.preset.rule_prompts else [PROMPT, CLOZE]
+        return self._cached_texts(f"refplus-tie-{split}" if refplus else f"tie-{split}", sources, fill)
 
-    def _task(self, stage: str) -> Task:
-        family, _, arm = stage.partition("-")
+    def _task(self, stage: Stage) -> Task:
         make: Callable[[], Task]
-        if family == "detector" and self.preset.learns_from_referents:
+        if stage == DETECTOR and self.preset.learns_from_referents:
             make = self._region_task
-        elif family == "detector":
+        elif stage == DETECTOR:
             labelled, held_out = map(self._labelled_images, FITTING)
             images = self._once(("decoded", "train"), lambda: DecodedImages(labelled))
             make = partial(detector_task, self.preset, labelled, held_out, images)
-        elif family == "prompt":
+        elif stage == PROMPT:
             rows, validation_rows = map(self._rows_to_fit, FITTING)
             make = partial(prompt_task, self.preset, rows, validation_rows, read_recipe(self.data))
-        elif family == "cloze":
+        elif stage.family == CLOZE.family:
             train, validation = map(self._scenes_to_fit, FITTING)
-            make = partial(cloze_task, self.preset, train, validation, alphabetical=arm == "alphabetical")
+            make = partial(cloze_task, self.preset, train, validation, alphabetical=stage == ALPHABETICAL_CLOZE)
         else:
-            train, validation = (self._scenes_to_fit(split, arm.startswith("refplus")) for split in FITTING)
-            texts = self.texts(arm, "train"), self.texts(arm, "validation")
-            control = arm if arm in CONTROL_ARMS else None
-            model = self.run.named_grounders.get(family, family)
+            train, validation = (self._scenes_to_fit(split, stage.reads_refplus) for split in FITTING)
+            texts = self.texts(stage, "train"), self.texts(stage, "validation")
+            control = stage.arm if stage.arm in CONTROL_ARMS else None
+            model = self.run.named_grounders.get(stage.family, stage.family)
             make = partial(grounder_task, self.preset, model, train, validation, *texts, control=control)
-        torch.manual_seed(derive_seed("weights", self.seed, family))  # the arms start from the same weights
+        torch.manual_seed(derive_seed("weights", self.seed, stage.family))  # the arms start from the same weights
         return make()
 
     def _region_task(self) -> Task:
@@ -246,13 +250,14 @@ class Stages:
     def do(self, job: Job) -> None:
         match job:
             case Train(stage):
-                fit(self._task(stage), self.run.folder / stage, self.accelerator, self.seed, self.options)
+                with reporting_bad_input():
+                    fit(self._task(stage), self.run.folder / stage, self.accelerator, self.seed, self.options)
             case Detect(split, refplus):
                 self._detections(split, refplus)
             case DesignPrompts(refplus):
                 self.prompts(refplus)
             case FillTexts(refplus):
                 for split in FITTING:
-                    self.texts("refplus-tie" if refplus else "tie", split)
+                    self._tie_texts(split, refplus)
             case Report(split):
                 self._report(split)
