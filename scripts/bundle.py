@@ -1,33 +1,42 @@
 """Copies a run's detector, cloze model and best grounder into the package, as its default predictor.
 
+The same grounder's `implicit` arm goes with them, so that a diagnosis can show a model before TIE and after it.
+
 python scripts/bundle.py runs/tie
 """
 
 import argparse
 import shutil
 
-from tie_models.data.leakage import SCENES_FILE
 from tie_models.modeling.prompt import RuleDesigner
-from tie_models.runs import BUNDLED, RUN, STAGES, TrainingRun, grounder_stage
-from vl_common.files.folders import write_atomic
-from vl_common.files.formats import MANIFEST
+from tie_models.runs import BUNDLED, CLOZE, DETECTOR, STAGES, RunManifest, TrainingRun, arms_of
+from vl_common.files.kinds import SCENES_FILE
+
+MAX_BYTES = 15_000_000
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="a finished run of the cpu preset on the default dataset")
     run = TrainingRun.open(parser.parse_args().run)
-    stages = {stage: run.stage(stage) for stage in ("detector", "cloze", grounder_stage("tie", run.best_grounder()))}
-    for stage in STAGES:  # the calibration stays
+    stages = [DETECTOR, CLOZE, *arms_of([run.best_grounder()], ["implicit", "tie"])]
+    size = sum(path.stat().st_size for stage in stages for path in run.stage(stage).iterdir())
+    if size > MAX_BYTES:
+        parser.error(f"those stages have {size:,} bytes, and the bundle may have {MAX_BYTES:,}")
+    for stage in STAGES:  # the calibration and the example picture stay
         shutil.rmtree(BUNDLED / stage, ignore_errors=True)
-    for stage, folder in stages.items():
-        shutil.copytree(
-            folder, BUNDLED / stage, ignore=shutil.ignore_patterns("README.md*"), copy_function=shutil.copyfile
-        )
+    for stage in stages:
+        ignored = shutil.ignore_patterns("README.md*")
+        shutil.copytree(run.stage(stage), BUNDLED / stage, ignore=ignored, copy_function=shutil.copyfile)
     shutil.copyfile(run.folder / SCENES_FILE, BUNDLED / SCENES_FILE)
-    command = f"accelerate launch train_tie.py --preset {run.preset} --seed {run.manifest['settings']['seed']}"
-    # T5-small is 240 MB, so the bundle uses the rules.
-    write_atomic(BUNDLED / MANIFEST, RUN.dumps({**run.manifest, "command": command, "designer": RuleDesigner.name}))
+    settings = run.manifest["settings"]
+    manifest: RunManifest = {
+        "settings": settings,
+        "versions": run.manifest["versions"],
+        "command": f"accelerate launch train_tie.py --preset {run.preset} --seed {settings['seed']}",
+        "designer": RuleDesigner.name,  # T5-small is 240 MB
+    }
+    TrainingRun(BUNDLED, manifest).write_manifest()
 
 
 if __name__ == "__main__":
