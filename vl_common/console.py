@@ -5,6 +5,7 @@ command runs, the user reads its flags there instead: "--max-tokens is too low",
 """
 
 import io
+import os
 import re
 import sys
 import time
@@ -12,10 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
-
-from vl_common.errors import UserError, is_disk_full
+from vl_common.errors import UserError, is_disk_full, is_out_of_memory
 
 if TYPE_CHECKING:
     import typer
@@ -39,12 +37,12 @@ _running: list[Command] = []
 
 
 def running_command() -> Command | None:
-    """The command that the user typed, or None when the package is called from Python."""
+    """Return the command that the user typed, or None when the package is called from Python."""
     return _running[-1] if _running else None
 
 
 def with_flags(message: str) -> str:
-    """The message, with the running command's flags in place of the arguments that it names."""
+    """Return the message with the running command's flags in place of the arguments that it names."""
     flags = command.flags if (command := running_command()) else {}
 
     def spelled(argument: re.Match[str]) -> str:
@@ -59,6 +57,7 @@ def note(message: str) -> None:
 
 
 def warn(message: str) -> None:
+    """Tell the user of something that may be a mistake, and go on."""
     note(f"warning: {message}")
 
 
@@ -67,6 +66,9 @@ def track(items: Iterable[T], description: str, total: int, done: int = 0) -> It
 
     `done` counts the part of `total` that an earlier run finished.
     """
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
     console = Console(stderr=True)
     if console.is_terminal:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
@@ -89,6 +91,7 @@ def track(items: Iterable[T], description: str, total: int, done: int = 0) -> It
 
 
 def duration(seconds: float) -> str:
+    """Write a length of time in the unit that suits it, such as "45 s" or "2.5 min"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
@@ -125,8 +128,20 @@ def _flags(app: "typer.Typer", arguments: list[str]) -> dict[str, str]:
     return dict(reversed(named)) | {flag[2:].replace("-", "_"): flag for _, flag in named}
 
 
+def _keep_loopback_from_proxies() -> None:
+    """Make every library reach this computer directly, as for a local mirror of the Hub or for the demo's own page."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    if exempt != "*" and any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ):
+        hosts = dict.fromkeys([*filter(None, exempt.split(",")), "localhost", "127.0.0.1", "::1"])
+        os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(hosts)))
+
+
 def run_app(app: "typer.Typer", name: str) -> None:
-    """Run the command line called `name`. A user's mistake, or a full disk, ends in one message and exit status 2."""
+    """Run the command line called `name`.
+
+    A user's mistake, a full disk or a lack of memory ends in one message and exit status 2.
+    """
+    _keep_loopback_from_proxies()
     app.pretty_exceptions_enable = False
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe gets a code page, which has no "−"
@@ -137,9 +152,12 @@ def run_app(app: "typer.Typer", name: str) -> None:
         note(f"error: {error}")
         raise SystemExit(2) from None
     except Exception as error:
-        if not is_disk_full(error):
+        if is_disk_full(error):
+            note(f"error: the disk is full. Free some space and run the command again ({error})")
+        elif is_out_of_memory(error):
+            note(f"error: memory ran out. Free some, or choose a smaller model or batch ({str(error)[:200]})")
+        else:
             raise
-        note(f"error: the disk is full. Free some space and run the command again ({error})")
         raise SystemExit(2) from None
     finally:
         _running.pop()

@@ -10,6 +10,7 @@ from pathlib import Path
 _SAYS_DISK_IS_FULL = re.compile(
     r"no space left on device|disk quota exceeded|disk is full|not enough (disk )?space", re.I
 )
+_SAYS_MEMORY_RAN_OUT = re.compile(r"out of memory|can(no|')t allocate memory|not enough memory", re.I)
 
 
 class UserError(Exception):
@@ -17,12 +18,19 @@ class UserError(Exception):
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Whether a full disk caused this error, whichever library reported it."""
+    """Say whether a full disk caused this error, whichever library reported it."""
     while error is not None:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or _SAYS_DISK_IS_FULL.search(str(error)):
             return True
         error = error.__cause__ or error.__context__
     return False
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Say whether this error means that a GPU or the computer ran out of memory. torch has several ways to say so."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError | OSError) and bool(_SAYS_MEMORY_RAN_OUT.search(str(error)))
 
 
 @contextmanager

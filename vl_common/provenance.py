@@ -1,32 +1,32 @@
 """Records what produced a result, so that a colleague can repeat it. Nothing private goes into the record."""
 
+import json
 import os
 import platform
-import re
 import shlex
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib import metadata
-from pathlib import Path, PureWindowsPath
 from typing import TypedDict
 
 from vl_common import __version__
 from vl_common.console import running_command
+from vl_common.privacy import HIDDEN, public_endpoint, public_request_fields, scrubbed, without_private_details
 
 LIBRARIES = ("numpy", "pillow", "datasets", "torch", "transformers")
-"""These can change any result."""
-
-_ADDRESS = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)\S*")
-_PATH_FROM_OUTSIDE = re.compile(r"(?:^|(?<=[=,]))(?:/|~[/\\]|\.\.[/\\]|[A-Za-z]:[/\\]|\\\\)[^,]*")
+"""The libraries whose versions every result records, since they can change any result."""
 
 
 class Provenance(TypedDict):
+    """What produced a result."""
+
     command: str | None
     """The command line, or None for a call from Python."""
     versions: dict[str, str]
 
 
 def versions(*libraries: str) -> dict[str, str]:
-    """The versions of this project, of Python, and of those of the named libraries that are installed."""
+    """Return the versions of this project, of Python, and of those of the named libraries that are installed."""
     found = {"clevr-implicit": __version__, "python": platform.python_version()}
     for name in libraries:
         with suppress(metadata.PackageNotFoundError):
@@ -34,20 +34,37 @@ def versions(*libraries: str) -> dict[str, str]:
     return found
 
 
-def without_private_details(word: str) -> str:
-    """A command's word, with no password or query in an address, and no path that leads outside the working folder.
+def _public_words(words: Sequence[str]) -> Iterator[str]:
+    """Yield the words of a command without their secrets and their local paths."""
+    for before, word in zip(["", *words], words, strict=False):
+        flag, _, value = word.partition("=")
+        if before in _PUBLIC_VALUES:
+            yield _PUBLIC_VALUES[before](word)
+        elif flag in _PUBLIC_VALUES and value:
+            yield f"{flag}={_PUBLIC_VALUES[flag](value)}"
+        else:
+            yield scrubbed(without_private_details(word))
 
-    >>> without_private_details("/data/models/captioner.py:caption")
-    'captioner.py:caption'
-    """
-    word = _ADDRESS.sub(r"\g<scheme>\g<place>", word)
-    here = re.escape(f"{Path.cwd()}{os.sep}")
-    word = re.sub(rf"(?:^|(?<=[=,])){here}", "", word)
-    return _PATH_FROM_OUTSIDE.sub(lambda path: PureWindowsPath(path[0]).name or ".", word)
+
+def _public_json(text: str) -> str:
+    try:
+        given = json.loads(text)
+    except ValueError:
+        return HIDDEN
+    public = public_request_fields(given)
+    return text if public == given else json.dumps(public, ensure_ascii=False)
+
+
+_PUBLIC_VALUES: dict[str, Callable[[str], str]] = {
+    "--extra-body": _public_json,
+    "--endpoint": lambda address: public_endpoint(address.removesuffix("/chat/completions")),
+    "--api-key-env": lambda name: name if name in os.environ else HIDDEN,  # the key itself may have been pasted
+}
+"""The flags whose values can hold a secret, each with the function that gives what may be recorded."""
 
 
 def provenance(*libraries: str) -> Provenance:
-    """The running command, and the versions of `LIBRARIES` and of any others that are named."""
+    """Record the running command, and the versions of `LIBRARIES` and of any others that are named."""
     command = running_command()
-    typed = shlex.join(map(without_private_details, command.words)) if command else None
+    typed = shlex.join(_public_words(command.words)) if command else None
     return {"command": typed, "versions": versions(*LIBRARIES, *libraries)}

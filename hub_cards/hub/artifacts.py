@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, cast
+from typing import cast
+
+from pydantic import JsonValue
 
 from hub_cards.hub.privacy import check_private_details
 from hub_cards.outputs.cards import with_name
@@ -18,42 +20,48 @@ from vl_common.files.textfiles import read_json, read_text
 
 
 @dataclass(frozen=True)
-class Kind:
+class PublishableKind:
+    """A kind of folder that can be pushed."""
+
     format: Format
     repo_type: str
     card_command: str
-    """What writes the card again."""
+    """The command that writes the card again."""
 
 
-KINDS = {
+PUBLISHABLE = {
     kind.format.name: kind
     for kind in (
-        Kind(kinds.DATASET, "dataset", "clevr-implicit build --overwrite"),
-        Kind(kinds.MASKED_IMAGES, "dataset", "masking-bench build --overwrite"),
-        Kind(kinds.CAPTION_RUN, "dataset", "masking-bench report"),
-        Kind(kinds.TRAINING_RUN, "model", "tie train"),
-        Kind(kinds.SCOREBOARD, "dataset", "tie evaluate --overwrite"),
-        Kind(kinds.COMPARISON, "dataset", "tie compare --overwrite"),
-        Kind(kinds.DIAGNOSIS, "dataset", "tie diagnose --overwrite"),
+        PublishableKind(kinds.DATASET, "dataset", "clevr-implicit build --overwrite"),
+        PublishableKind(kinds.MASKED_IMAGES, "dataset", "masking-bench build --overwrite"),
+        PublishableKind(kinds.CAPTION_RUN, "dataset", "masking-bench report"),
+        PublishableKind(kinds.TRAINING_RUN, "model", "tie train"),
+        PublishableKind(kinds.ADAPTER, "model", "tie finetune --overwrite"),
+        PublishableKind(kinds.SCOREBOARD, "dataset", "tie evaluate --overwrite"),
+        PublishableKind(kinds.COMPARISON, "dataset", "tie compare --overwrite"),
+        PublishableKind(kinds.DIAGNOSIS, "dataset", "tie diagnose --overwrite"),
     )
 }
 
 
 @dataclass(frozen=True)
 class Artifact:
-    kind: Kind
+    """All that a push would upload."""
+
+    kind: PublishableKind
     files: dict[str, Path | bytes]
-    """By name in the repository. Cards and the manifest are bytes, because they differ from the local ones."""
+    """Each file by its name in the repository. Cards and the manifest differ from the local ones, so are bytes."""
     card: str
 
     def replacing(self, name: str, content: bytes | None) -> "Artifact":
-        """The same with other content for one file, or for None without it."""
+        """Return a copy in which one file has other content. None leaves that file out."""
         if content is not None:
             return replace(self, files={**self.files, name: content})
         files = {other: file for other, file in self.files.items() if other != name}
         return replace(self, files=_with_manifest(files, json.loads(cast(bytes, files[MANIFEST]))))
 
     def listing(self) -> str:
+        """List the files with their sizes, for a dry run."""
         sizes = {
             name: len(file) if isinstance(file, bytes) else file.stat().st_size for name, file in self.files.items()
         }
@@ -62,7 +70,7 @@ class Artifact:
 
 
 def read_artifact(folder: Path, repo_id: str) -> Artifact:
-    """What a push of `folder` would upload, once its bytes have been checked. It needs no network."""
+    """Return what a push of `folder` would upload, once its bytes have been checked. It needs no network."""
     kind = _kind_of(folder)
     manifest = kind.format.read_manifest(folder)
     listed = _run_files(folder) if kind.format == kinds.TRAINING_RUN else manifest["files"]
@@ -77,13 +85,13 @@ def read_artifact(folder: Path, repo_id: str) -> Artifact:
     return Artifact(kind, files, cards[CARD])
 
 
-def _with_manifest(files: Mapping[str, Path | bytes], manifest: Mapping[str, Any]) -> dict[str, Path | bytes]:
-    """Its list tells a later push which of the repository's files are ours to remove."""
+def _with_manifest(files: Mapping[str, Path | bytes], manifest: Mapping[str, JsonValue]) -> dict[str, Path | bytes]:
+    """Add a manifest that lists the files. It tells a later push which of the repository's files are ours."""
     listed = {**manifest, "files": sorted(files.keys() - {MANIFEST})}
     return {**files, MANIFEST: (json.dumps(listed, indent=2) + "\n").encode()}
 
 
-def _kind_of(folder: Path) -> Kind:
+def _kind_of(folder: Path) -> PublishableKind:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
     if not (folder / MANIFEST).is_file():
@@ -91,13 +99,13 @@ def _kind_of(folder: Path) -> Kind:
     else:
         manifest = read_json(folder / MANIFEST)
         found = manifest.get("format") if isinstance(manifest, dict) else None
-        for kind in KINDS.values():
+        for kind in PUBLISHABLE.values():
             if kind.format.is_called(found):
                 return kind
         if found == UNFINISHED:
             raise UserError(f"cannot push {folder}: the command that was replacing it stopped; run that again")
         what = f"it is a {found}, by its {MANIFEST}" if found else f"its {MANIFEST} is damaged or not this project's"
-    raise UserError(f"cannot push {folder}: {what}. Name a {', a '.join(KINDS)}.")
+    raise UserError(f"cannot push {folder}: {what}. Name a {', a '.join(PUBLISHABLE)}.")
 
 
 def _run_files(run: Path) -> Iterator[str]:

@@ -9,7 +9,7 @@ from clevr_implicit_builder import cli as builder_cli
 from clevr_implicit_builder.storage.dataset import DATASET, SHARD
 from hub_cards import cli
 from hub_cards.hub import retries
-from hub_cards.hub.artifacts import KINDS
+from hub_cards.hub.artifacts import PUBLISHABLE
 from hub_cards.publish import check_access, push
 from masking_bench import Grid, build_benchmark, records
 from masking_bench import cli as masking_cli
@@ -216,7 +216,7 @@ def test_a_repository_needs_an_owner_and_a_name(hub, folder, name):
 def test_publishing_knows_the_current_version_of_every_format():
     from tie_models.runs import RUN
 
-    assert {kind.format for kind in KINDS.values()} >= {DATASET, records.DATASET, records.RUN, RUN}
+    assert {kind.format for kind in PUBLISHABLE.values()} >= {DATASET, records.DATASET, records.RUN, RUN}
 
 
 def test_a_training_run_leaves_its_working_files_at_home(hub, tie_run, tmp_path):

@@ -9,7 +9,8 @@ import typer
 
 from vl_common.console import parse_shard, run_app, warn
 from vl_common.errors import UserError, writing_to
-from vl_common.provenance import provenance, without_private_details
+from vl_common.privacy import without_private_details
+from vl_common.provenance import provenance
 
 
 def program(action):

@@ -143,10 +143,10 @@ _SCORES = {"data": str, "config": str, "split": str, "rows": int, "scores": dict
 SCOREBOARD = Format(
     "scoreboard evaluation", 4, manifest=fields(**_STAGED), record=fields(**_SCORES), former_name="TIE evaluation"
 )
-COMPARISON = Format("model comparison", 1, manifest=fields(**_STAGED))
+COMPARISON = Format("model comparison", 2, manifest=fields(**_STAGED))
 DIAGNOSIS = Format(
     "model diagnosis",
-    1,
+    2,
     manifest=fields(**_STAGED),
     record=fields(sentence=str, steps=dict[str, _Score]),
 )

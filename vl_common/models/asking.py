@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -31,6 +32,8 @@ _CUT_SHORT = Failure(
 
 @dataclass(frozen=True)
 class Question:
+    """An image and a prompt to put to a model."""
+
     image: Image.Image | Callable[[], Image.Image]
     """An RGB image, or a function that loads it, so that a long list of questions holds no pixels."""
     prompt: str | None
@@ -42,6 +45,7 @@ class Question:
     """What an error calls the image."""
 
     def load(self) -> Image.Image:
+        """Return the image, loading it if need be."""
         return self.image() if callable(self.image) else self.image
 
 
@@ -87,6 +91,8 @@ def ask(
     questions = list(questions) if isinstance(questions, Iterator) else questions
     kept = cache.replies_of(model)
     addresses = _addresses(kept, name, questions)
+    if isinstance(model, ServedModel) and kept.file and (sent := kept.file.reply(_address_of_decoding(model))):
+        model.decoding = json.loads(sent.text)
     outcomes = _Asking(model, name, questions, addresses, kept, holds_answer, on_reply, group, quiet).outcomes()
     if cache.output and any(isinstance(outcome, Failure) for outcome in outcomes):
         cache.output.has_failures = True
@@ -183,7 +189,7 @@ class _Asking:
             for position, question in neighbours:
                 image = question.load()
                 batch[position], pixels = replace(question, image=image), pixels + image.width * image.height
-                if len(batch) == self.model.batch_size or pixels > _MOST_PIXELS_IN_A_BATCH:
+                if len(batch) >= self.model.batch_size or pixels > _MOST_PIXELS_IN_A_BATCH:
                     yield batch
                     batch, pixels = {}, 0
             if batch:
@@ -198,8 +204,14 @@ class _Asking:
             arrived = {position: self._judged(each) for position, each in answered.items()}
             replies = {self.addresses[position]: each for position, each in arrived.items() if isinstance(each, Reply)}
             if replies and self.kept.file:
-                self.kept.file.store(replies)
+                self.kept.file.store(replies | self._decoding_sent())
             yield from arrived.items()
+
+    def _decoding_sent(self) -> dict[Address, Reply]:
+        """Note what a server accepted, so that results which reuse its replies do not record a refused setting."""
+        if not isinstance(self.model, ServedModel):
+            return {}
+        return {_address_of_decoding(self.model): Reply(json.dumps(self.model.decoding.copy()))}
 
     def _answer(self, batch: _Batch) -> _Answered:
         model, questions = self.model, list(batch.values())
@@ -247,6 +259,10 @@ def _addresses(kept: ModelReplies, name: str, questions: Iterable[Question]) -> 
     return [
         Address(key(each.prompt, tuple(each.choices)), each.digest or image_digest(each.load())) for each in questions
     ]
+
+
+def _address_of_decoding(model: ServedModel) -> Address:
+    return Address(settings_key(model.identity), "decoding")
 
 
 def _as_they_arrive(answer: Callable[[_Batch], _Answered], batches: Iterator[_Batch], most: int) -> Iterator[_Answered]:

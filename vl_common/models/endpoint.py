@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import base64
 import io
+import ipaddress
 import json
 import os
 import random
 import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from threading import Lock
 from typing import Any
@@ -18,13 +20,15 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import httpx2
 from PIL import Image
+from pydantic import JsonValue
 
 from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.models.families import TOKENS_TO_THINK, Family
 from vl_common.models.hub import public_name
 from vl_common.models.options import ModelOptions
-from vl_common.models.protocol import Failure, Reply
+from vl_common.models.protocol import Failure, ModelSettings, Reply
+from vl_common.privacy import HIDDEN, hidden_values, public_endpoint, public_request_fields, scrubbed
 
 DEFAULT_CONCURRENCY = 8
 DEFAULT_TIMEOUT = 300.0
@@ -32,6 +36,7 @@ DEFAULT_TIMEOUT = 300.0
 RETRIES = 5
 
 _LONGEST_WAIT = 120
+_LONGEST_READ = 10_000
 _FAULTS_THAT_SUGGEST_AN_OUTAGE = 5
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _EXCEEDS_THE_CONTEXT = re.compile(r"max_(new_|completion_)?tokens|context (length|window|size)")
@@ -45,7 +50,10 @@ _RESUME = "Run it again to go on from the replies so far."
 
 
 class ServedModel:
-    """One request for each image, with greedy decoding. The image goes as a PNG, which keeps its exact pixels."""
+    """A model that is asked over HTTP, one request for each question, with greedy decoding. `open_model` makes one.
+
+    The image goes as a PNG, which keeps its exact pixels.
+    """
 
     batch_size = 1
     family = Family()
@@ -54,13 +62,16 @@ class ServedModel:
         url, extra = _base_url(options.endpoint or ""), options.extra_body or {}
         self.name, self.options = public_name(name), options
         self.concurrency = options.concurrency or DEFAULT_CONCURRENCY
-        self.endpoint = url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
+        self.endpoint = public_endpoint(url.geturl())
         limit_is_extra = any(key in extra for key in _LIMITS)
         self.limit_is_default = options.max_new_tokens is None and not limit_is_extra
         limit = {} if limit_is_extra else {"max_tokens": options.max_new_tokens or TOKENS_TO_THINK}
-        self._decoding: dict[str, Any] = limit | ({} if "temperature" in extra else {"temperature": 0})
-        self.identity = {**self.settings, "model": name, "query": url.query}
-        """What the cache knows it by: the settings as they were asked for, with the parts that results leave out."""
+        self.decoding: dict[str, int] = limit | ({} if "temperature" in extra else {"temperature": 0})
+        """The fields that we add to each request. One that the server refuses is dropped."""
+        address = url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
+        unrecorded = {"endpoint": address, "model": name, "query": url.query} | ({"extra_body": extra} if extra else {})
+        self.identity = {**self.settings, **unrecorded}
+        """The settings as they were asked for, with the parts that results leave out. The cache keeps only its hash."""
 
         self._served_name, self._url = name, url._replace(path=f"{url.path}/chat/completions").geturl()
         self._is_openai = url.scheme == "https" and f".{url.hostname}".endswith(".api.openai.com")
@@ -68,24 +79,30 @@ class ServedModel:
         self._headers = _credentials(self._key_variable, self._is_openai)
         secrets = [value.removeprefix("Bearer ") for value in self._headers.values()]
         secrets += [unquote(url.password or ""), *dict(parse_qsl(url.query)).values()]
-        self._hidden = {secret: "***" for secret in secrets if len(secret) > 3}
+        secrets += hidden_values(url.path.split("/"), urlsplit(self.endpoint).path.split("/"))
+        secrets += hidden_values(extra, public_request_fields(extra))
+        self._hidden = {secret: HIDDEN for secret in sorted(secrets, key=len, reverse=True) if len(secret) > 3}
         self._hidden |= dict.fromkeys((name, json.dumps(name)[1:-1]), self.name)
+        self._uses_proxy = not _is_loopback(url.hostname or "")
         self._certificates = httpx2.create_ssl_context()
         self._lock, self._faults_in_a_row, self._name_is_checked = Lock(), 0, False
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """What is being sent. A temperature or a limit that the server has refused is None."""
-        limit = next((self._decoding[key] for key in _LIMITS if key in self._decoding), None)
-        given = self.options.given()
-        return {
-            "endpoint": self.endpoint,
-            "model": self.name,
-            "decoding": {"max_new_tokens": limit, "temperature": self._decoding.get("temperature")},
-            **{key: given[key] for key in ("revision", "extra_body", "max_side") if key in given},
-        }
+    def settings(self) -> ModelSettings:
+        """What is being sent, without its secrets. A temperature or a limit that the server has refused is None."""
+        limit = next((self.decoding[key] for key in _LIMITS if key in self.decoding), None)
+        decoding: dict[str, JsonValue] = {"max_new_tokens": limit, "temperature": self.decoding.get("temperature")}
+        settings, options = ModelSettings(endpoint=self.endpoint, model=self.name, decoding=decoding), self.options
+        if options.revision:
+            settings["revision"] = options.revision
+        if options.extra_body:
+            settings["extra_body"] = public_request_fields(options.extra_body)
+        if options.max_side:
+            settings["max_side"] = options.max_side
+        return settings
 
     def replies(self, images: Sequence[Image.Image], prompts: Sequence[str | None]) -> list[Reply | Failure]:
+        """Send a request for each image and its prompt. A server that is down, or refuses the key, is a `UserError`."""
         outcomes = [self._reply(image, prompt) for image, prompt in zip(images, prompts, strict=True)]
         with self._lock:
             if looks_down := self._faults_in_a_row >= _FAULTS_THAT_SUGGEST_AN_OUTAGE:
@@ -102,10 +119,10 @@ class ServedModel:
         try:
             while True:
                 with self._lock:
-                    decoding = dict(self._decoding)
+                    decoding = dict(self.decoding)
                 body = {"model": self._served_name, "messages": messages, **decoding, **(self.options.extra_body or {})}
                 response = self._post_with_retries(body, deadline)
-                if response.status_code not in (400, 422) or not self._give_way(decoding, response.text):
+                if response.status_code not in (400, 422) or not self._drop_refused_setting(decoding, response.text):
                     return self._outcome(response)
         except TimeoutError:
             return self._fault("no reply in time; raise `timeout`, or lower `concurrency`")
@@ -114,7 +131,7 @@ class ServedModel:
         except httpx2.RequestError as error:
             return self._fault(f"the connection was lost: {self._quoted(error)}")
 
-    def _post_with_retries(self, body: Mapping[str, Any], deadline: float) -> httpx2.Response:
+    def _post_with_retries(self, body: Mapping[str, JsonValue], deadline: float) -> httpx2.Response:
         """Try again after a lost connection, a 408, 409, 429 or 5xx, if the wait for it ends before the deadline."""
         for attempt in count():
             wait = 2**attempt * random.uniform(0.4, 0.5)
@@ -132,27 +149,30 @@ class ServedModel:
             time.sleep(wait)
         return response
 
-    async def _post(self, body: Mapping[str, Any], deadline: float) -> httpx2.Response:
+    async def _post(self, body: Mapping[str, JsonValue], deadline: float) -> httpx2.Response:
         """Send one request, and cancel it at the deadline. A client's own timeout restarts with every byte."""
         # A redirect to another server loses the key, but would keep OpenAI's ids.
         client = httpx2.AsyncClient(
-            verify=self._certificates, timeout=httpx2.Timeout(None, connect=10), follow_redirects=not self._is_openai
+            verify=self._certificates,
+            timeout=httpx2.Timeout(None, connect=10),
+            follow_redirects=not self._is_openai,
+            trust_env=self._uses_proxy,
         )
         async with client, asyncio.timeout(deadline - time.monotonic()):
             return await client.post(self._url, json=body, headers=self._headers)
 
-    def _give_way(self, sent: Mapping[str, Any], complaint: str) -> bool:
-        """Stop sending what a server complains of, if the choice was ours. Returns whether there was such a thing."""
+    def _drop_refused_setting(self, sent: Mapping[str, int], complaint: str) -> bool:
+        """Stop sending a setting of ours that the server complains of, and say whether there was one."""
         with self._lock:
             if "temperature" in sent and "temperature" in complaint.lower():
-                if self._decoding.pop("temperature", None) is not None:
+                if self.decoding.pop("temperature", None) is not None:
                     warn(f"{self.name} refuses a temperature of 0, so its replies are samples at its own temperature")
             elif "max_tokens" in sent and "max_completion_tokens" in complaint:  # OpenAI's reasoning models
-                if "max_tokens" in self._decoding:
-                    self._decoding["max_completion_tokens"] = self._decoding.pop("max_tokens")
+                if "max_tokens" in self.decoding:
+                    self.decoding["max_completion_tokens"] = self.decoding.pop("max_tokens")
             elif self.limit_is_default and sent.keys() & _LIMITS and _EXCEEDS_THE_CONTEXT.search(complaint):
                 for key in _LIMITS:  # a model with a short context then gets all that it has left
-                    self._decoding.pop(key, None)
+                    self.decoding.pop(key, None)
             else:
                 return False
         return True
@@ -198,11 +218,19 @@ class ServedModel:
             warn(f"{self.endpoint} was asked for {self.name}, and calls the model that answered {answered}")
 
     def _quoted(self, said: object) -> str:
-        """Cut what a server said to one short line, without the key or the path that names the model."""
+        """Cut what a server said to one short line, without any secret or path."""
         text = str(said)
         for private, shown in self._hidden.items():
             text = text.replace(private, shown)
-        return " ".join(text.split())[:300]
+        return str(scrubbed(" ".join(text[:_LONGEST_READ].split())))[:300]
+
+
+def _is_loopback(host: str) -> bool:
+    """Say whether a host is this computer, which no proxy can reach. Servers print 0.0.0.0 as their own address."""
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host)
+        return address.is_loopback or address.is_unspecified
+    return f".{host.rstrip('.')}".endswith(".localhost")
 
 
 def _is_worth_retrying(status: int) -> bool:
@@ -242,6 +270,7 @@ def _base_url(endpoint: str) -> SplitResult:
 
 
 def data_url(image: Image.Image) -> str:
+    """Encode an image as the `data:` address of a PNG, which is how a request carries it."""
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=1)
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
@@ -260,10 +289,8 @@ def _read_completion(completion: Mapping[str, Any]) -> Reply | Failure:
     parts = [{"text": content}] if isinstance(content, str) else content
     if refusals := [each["refusal"] for each in (message, *parts) if each.get("refusal")]:
         return Failure(f"the model's provider refused the request: {refusals[0]}")
-    text, cut_short = (
-        "".join(part.get("text", "") for part in parts),
-        ending in ("length", "max_tokens", "model_length"),
-    )
+    text = "".join(part.get("text", "") for part in parts)
+    cut_short = ending in ("length", "max_tokens", "model_length")
     thinking = message.get("reasoning_content") or message.get("reasoning")
     if isinstance(thinking, str) and thinking.strip():
         closing = "" if cut_short and not text else "</think>"

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from traceback import walk_tb
 
-from vl_common.errors import UserError
-from vl_common.provenance import without_private_details
+from vl_common.errors import UserError, is_out_of_memory
+from vl_common.privacy import without_private_details
 
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
@@ -64,14 +65,26 @@ def loading_model(name: str | Path) -> Iterator[None]:
             os.environ[_NO_CONVERSION] = users_choice
 
 
+def _torchvision_advice() -> str:
+    """Word the command that adds torchvision. Each torchvision needs one torch, so pip is told to keep the user's."""
+    version = metadata.version("torch")
+    command, build = f'pip install "clevr-implicit[torchvision]" "torch=={version}"', version.partition("+")[2]
+    return f"{command}, with the --extra-index-url that your {build} build of torch came from" if build else command
+
+
 def _cause(error: Exception, name: str | Path) -> str | None:
     """Return what to tell the user, or None for an error that is not theirs to put right."""
+    if is_out_of_memory(error):
+        return (
+            "it ran out of memory. `device=auto` spreads a chat model over all the cards and the computer's own "
+            "memory, and `precision=bfloat16` halves one that is in float32."
+        )
     modules = {frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__)}
-    if "torch.serialization" in modules and not isinstance(error, PermissionError | MemoryError):
+    if "torch.serialization" in modules and not isinstance(error, PermissionError):
         # torch's own message advises turning `weights_only` off.
         return "its .bin file is damaged, or holds more than tensors and could run code."
     if not isinstance(error, OSError) and re.search("torchvision|num2words", str(error), re.IGNORECASE):
-        return 'its processor needs the torchvision extra: pip install "clevr-implicit[torchvision]"'
+        return f"its processor needs the torchvision extra: {_torchvision_advice()}"
     # The HTTP client's and safetensors' errors share no base class with OSError.
     is_of_a_download = type(error).__module__.startswith(("http", "hugging", "safetensors"))
     if not (is_of_a_download or isinstance(error, ImportError | OSError | ValueError)):

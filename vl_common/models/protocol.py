@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 
 from PIL import Image
+from pydantic import JsonValue
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model answered to one question."""
+
     text: str
     """All that the model wrote. Thinking that a server sends apart comes first, between `<think>` tags."""
     cut_short: bool | None = False
@@ -26,11 +29,48 @@ class Failure:
     reason: str
 
 
+class Decoding(TypedDict):
+    """The arguments that a local model's `generate` gets."""
+
+    do_sample: bool
+    num_beams: int
+    max_new_tokens: int
+
+
+class ModelSettings(TypedDict, total=False):
+    """All that can change a reply of one of our models, as results record it. Each kind of model has some of these."""
+
+    revision: str | None
+    """What names the weights: a Hub commit, a hash of a folder, or the user's own label."""
+    decoding: dict[str, JsonValue]
+    """Every decoding setting that applies, including those that a checkpoint brings with it."""
+    max_side: int
+
+    # A local model
+    dtype: str
+    image_options: dict[str, bool]
+    square: str
+    """How an image was made square: `padded` or `stretched`."""
+    keep_special_tokens: bool
+    adapter_of: str
+    """The name of a LoRA adapter's base model."""
+
+    # A served model
+    endpoint: str
+    model: str
+    extra_body: dict[str, JsonValue]
+
+    # A function
+    code: str
+    """A hash of its source."""
+
+
 class ImageModel(Protocol):
     """What `ask` needs of a model."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What messages and results call the model."""
 
     @property
     def settings(self) -> Mapping[str, Any]:

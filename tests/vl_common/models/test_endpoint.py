@@ -351,3 +351,36 @@ def test_the_user_hears_of_an_option_without_effect_and_of_another_model_answeri
     said = capsys.readouterr().err
     assert "`precision` has no effect" in said
     assert said.count("other.gguf") == 1
+
+
+def test_secrets_in_the_extra_body_are_sent_but_neither_recorded_nor_quoted_back(cache, tmp_path):
+    extra = {"top_k": 1, "x-gateway": "opensesame", "metadata": {"headers": ["Basic opensesame"]}}
+    with Endpoint(
+        lambda request: error(400, str(list(request.body.items())[-2:])) if request.prompt == "q1" else "fine"
+    ) as server:
+        model = served(server.url, extra_body=extra)
+        outcomes = ask(model, questions(2), cache)
+        ask(served(server.url, extra_body={**extra, "x-gateway": "another"}), questions(1), cache)
+    assert [request.body["x-gateway"] for request in server.requests] == ["opensesame", "opensesame", "another"]
+    assert model.settings["extra_body"] == {"top_k": 1, "x-gateway": "***", "metadata": {"headers": ["***"]}}
+    assert "x-gateway" in outcomes[1].reason
+    assert b"opensesame" not in str(outcomes).encode() + (tmp_path / "captions.sqlite").read_bytes()
+
+
+def test_reused_replies_keep_the_record_of_a_temperature_that_was_refused(cache):
+    with Endpoint(lambda request: error(400, "no temperature") if "temperature" in request.body else "fine") as server:
+        ask(served(server.url), questions(1), cache)
+        again = served(server.url)
+        assert ask(again, questions(1), cache)[0].reused
+    assert again.settings["decoding"]["temperature"] is None
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_request_to_this_computer_ignores_a_proxy(monkeypatch, host):
+    with Endpoint() as server, Endpoint() as proxy:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("http_proxy", "HTTP_PROXY", "ALL_PROXY"):
+            monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
+        assert ask(served(server.url.replace("127.0.0.1", host)), questions(1)) == [Reply("a reply")]
+    assert (len(server.requests), proxy.requests) == (1, [])
