@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from vl_common.boxes import iou
@@ -18,10 +22,20 @@ def test_threads_keep_the_order():
     assert list(in_threads(str, range(20), workers=3)) == list(map(str, range(20)))
 
 
-def test_the_launchers_single_thread_setting_is_overridden(monkeypatch):
-    monkeypatch.setattr("vl_common.threads.usable_cores", lambda: 8)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+@pytest.mark.parametrize(("asked", "threads"), [("", 8), ("1", 1), ("2,1", 2), ("64", 8), ("many", 8)])
+def test_the_users_thread_setting_holds_within_the_cpu_allowance(monkeypatch, asked, threads):
+    monkeypatch.setattr("loky.cpu_count", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
     monkeypatch.delenv("ACCELERATE_MIXED_PRECISION", raising=False)
-    assert cores_per_process() == 1
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    assert cores_per_process() == 4
+    assert cores_per_process() == threads
+
+
+@pytest.mark.parametrize(("users", "threads"), [({}, 4), ({"OMP_NUM_THREADS": "1"}, 1)])
+def test_a_single_thread_under_a_launcher_is_kept_only_if_the_user_asked_for_it(users, threads):
+    worker = "from vl_common import threads; threads.usable_cores = lambda: 8; print(threads.cores_per_process())"
+    launcher = (
+        "import os, subprocess, sys; os.environ.update(OMP_NUM_THREADS='1', LOCAL_WORLD_SIZE='2');"
+        f"subprocess.run([sys.executable, '-c', {worker!r}])"
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"} | users
+    assert int(subprocess.check_output([sys.executable, "-c", launcher], env=environment)) == threads
