@@ -18,30 +18,31 @@ from PIL import Image
 from vl_common.errors import UserError, writing_to
 from vl_common.models import cache
 from vl_common.models.hub import is_hub_name, public_name, split_revision
-from vl_common.models.local.weights import load_checkpoint, load_part
+from vl_common.models.local.batch_size import BatchSize
+from vl_common.models.local.weights import load_checkpoint, load_part, quiet_transformers
 from vl_common.models.local.whole_image import keep_whole_image
 from vl_common.models.options import TOWER_PRECISIONS, ModelOptions
 from vl_common.models.processes import checked_device, process_group
-from vl_common.models.revisions import find_model
+from vl_common.models.revisions import find_model, is_saved_model
 
 T = TypeVar("T")
 
 DEFAULT_CONTRASTIVE = "google/siglip-base-patch16-224"
 MODEL_TYPES = ("siglip", "siglip2", "clip", "metaclip_2", "chinese_clip", "altclip")
+_USUAL_BATCH = 8
 OPTIONS = ("batch_size", "device", "precision", "trust_remote_code", "cache", "no_cache")
 """The fields of `ModelOptions` that a contrastive model uses."""
 
 
 def is_contrastive(name: str) -> bool:
-    """Whether a folder or a Hub name holds a contrastive model. Only its config is read."""
+    """Say whether a folder or a Hub name holds a contrastive model. Only its config is read."""
     location, _ = split_revision(name)
-    return (Path(location, "config.json").is_file() or is_hub_name(location)) and (
-        find_model(name).model_type in MODEL_TYPES
-    )
+    is_model = is_hub_name(location) or (Path(location).is_dir() and is_saved_model(name))
+    return is_model and find_model(name).model_type in MODEL_TYPES
 
 
 def crop(image: Image.Image, box: Sequence[float], margin: float = 0.1) -> Image.Image:
-    """The part of an image in `[x, y, width, height]`, with a margin on each side. It is never empty."""
+    """Cut the box `[x, y, width, height]` out of an image, with a margin on each side. The crop is never empty."""
     x, y, width, height = box
     left = min(max(0, math.floor(x - margin * width)), image.width - 1)
     top = min(max(0, math.floor(y - margin * height)), image.height - 1)
@@ -51,9 +52,10 @@ def crop(image: Image.Image, box: Sequence[float], margin: float = 0.1) -> Image
 
 
 class ContrastiveModel:
-    """Embeds each different image and text once, and keeps the vectors between runs.
+    """A model such as SigLIP or CLIP, which turns images and texts into vectors that can be compared.
 
-    The weights are loaded only when something has to be embedded.
+    Each different image and text is embedded once, and its vector is kept between runs. The weights are loaded only
+    when something has to be embedded.
 
     >>> model = ContrastiveModel("google/siglip-base-patch16-224")
     >>> fits = model.embed_images([image]) @ model.embed_texts(["a red cube", "a blue ball"]).T
@@ -69,22 +71,24 @@ class ContrastiveModel:
             raise UserError(f"`precision={self.precision!r}` is only for SmolVLM on a CPU")
         self.computed = 0
         """How many vectors were not in the cache."""
+        self._batch = BatchSize(self.name, self._options.batch_size, _USUAL_BATCH, "cpu")
         self._memory = sqlite3.connect(":memory:", check_same_thread=False) if self._options.no_cache else None
 
     def embed_images(self, images: Iterable[Image.Image]) -> np.ndarray:
-        """Unit vectors, as (images, width). Only a batch of the images is held at a time."""
+        """Return the unit vectors of images, as (images, width). Only a batch of the images is held at a time."""
         in_rgb = (image.convert("RGB") for image in images)
         return self._kept(in_rgb, cache.image_digest, self._image_vectors)
 
     def embed_texts(self, texts: Iterable[str]) -> np.ndarray:
-        """Unit vectors, as (texts, width). A text that `is_too_long` is read up to the limit."""
+        """Return the unit vectors of texts, as (texts, width). A text that `is_too_long` is read up to the limit."""
         return self._kept(texts, _text_digest, self._text_vectors)
 
     def logits(self, image_vectors: np.ndarray, text_vectors: np.ndarray) -> np.ndarray:
-        """The cosines, as (images, texts), at the model's own temperature: a softmax turns them into probabilities."""
+        """Return the cosines, as (images, texts), at the model's own temperature, ready for a softmax."""
         return self._scale * (image_vectors @ text_vectors.T)
 
     def is_too_long(self, text: str) -> bool:
+        """Say whether a text has more tokens than the model reads."""
         return len(self._processor.tokenizer(text, verbose=False).input_ids) > self._text_length
 
     @cached_property
@@ -95,7 +99,9 @@ class ContrastiveModel:
     def _processor(self) -> Any:
         from transformers import AutoProcessor
 
-        processor = load_part(AutoProcessor, self._source, trust_remote_code=self._options.trust_remote_code)
+        processor = load_part(
+            AutoProcessor, self._version.processor_source, trust_remote_code=self._options.trust_remote_code
+        )
         keep_whole_image(processor.image_processor)
         return processor
 
@@ -103,7 +109,9 @@ class ContrastiveModel:
     def _text_length(self) -> int:
         from transformers import AutoConfig
 
-        positions = load_part(AutoConfig, self._source).text_config.max_position_embeddings
+        positions = load_part(
+            AutoConfig, (self._version.base or self._version).name
+        ).text_config.max_position_embeddings
         return int(min(positions, self._processor.tokenizer.model_max_length))
 
     @cached_property
@@ -114,19 +122,20 @@ class ContrastiveModel:
 
         device = checked_device(self._options.device or process_group().own_device())
         trust = self._options.trust_remote_code
-        model = load_checkpoint(AutoModel, self._source, dtype=self.precision, trust_remote_code=trust).to(device)
+        model = load_checkpoint(AutoModel, self._source, device=device, dtype=self.precision, trust_remote_code=trust)
+        self._batch = BatchSize(self.name, self._options.batch_size, _USUAL_BATCH, device)
         speed_up(model)
         return model
 
-    def _image_vectors(self, images: list[Image.Image]) -> np.ndarray:
+    def _image_vectors(self, images: Sequence[Image.Image]) -> np.ndarray:
         inputs = self._processor.image_processor(images=images, return_tensors="pt")
         return self._unit_vectors(self._model.get_image_features, inputs.to(self._model.dtype))
 
-    def _text_vectors(self, texts: list[str]) -> np.ndarray:
+    def _text_vectors(self, texts: Sequence[str]) -> np.ndarray:
         # SigLIP reads its last position, and was trained on lower-case text that was padded to the full length.
         is_siglip = self._version.model_type.startswith("siglip")
         inputs = self._processor.tokenizer(
-            [text.lower() for text in texts] if is_siglip else texts,
+            [text.lower() for text in texts] if is_siglip else list(texts),
             padding="max_length" if is_siglip else True,
             truncation=True,
             max_length=self._text_length,
@@ -138,19 +147,21 @@ class ContrastiveModel:
     def _unit_vectors(self, features_of: Callable[..., Any], inputs: Any) -> np.ndarray:
         import torch
 
-        with torch.inference_mode():
+        with torch.inference_mode(), quiet_transformers():
             vectors = features_of(**inputs.to(self._model.device)).pooler_output.float()
         return torch.nn.functional.normalize(vectors, dim=-1).cpu().numpy()
 
-    def _kept(self, items: Iterable[T], key_of: Callable[[T], str], compute: Callable[[list[T]], Any]) -> np.ndarray:
-        """Each item's vector: from the cache, or computed in a batch and stored at once, so that a run resumes."""
+    def _kept(
+        self, items: Iterable[T], key_of: Callable[[T], str], compute: Callable[[Sequence[T]], Any]
+    ) -> np.ndarray:
+        """Return each item's vector. One that the cache lacks is computed and stored at once, so that a run resumes."""
         model, remaining, vectors = f"{self.revision} {self.precision}", iter(items), []
         query = "SELECT vector FROM embeddings WHERE model = ? AND item = ?"
         with self._database() as database:
-            while batch := [(key_of(item), item) for item in islice(remaining, self._options.batch_size or 8)]:
+            while batch := [(key_of(item), item) for item in islice(remaining, self._batch.size)]:
                 found = {key: row[0] for key, _ in batch if (row := database.execute(query, (model, key)).fetchone())}
                 if new := {key: item for key, item in batch if key not in found}:
-                    computed = np.asarray(compute(list(new.values())), "<f4")
+                    computed = np.asarray(self._batch.in_batches(compute, list(new.values())), "<f4")
                     found |= {key: vector.tobytes() for key, vector in zip(new, computed, strict=True)}
                     with database:
                         rows = [(model, key, found[key]) for key in new]

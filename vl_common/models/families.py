@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypedDict
 
 TOKENS_TO_THINK = 4096
 """The default limit on a reply's tokens, for any model that may think before it answers."""
@@ -18,12 +18,25 @@ SHORT_NAMES = {
 }
 
 
+class ModelConfig(TypedDict, total=False):
+    """The parts of a model's config.json that are read before the model is loaded."""
+
+    model_type: str
+    dtype: str | None
+    torch_dtype: str | None
+    """The older name of `dtype`."""
+    text_config: ModelConfig | None
+    vision_config: ModelConfig | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Family:
+    """How one family of models is prompted, shown an image and decoded. The defaults suit a plain chat model."""
+
     reply_tokens: int = TOKENS_TO_THINK
     """The default limit on a reply's tokens."""
     caption_prompt: str | None = "Write a short caption for this image."
-    """None for a model that captions unprompted."""
+    """The question that asks for a caption, or None for a model that captions unprompted."""
     caption_tokens: int = TOKENS_TO_THINK
     """The default limit for a caption. A model that turns out to think gets `reply_tokens` after all."""
     caption_beams: int = 1
@@ -34,16 +47,16 @@ class Family:
     box_format: str | None = None
     """The convention of its answer to `box_prompt`."""
 
-    image_options: Mapping[str, Any] = field(default_factory=dict)
-    """Passed to the processor."""
+    image_options: Mapping[str, bool] = field(default_factory=dict)
+    """The options that are passed to its processor."""
     pads_images: bool = False
     """Whether it was trained on images that were padded to a square, which its processor does not do."""
     has_pixel_limits: bool = False
     """Whether its processor resizes an image to lie between two numbers of pixels."""
     chat_template: str | None = None
-    """For checkpoints that were saved without one."""
+    """The chat template for checkpoints that were saved without one."""
     image_marker: str = ""
-    """Goes before a prompt that lacks it."""
+    """The token that stands for the image. It is put before a prompt that lacks it."""
     pads_prompts: bool = True
     """Whether prompts of different lengths can share a batch."""
     shares_prefix: bool = False
@@ -61,7 +74,7 @@ _NO_CHAT = Family(reply_tokens=64, caption_tokens=32, caption_prompt=None)
 _CAPTIONER = replace(_NO_CHAT, only_captions=True)
 
 # Keyed by the config's `model_type`, so that a fine-tuned copy in a folder is treated like its original.
-FAMILIES = {
+MODEL_FAMILIES = {
     "idefics3": _SMOLVLM,
     "smolvlm": _SMOLVLM,
     "qwen2_vl": _QWEN,
@@ -99,9 +112,10 @@ FAMILIES = {
 }
 
 
-def family_of(config: Mapping[str, Any]) -> Family:
+def family_of(config: ModelConfig) -> Family:
     """Find the family of the model that has this config.json."""
-    model_type, tower = str(config.get("model_type")), (config.get("vision_config") or {}).get("model_type")
+    model_type, vision = config.get("model_type", ""), config.get("vision_config")
+    tower = vision.get("model_type") if vision else None
     if model_type == "llava" and tower not in (None, "clip_vision_model"):
         return Family()  # Pixtral and others use LLaVA's class, and were not trained as it was
-    return FAMILIES.get(model_type, Family())
+    return MODEL_FAMILIES.get(model_type, Family())

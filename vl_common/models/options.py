@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from pathlib import Path
@@ -19,6 +20,9 @@ TOWER_PRECISIONS = ("mixed", "int8")
 """These lower only a vision tower's products, to bfloat16 or to 8-bit integers. The rest of the model is float32."""
 PRECISIONS = ("float32", "bfloat16", "float16", *TOWER_PRECISIONS)
 MOST_CONCURRENCY = 512
+AUTO = "auto"
+"""The `device` that spreads a model over all the cards."""
+_DEVICE = re.compile(rf"{AUTO}|(cuda|mps|xla|mtia|mlu|musa|[a-z]pu)(?<!gpu)(:\d+)?")
 
 ANY_MODEL, LOCAL, SERVED, CACHE = "Asking a model", "Local models", "Served models", "Reply cache"
 
@@ -40,8 +44,10 @@ class ModelOptions:
     prompt: str | None = flag(ANY_MODEL, str, "Replaces the question. To score, it holds {text}, the expression.")
     max_new_tokens: int | None = flag(ANY_MODEL, int, "The longest reply, thinking included; 4,096 by default.")
     max_side: int | None = flag(ANY_MODEL, int, "Shrink each image until no side is longer than this.", "PIXELS")
-    batch_size: int | None = flag(LOCAL, int, "Images at a time; by default 8, or 16 for captions.")
-    device: str | None = flag(LOCAL, str, "Such as cpu or cuda:1; by default the GPU, if there is one.")
+    batch_size: int | None = flag(LOCAL, int, "Images at a time. On a GPU the default follows the free memory.")
+    device: str | None = flag(
+        LOCAL, str, "Such as cpu or cuda:1; by default the GPU, if any. auto spreads a model over all cards."
+    )
     precision: str | None = flag(LOCAL, str, f"One of {', '.join(PRECISIONS)}. The default suits the device.")
     trust_remote_code: bool = flag(LOCAL, bool, "Run a model's own code.")
     endpoint: str | None = flag(SERVED, str, "The address of an OpenAI-compatible server.", "URL")
@@ -66,6 +72,8 @@ class ModelOptions:
             raise UserError(f"`concurrency` must be from 1 to {MOST_CONCURRENCY}, not {self.concurrency}")
         if self.timeout is not None and not self.timeout > 0:
             raise UserError(f"`timeout` must be above 0 seconds, not {self.timeout}")
+        if self.device is not None:
+            check_device_name(self.device)
         if self.precision not in (None, *PRECISIONS):
             raise UserError(f"`precision` must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
         if self.extra_body is not None:
@@ -89,6 +97,12 @@ class ModelOptions:
     def shown(self, image: Image.Image) -> Image.Image:
         size = self.shown_size(image.size)
         return image if size == image.size else image.resize(size, Image.Resampling.LANCZOS)
+
+
+def check_device_name(device: object) -> None:
+    """Refuse a name that is no device on any machine. Unlike `checked_device`, this needs no torch."""
+    if not _DEVICE.fullmatch(str(device)):
+        raise UserError(f"`device` {device} cannot be used here: name one such as cpu, cuda, cuda:1, mps or {AUTO}")
 
 
 def _request_fields(given: object) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 from vl_common.errors import UserError
+from vl_common.models.options import AUTO, check_device_name
 
 T = TypeVar("T")
 
@@ -22,7 +23,10 @@ def best_device() -> str:
 
 
 def checked_device(device: object) -> str:
-    """Return a device's name, after checking that this machine has it."""
+    """Return a device's name, after checking that this machine has it. For `auto` it is this process's own device."""
+    check_device_name(device)
+    if device == AUTO:
+        return process_group().own_device()
     import torch
 
     try:
@@ -39,7 +43,7 @@ class ProcessGroup:
     index: int = 0
     size: int = 1
     device: str | None = None
-    """None leaves the choice to `best_device`."""
+    """The device that the launcher gave this process. None leaves the choice to `best_device`."""
     wait_for_everyone: Callable[[], None] = lambda: None
 
     @property
@@ -47,6 +51,7 @@ class ProcessGroup:
         return self.index == 0
 
     def own_device(self) -> str:
+        """Name the device on which this process runs its models."""
         return self.device or best_device()
 
     def gather(self, mine: list[T]) -> list[T]:

@@ -18,7 +18,7 @@ Tokens = tuple[int, ...]
 def choice_probabilities(
     model: Any,
     tokenizer: Any,
-    encode: Callable[[str], Mapping[str, Any]],
+    encode: Callable[[str], Mapping[str, torch.Tensor]],
     questions: Sequence[tuple[str, Sequence[str]]],
     rows_at_a_time: int,
 ) -> list[list[float]]:
@@ -75,7 +75,7 @@ def _common_length(rows: Iterable[Tokens]) -> int:
 
 
 def _logits(
-    model: Any, inputs: Mapping[str, Any], head: list[int], tails: Sequence[Tokens], rows_at_a_time: int
+    model: Any, inputs: Mapping[str, torch.Tensor], head: list[int], tails: Sequence[Tokens], rows_at_a_time: int
 ) -> Iterator[torch.Tensor]:
     """Yield each tail's logits, (tokens, vocabulary), where it follows `head`. The tails share one pass over that."""
     if len(tails) == 1 or not rows_at_a_time:
@@ -85,14 +85,14 @@ def _logits(
         return
     after_head = model(**_with_tokens(inputs, head), use_cache=True, logits_to_keep=1).cache
     for start in range(0, len(tails), rows_at_a_time):
-        some = [torch.tensor(tail, device=model.device) for tail in tails[start : start + rows_at_a_time]]
+        some = [torch.tensor(tail, device=inputs["input_ids"].device) for tail in tails[start : start + rows_at_a_time]]
         cache = copy.deepcopy(after_head)
         cache.batch_repeat_interleave(len(some))
         # No token sees those after it, so padding on the right needs no mask.
         yield from model(input_ids=pad_sequence(some, batch_first=True), cache=cache).logits
 
 
-def _with_tokens(inputs: Mapping[str, Any], tokens: list[int]) -> dict[str, Any]:
+def _with_tokens(inputs: Mapping[str, torch.Tensor], tokens: list[int]) -> dict[str, torch.Tensor]:
     """Give the inputs another ending. In each mask, a new token gets the value of the last old one."""
     ids = inputs["input_ids"]
     places = torch.arange(len(tokens), device=ids.device).clamp(max=ids.shape[1] - 1)

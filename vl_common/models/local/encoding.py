@@ -15,6 +15,7 @@ from vl_common.models.local.smolvlm import can_resize_ahead, resized_ahead
 from vl_common.models.local.weights import load_part
 from vl_common.models.local.whole_image import keep_whole_image, padded_to_square
 from vl_common.models.options import ModelOptions
+from vl_common.models.revisions import find_model
 
 
 class Encoder:
@@ -22,7 +23,8 @@ class Encoder:
 
     def __init__(self, name: str, family: Family, options: ModelOptions) -> None:
         self._name, self._family, self._options = name, family, options
-        load = partial(load_part, name=name, trust_remote_code=options.trust_remote_code)
+        source = find_model(name).processor_source
+        load = partial(load_part, name=source, trust_remote_code=options.trust_remote_code)
         self.processor = load(AutoProcessor)
         self._is_joint = hasattr(self.processor, "tokenizer")  # ViT-GPT2 has no processor for both
         self.images = getattr(self.processor, "image_processor", None) or load(AutoImageProcessor)

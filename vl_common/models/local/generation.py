@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from vl_common.models.local.smolvlm import greedy_tokens, is_plainly_greedy
-from vl_common.models.protocol import Reply
+from vl_common.models.protocol import Decoding, Reply
 from vl_common.replies.thinking import without_thinking
 
 _THINKING_MARK = re.compile("think|thought|channel", re.IGNORECASE)
@@ -18,9 +18,9 @@ _LOOP_TOKENS, _LONGEST_PERIOD = 256, 64
 
 
 def generate_replies(
-    model: Any, tokenizer: Any, inputs: Mapping[str, Any], decoding: Mapping[str, Any], keep_special_tokens: bool
+    model: Any, tokenizer: Any, inputs: Mapping[str, torch.Tensor], decoding: Decoding, keep_special_tokens: bool
 ) -> list[Reply]:
-    """Generate a reply for each row of `inputs`. `decoding` goes to `generate`, and holds `max_new_tokens`.
+    """Generate a reply for each row of `inputs`. `decoding` goes to `generate`.
 
     A reply that only repeats itself is ended early. More tokens would not help it, so it does not count as cut short,
     unless it is still thinking.

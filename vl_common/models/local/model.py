@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from vl_common.errors import UserError
-from vl_common.models.families import family_of
 from vl_common.models.hub import public_name
-from vl_common.models.local.weights import choose_precision, load_checkpoint, load_part
-from vl_common.models.options import TOWER_PRECISIONS, ModelOptions
+from vl_common.models.local.batch_size import BatchSize
+from vl_common.models.local.decoding import checkpoint_decoding
+from vl_common.models.local.weights import choose_precision, load_checkpoint, load_part, quiet_transformers
+from vl_common.models.options import AUTO, TOWER_PRECISIONS, ModelOptions
 from vl_common.models.processes import checked_device, process_group
-from vl_common.models.protocol import Reply
+from vl_common.models.protocol import Decoding, ModelSettings, Reply
 from vl_common.models.revisions import find_model
 from vl_common.replies.thinking import without_thinking
 
@@ -26,7 +27,7 @@ BATCH_SIZE, CAPTION_BATCH_SIZE = 8, 16
 
 
 class LocalModel:
-    """A model by Hub name (`owner/name[@revision]`) or folder, with greedy decoding. `open_model` makes one.
+    """A model or a LoRA adapter that runs on this computer, with greedy decoding. `open_model` makes one.
 
     The weights are loaded at the first reply, so a run that finds everything cached never loads them.
     """
@@ -37,32 +38,53 @@ class LocalModel:
         self, name: str, options: ModelOptions, *, keep_special_tokens: bool = False, for_captions: bool = False
     ) -> None:
         self.name, self.options, self.version = public_name(name), options, find_model(name)
-        self.family = family = family_of(self.version.config)
-        self.batch_size = options.batch_size or (CAPTION_BATCH_SIZE if for_captions else BATCH_SIZE)
+        self.family = family = self.version.family
         self.limit_is_default = options.max_new_tokens is None
         limit, beams = (family.caption_tokens, family.caption_beams) if for_captions else (family.reply_tokens, 1)
-        self.decoding = {"do_sample": False, "num_beams": beams, "max_new_tokens": options.max_new_tokens or limit}
+        self.decoding = Decoding(do_sample=False, num_beams=beams, max_new_tokens=options.max_new_tokens or limit)
+        if options.device == AUTO and process_group().size > 1:
+            raise UserError("`device=auto` spreads one process over all the cards, so start it without a launcher")
         self.device = checked_device(options.device or process_group().own_device())
+        """Where the inputs go. A model that is spread over several cards passes them on from there."""
         self.dtype = choose_precision(options.precision, self.device, self.version.config, for_captions)
+        self._placement = AUTO if options.device == AUTO else self.device
+        usual_batch = CAPTION_BATCH_SIZE if for_captions else BATCH_SIZE
+        self._batch = BatchSize(self.name, options.batch_size, usual_batch, self._placement)
         self._location, self._keep_special_tokens = name, keep_special_tokens
 
     @property
-    def settings(self) -> dict[str, Any]:
-        where_set = {
-            "keep_special_tokens": self._keep_special_tokens,
-            "max_side": self.options.max_side,
-            "square": self.encoder.square,
-        }
-        return {
-            "revision": self.version.revision,
-            "decoding": dict(self.decoding),
-            "image_options": dict(self.family.image_options),
-            "dtype": self.dtype,
-            **{key: value for key, value in where_set.items() if value},
-        }
+    def batch_size(self) -> int:
+        """The number of images that it takes at a time. That follows the memory, so it may change after any batch."""
+        return self._batch.size
+
+    @cached_property
+    def settings(self) -> ModelSettings:
+        """All that can change a reply, apart from its image and prompt."""
+        version, ours = self.version, self.decoding
+        settings = ModelSettings(
+            revision=version.revision,
+            decoding={
+                "do_sample": ours["do_sample"],
+                "num_beams": ours["num_beams"],
+                "max_new_tokens": ours["max_new_tokens"],
+                **checkpoint_decoding(version, ours["num_beams"]),
+            },
+            image_options=dict(self.family.image_options),
+            dtype=self.dtype,
+        )
+        if self._keep_special_tokens:
+            settings["keep_special_tokens"] = True
+        if self.options.max_side:
+            settings["max_side"] = self.options.max_side
+        if self.encoder.square:
+            settings["square"] = self.encoder.square
+        if version.has_adapter:
+            settings["adapter_of"] = public_name((version.base or version).name)
+        return settings
 
     @cached_property
     def encoder(self) -> Encoder:
+        """The model's processor, which turns images and prompts into its inputs."""
         from vl_common.models.local.encoding import Encoder
 
         return Encoder(self._location, self.family, self.options)
@@ -75,8 +97,13 @@ class LocalModel:
         from vl_common.models.local.cpu_kernels import lower_vision_tower, speed_up
 
         dtype = "float32" if self.dtype in TOWER_PRECISIONS else self.dtype
-        options = {"dtype": dtype, "trust_remote_code": self.options.trust_remote_code}
-        network = load_checkpoint(AutoModelForImageTextToText, self._location, **options).to(self.device)
+        network = load_checkpoint(
+            AutoModelForImageTextToText,
+            self._location,
+            device=self._placement,
+            dtype=dtype,
+            trust_remote_code=self.options.trust_remote_code,
+        )
         if self.dtype in TOWER_PRECISIONS:
             lower_vision_tower(network, self.dtype)
         speed_up(network)
@@ -94,7 +121,7 @@ class LocalModel:
             return None
         from transformers import AutoImageProcessor
 
-        size = load_part(AutoImageProcessor, self._location).size
+        size = load_part(AutoImageProcessor, self.version.processor_source).size
         return size["shortest_edge"], size["longest_edge"]
 
     def replies(self, images: Sequence[Image.Image], prompts: Sequence[str | None]) -> list[Reply]:
@@ -104,7 +131,7 @@ class LocalModel:
         replies = self._generate(images, prompts, self.decoding)
         if self.limit_is_default and self.decoding["max_new_tokens"] < self.family.reply_tokens:
             # A caption's short limit leaves no room for thinking, so a model that began to think is asked again.
-            longer = {**self.decoding, "max_new_tokens": self.family.reply_tokens}
+            longer: Decoding = {**self.decoding, "max_new_tokens": self.family.reply_tokens}
             for row, reply in enumerate(replies):
                 if reply.cut_short and without_thinking(reply.text) != reply.text:
                     (replies[row],) = self._generate([images[row]], [prompts[row]], longer)
@@ -122,27 +149,34 @@ class LocalModel:
         if len(questions) > 1 and not can_share:
             return [self.choose(image, [question])[0] for question in questions]
         texts = [(encoder.full_text(prompt), choices) for prompt, choices in questions]
-        with self._running():
-            chances = choice_probabilities(
+
+        def probabilities(rows_at_a_time: int) -> list[list[float]]:
+            return choice_probabilities(
                 self.network,
                 encoder.tokenizer,
                 lambda text: encoder.inputs([image], [text]).to(self.device, self.network.dtype),
                 texts,
-                self.batch_size if can_share else 0,
+                rows_at_a_time if can_share else 0,
             )
+
+        with self._running():
+            chances = self._batch.retrying(probabilities, None if can_share else 1)
         return [Reply(choices[each.index(max(each))]) for (_, choices), each in zip(questions, chances, strict=True)]
 
     def _generate(
-        self, images: Sequence[Image.Image], prompts: Sequence[str | None], decoding: Mapping[str, Any]
+        self, images: Sequence[Image.Image], prompts: Sequence[str | None], decoding: Decoding
     ) -> list[Reply]:
         from vl_common.models.local.generation import generate_replies
 
-        texts = [self.encoder.full_text(prompt) for prompt in prompts if prompt]
+        def generate(rows: Sequence[int]) -> list[Reply]:
+            texts = [self.encoder.full_text(prompt) for row in rows if (prompt := prompts[row])]
+            inputs = self.encoder.inputs([images[row] for row in rows], texts).to(self.device, self.network.dtype)
+            return generate_replies(self.network, self.encoder.tokenizer, inputs, decoding, self._keep_special_tokens)
+
         if self.network.config.is_encoder_decoder:
             self.encoder.tokenizer.padding_side = "right"
         with self._running():
-            inputs = self.encoder.inputs(images, texts).to(self.device, self.network.dtype)
-            return generate_replies(self.network, self.encoder.tokenizer, inputs, decoding, self._keep_special_tokens)
+            return self._batch.in_batches(generate, range(len(images)))
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -151,10 +185,8 @@ class LocalModel:
 
         _ = self.network  # loaded outside inference mode, whose tensors could not be used elsewhere
         try:
-            with torch.inference_mode():
+            with torch.inference_mode(), quiet_transformers():
                 yield
-        except torch.OutOfMemoryError:
-            raise UserError(f"{self.name} ran out of memory: lower `batch_size` or `max_side`") from None
         except (ValueError, IndexError) as error:  # how transformers refuses a prompt, a length or an image's shape
             raise UserError(f"{self.name} cannot answer with {self.decoding}: {error}") from error
 

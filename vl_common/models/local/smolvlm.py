@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from vl_common.models.protocol import Decoding
 from vl_common.threads import in_threads
 
 # A generation config with any other setting, such as a repetition penalty, needs `generate`.
@@ -16,7 +17,8 @@ _INERT_SETTINGS = {"bos_token_id", "eos_token_id", "pad_token_id", "transformers
 _INERT_SETTINGS |= {"use_cache", "output_attentions", "output_hidden_states"}
 
 
-def can_resize_ahead(image_processor: Any, options: Mapping[str, Any]) -> bool:
+def can_resize_ahead(image_processor: Any, options: Mapping[str, bool]) -> bool:
+    """Say whether `resized_ahead` gives the pixels that this processor would give, with these options."""
     is_on_pillow = type(image_processor).__name__ == "Idefics3ImageProcessorPil"
     is_usual = is_on_pillow and image_processor.do_resize and image_processor.size.longest_edge
     return bool(is_usual) and options == {"do_image_splitting": False}
@@ -40,19 +42,20 @@ def resized_ahead(image_processor: Any, images: Sequence[Image.Image]) -> list[I
     return list(in_threads(resized, loaded, torch.get_num_threads()))
 
 
-def is_plainly_greedy(model: Any, decoding: Mapping[str, Any]) -> bool:
+def is_plainly_greedy(model: Any, decoding: Decoding) -> bool:
+    """Say whether `greedy_tokens` gives the tokens that `generate` would give."""
     config = model.generation_config
-    asked = {key: value for key, value in decoding.items() if key != "max_new_tokens"}
     return (
         model.config.model_type in ("idefics3", "smolvlm")
-        and asked == {"do_sample": False, "num_beams": 1}
+        and decoding["num_beams"] == 1
+        and not decoding["do_sample"]
         and config.eos_token_id is not None
         and set(config.to_diff_dict()) <= _INERT_SETTINGS
     )
 
 
 def greedy_tokens(
-    model: Any, inputs: Mapping[str, Any], limit: int, is_stuck: Callable[[list[int]], bool]
+    model: Any, inputs: Mapping[str, torch.Tensor], limit: int, is_stuck: Callable[[list[int]], bool]
 ) -> list[list[int]]:
     """Generate each row's tokens. A finished row leaves the batch, where `generate` would compute its padding."""
     mask = inputs["attention_mask"]  # (rows, tokens so far)
@@ -70,7 +73,7 @@ def greedy_tokens(
         if not kept:
             break
         if len(kept) < len(unfinished):
-            output.cache.batch_select_indices(torch.tensor(kept, device=mask.device))
+            output.cache.batch_select_indices(torch.tensor(kept))  # on the CPU, which suits every card
             unfinished = [unfinished[place] for place in kept]
         mask, positions = torch.nn.functional.pad(mask[kept], (0, 1), value=1), positions[kept, -1:] + 1
         step = {"input_ids": tokens[kept, None], "attention_mask": mask, "position_ids": positions}

@@ -10,7 +10,7 @@ from PIL import Image
 from vl_common.console import warn
 
 
-def keep_whole_image(image_processor: Any, **options: Any) -> bool:
+def keep_whole_image(image_processor: Any, **options: bool) -> bool:
     """Make a processor that would crop an image stretch it to the crop's size instead. Returns whether it did.
 
     Whether it crops is found by trying it, with `options`. One that cannot be stopped gets a warning.
@@ -25,7 +25,7 @@ def keep_whole_image(image_processor: Any, **options: Any) -> bool:
     return True
 
 
-def _crops(image_processor: Any, options: dict[str, Any]) -> bool:
+def _crops(image_processor: Any, options: dict[str, bool]) -> bool:
     """Say whether the far edge of a wide picture, or of a tall one, makes no difference to the processor."""
     for size, edge in (((320, 160), (314, 0, 320, 160)), ((160, 320), (0, 314, 160, 320))):
         plain, marked = Image.new("RGB", size, "gray"), Image.new("RGB", size, "gray")

@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -220,7 +222,7 @@ def test_a_qwen_processor_tells_its_pixel_limits(saved):
 
 @pytest.mark.skipif(bool(find_spec("torchvision")), reason="torchvision is installed")
 def test_a_model_that_needs_torchvision_names_the_extra(saved):
-    with pytest.raises(UserError, match=r"clevr-implicit\[torchvision\]"):
+    with pytest.raises(UserError, match=re.escape(f"""clevr-implicit[torchvision]" "torch=={version("torch")}""")):
         open_model(saved("qwen2_5_vl")).replies(IMAGES, PROMPTS)
 
 
@@ -277,3 +279,31 @@ def test_smolvlm_captions_a_cat_with_its_real_weights():
     (caption,) = captions("smolvlm", [load_image(f"{data.data_dir}/chelsea.png")])
     assert "cat" in caption.split()
     assert "caption" not in caption
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+def test_the_decoding_that_a_checkpoint_brings_is_recorded_where_it_applies(saved, tmp_path, file):
+    folder = shutil.copytree(saved("llava"), tmp_path / "llava")
+    brought = {"repetition_penalty": 9.0, "no_repeat_ngram_size": 0, "top_k": 3, "do_sample": True, "length_penalty": 2}
+    stored = json.loads((folder / file).read_text())
+    (folder / "generation_config.json").unlink()
+    (folder / file).write_text(json.dumps(stored | brought))
+    model = open_model(str(folder), max_new_tokens=12)
+    ours = {"do_sample": False, "num_beams": 1, "max_new_tokens": 12}
+    assert model.settings["decoding"] == {**ours, "repetition_penalty": 9.0}
+    assert model.network.generation_config.repetition_penalty == 9
+
+
+@pytest.mark.parametrize("shows_bars", [True, False])
+def test_asking_a_model_leaves_the_librarys_own_verbosity_as_it_was(saved, capsys, shows_bars):
+    folder, before = saved("llava"), hf.logging.get_verbosity()
+    (hf.logging.enable_progress_bar if shows_bars else hf.logging.disable_progress_bar)()
+    hf.logging.set_verbosity_info()
+    capsys.readouterr()
+    try:
+        open_model(folder, max_new_tokens=1).replies(IMAGES[:1], ["w1"])
+        assert (hf.logging.get_verbosity(), hf.logging.is_progress_bar_enabled()) == (hf.logging.INFO, shows_bars)
+    finally:
+        hf.logging.set_verbosity(before)
+        hf.logging.enable_progress_bar()
+    assert "Loading weights" not in capsys.readouterr().err

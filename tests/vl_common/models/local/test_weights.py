@@ -12,9 +12,9 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from masking_bench.report.projection import image_features
-from tie_models.modeling.checkpoints import load_model, save_model
+from tie_models.loading.checkpoints import load_model, save_model
+from tie_models.loading.detr import full_size_grounder
 from tie_models.modeling.cloze import PatchVilt
-from tie_models.modeling.detr import full_size_grounder
 from tie_models.modeling.mdetr import Mdetr
 from vl_common.errors import UserError
 from vl_common.models.captioners import open_captioner
