@@ -21,7 +21,6 @@ from tie_models.scoreboard.interface import (
     ModelDescription,
     ModelRequest,
     OpenedModel,
-    PreparedRun,
     Query,
     ReferringSet,
 )
@@ -154,7 +153,7 @@ def _model_file(model: str, name: str) -> Path | None:
 
 def _is_run(request: ModelRequest) -> bool:
     """Say whether the model is a training run: its manifest says so, or it is no `transformers` model or adapter."""
-    if request.model is None or isinstance(request.model, PreparedRun):
+    if request.model is None:
         return True
     name = str(request.model)
     if not (_model_file(name, "config.json") or _model_file(name, "adapter_config.json")):
