@@ -5,7 +5,7 @@ from .measures.summary import compare as compare
 from .measures.summary import summarize as summarize
 from .merging import merge_runs as merge_runs
 from .report.page import write_report as write_report
+from .run_folders import load_run as load_run
 from .runner import run_benchmark as run_benchmark
-from .runs import load_run as load_run
 from .sources.listing import Selection as Selection
 from .transform import mask_image as mask_image

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -40,18 +40,14 @@ from masking_bench.regions import (
     object_regions,
     referring_regions,
 )
-from masking_bench.sources.dispatch import Source
-from masking_bench.sources.listing import Listing, Selection
+from masking_bench.sources.listing import Listing
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.formats import MANIFEST
-from vl_common.files.textfiles import read_json
 from vl_common.images import image_size, load_image
-from vl_common.labels.walk import format_of
 from vl_common.models.cache import image_digest
 from vl_common.models.functions import open_function
 from vl_common.models.options import ModelOptions
-from vl_common.provenance import without_private_details
 
 MAX_ROWS = 5_000_000
 ROWS_PER_GROUP = 16
@@ -130,7 +126,7 @@ class LiveBenchmark:
             too_large.update(unfit)
             if unfit and too_large[unfit[0]] <= 3:
                 warn(f"{file.image_id} is {width}×{height}: skipping blocks of {', '.join(map(str, unfit))}")
-            has_objects = _has_both_regions(size, file.annotations.boxes)
+            has_objects = has_objects_and_background(size, file.annotations.boxes)
             if not file.annotations.boxes:
                 unboxed.append(file.image_id)
             elif not has_objects and object_regions_asked:
@@ -178,7 +174,7 @@ class LiveBenchmark:
 
     def _masks_of(self, original: Original, position: int) -> list[Mask]:
         size = original.width, original.height
-        return self.grid.masks(size, _has_both_regions(size, original.boxes), position)
+        return self.grid.masks(size, has_objects_and_background(size, original.boxes), position)
 
     def _items(
         self, original: Original, image: Image.Image, masks: Sequence[Mask], expression: Expression | None = None
@@ -209,7 +205,8 @@ class LiveBenchmark:
             raise UserError(f"the fill {fill}(image, mask) failed on {original.image_id}: {cause}") from error
 
 
-def _has_both_regions(size: tuple[int, int], boxes: Sequence[Box]) -> bool:
+def has_objects_and_background(size: tuple[int, int], boxes: Sequence[Box]) -> bool:
+    """Say whether an image's boxes cover some of it, and not all of it."""
     return bool(boxes) and object_regions(size, boxes).smallest_area > 0
 
 
@@ -256,6 +253,7 @@ class StoredBenchmark:
                 yield path, row, stored.get("image")
 
     def _stored(self, columns: list[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """Give some cells of every stored row, with its file."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 
@@ -279,21 +277,3 @@ def _grid_for_captions(grid: Grid, folder: Path) -> Grid:
 
 
 Benchmark = LiveBenchmark | StoredBenchmark
-
-
-def describe_source(given: Source, located: Source, selection: Selection) -> dict[str, Any]:
-    """Record where the images came from: the source's name, the selection, and the recipe of a source that has one."""
-    if isinstance(given, str | Path):
-        name = without_private_details(str(given))
-    else:
-        name = "scikit-image's photographs" if given is None else "a dataset in memory"
-    recipe = None
-    if isinstance(located, Path) and (located / MANIFEST).is_file() and format_of(located):
-        manifest = read_json(located / MANIFEST)
-        recipe = {key: manifest[key] for key in ("settings", "fingerprint", "command", "sources") if manifest.get(key)}
-    elif isinstance(located, Path) and located.is_file() and located.suffix.lower() == ".json":
-        recipe = read_json(located)
-        for entry in recipe["sources"]:
-            entry["dataset"] = without_private_details(entry["dataset"])
-    chosen = {option: value for option, value in asdict(selection).items() if value is not None}
-    return {"name": name, "selection": chosen, "recipe": recipe}

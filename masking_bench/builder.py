@@ -16,12 +16,12 @@ from PIL import Image
 
 from hub_cards.outputs.cards import PREVIEW, local_name, write_card
 from hub_cards.storage.dataset_folder import write_shards
-from masking_bench.benchmark import ROWS_PER_GROUP, Item, LiveBenchmark, describe_source
+from masking_bench.benchmark import ROWS_PER_GROUP, Item, LiveBenchmark
 from masking_bench.grid import Grid
 from masking_bench.records import DATASET, ORIGINALS_FILE, Original, as_dict, write_records
 from masking_bench.referring import MaskedReferringSet, masked_id
 from masking_bench.report.cards import dataset_card, dataset_picture
-from masking_bench.sources.dispatch import Source, is_built_benchmark, list_source, locate
+from masking_bench.sources.dispatch import Source, describe_source, is_built_benchmark, list_source, locate
 from masking_bench.sources.listing import Selection
 from masking_bench.sources.referring import list_referring_set
 from vl_common.console import duration, note, track

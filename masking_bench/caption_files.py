@@ -1,12 +1,18 @@
-"""Reads captions that were made elsewhere: a table with a row for each image of a benchmark."""
+"""Reads captions that were made elsewhere: a table with a row for each image of a benchmark.
+
+A row of the file is joined to an image by its `mask_id`, or by `image_id` and the columns of the mask. It is never
+joined by its position, and never to an image that any of its other columns contradicts.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from masking_bench.benchmark import StoredBenchmark
 from masking_bench.captioning import Index
@@ -16,137 +22,239 @@ from vl_common.errors import UserError
 from vl_common.files.cells import is_empty, read_number
 from vl_common.files.rows import column_key, read_rows
 from vl_common.files.textfiles import warn_if_garbled
+from vl_common.models.hub import public_name
+from vl_common.models.protocol import Failure, Reply
 
 _MASK_COLUMNS = ("block_size", "color", "repeat", "region")
+_NUMBER_COLUMNS = ("ratio", "block_size", "repeat")
 _CAPTION_COLUMNS = ("text", "generated_text", "output", "response", "answer", "reply", "description")
+_ID_COLUMNS = ("mask_id", "custom_id", "id")
+"""The columns that may hold a `mask_id`. The last two count only where their cell has the form of one."""
+_MASK_ID = re.compile(r"m[0-9a-f]{16}")
 _RATIO_TOLERANCE = 0.0051
-"""A spreadsheet may have rounded `achieved_ratio` to two places."""
-
+"""How far a file's `achieved_ratio` may be off, since a spreadsheet may have rounded it to two places."""
 _GUARD = re.compile(r"^'(?=[=+\-@])")
 """The apostrophe with which `results.csv` keeps a spreadsheet from running text as a formula."""
 
-_Key = tuple[Any, ...]
+_Key = tuple[str | float, ...]
+
+
+class CaptionColumns(NamedTuple):
+    """The columns of a file of captions that the user named. Each is None where the usual names apply."""
+
+    caption: str | None = None
+    mask_id: str | None = None
+
+
+class _Proof(Enum):
+    """What shows that a caption was made for the very image that it is joined to."""
+
+    WHOLE = auto()
+    OLD_ID = auto()
+    """A `mask_id` of format version 2, which says nothing of a region's boxes or a fill's code."""
+    NONE = auto()
+
+
+@dataclass(frozen=True)
+class _Line:
+    """One row of a file of captions."""
+
+    path: Path
+    number: int
+    cells: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.path}, line {self.number}"
+
+    def mask_id(self, column: str | None) -> str:
+        """Give the row's `mask_id`, or "" if it has none."""
+        if column and column not in self.cells:
+            raise UserError(f"`id_column`: {self} has no column {column!r}; it has {', '.join(self.cells)}")
+        for name in [column] if column else _ID_COLUMNS:
+            text = "" if is_empty(self.cells.get(name)) else str(self.cells[name]).strip().lower()
+            if _MASK_ID.fullmatch(text) or (text and name in (column, "mask_id")):
+                return text
+        return ""
+
+    def value(self, name: str) -> str | float | None:
+        """Give the row's `image_id` or a value of its mask, in its usual spelling, or None if that is empty."""
+        cell = self.cells.get(name, self.cells.get("colour") if name == "color" else None)
+        if cell in (None, ""):
+            return None
+        return _spelled(name, read_number(cell, f"{self}, {name}") if name in _NUMBER_COLUMNS else str(cell))
+
+    def outcome(self, column: str) -> Reply | Failure:
+        """Give the row's caption. A run's own results also say where a request failed or a caption was cut short."""
+        if not is_empty(self.cells.get("failure")):
+            return Failure(str(self.cells["failure"]))
+        caption = self.cells.get(column)
+        if isinstance(caption, list) and len(caption) == 1:  # as `batch_decode` gives it
+            (caption,) = caption
+        if not isinstance(caption, str):
+            raise UserError(f"{self} has no text in the column {column!r}; its columns are {', '.join(self.cells)}")
+        return Reply(storable(caption), {"true": True, "false": False}.get(str(self.cells.get("cut_short")).lower()))
+
+
+def _spelled(name: str, value: str | float) -> str | float:
+    """Spell a value in one way, whatever a spreadsheet did to it."""
+    if not isinstance(value, str):
+        return round(value, 6)
+    return " ".join(value.split()) if name == "image_id" else value.strip().lower().replace("grey", "gray")
+
+
+def _key_columns(ratio: object) -> tuple[str, ...]:
+    """Name the columns that tell an image from all others. An original has no mask, so it needs only two."""
+    return ("image_id", "ratio", *(_MASK_COLUMNS if ratio else ()))
+
+
+def _value_of(row: BenchmarkRow, name: str) -> str | float:
+    return _spelled(name, getattr(row, name))
+
+
+class _Join:
+    """Finds the rows of a benchmark that a line of a file is about."""
+
+    def __init__(self, index: Index, id_column: str | None) -> None:
+        self._rows, self._column, self._is_exact = index.rows, id_column, index.benchmark.grid.exact
+        self._by_key: dict[_Key, int] = {}
+        self._by_id: dict[str, list[int]] = defaultdict(list)  # copies of one picture share their ids
+        for position, row in enumerate(index.rows):
+            self._by_key[tuple(_value_of(row, name) for name in _key_columns(row.ratio))] = position
+            old_id = version_2_mask_id(row, index.originals[row.image_id], index.benchmark.grid)
+            for mask_id in {row.mask_id, old_id}:
+                self._by_id[mask_id].append(position)
+        self._image_ids = {None, *(_value_of(row, "image_id") for row in index.rows)}
+        values = {name: {_value_of(row, name) for row in index.rows if row.ratio} for name in _MASK_COLUMNS}
+        self._constants = {name: found.pop() for name, found in values.items() if len(found) == 1}
+        """The columns that never vary, which a file may leave out."""
+
+    def positions(self, line: _Line) -> list[int]:
+        """List the rows that a line is about. The list is empty if it is about no image of the benchmark."""
+        mask_id = line.mask_id(self._column)
+        if line.value("image_id") not in self._image_ids:
+            return []
+        candidates = self._by_id.get(mask_id, []) if mask_id else []
+        if fitting := [position for position in candidates if not _contradiction(line, self._rows[position])]:
+            return fitting
+        key = {name: line.value(name) for name in _key_columns(line.value("ratio"))}
+        key = {name: self._constants.get(name) if value is None else value for name, value in key.items()}
+        lacking = [name for name, value in key.items() if value is None]
+        if lacking and not mask_id:
+            raise UserError(
+                f"{line} has no {lacking[0]} and no mask_id: keep the benchmark's columns beside each caption"
+            )
+        position = self._by_key.get(tuple(value for value in key.values() if value is not None))
+        if position is None and not candidates:
+            return []
+        if position is not None and not mask_id:
+            candidates = [position]
+        if not candidates:
+            raise UserError(
+                f"{line} has the mask_id {mask_id[:40]}, which this benchmark lacks: the captions were made for other "
+                "masks, other boxes or other pixels. Give the source and the grid that they were made for"
+            )
+        if fault := _contradiction(line, self._rows[candidates[0]]):
+            raise UserError(f"{line} has {fault}: the captions were made for other masks")
+        return candidates
+
+    def proof(self, line: _Line, position: int) -> _Proof:
+        """Say what shows that a line is of this row. Exact masks all cover one share, so they need an id."""
+        row = self._rows[position]
+        if mask_id := line.mask_id(self._column):
+            return _Proof.WHOLE if mask_id == row.mask_id else _Proof.OLD_ID
+        has_own_share = not self._is_exact and not is_empty(line.cells.get("achieved_ratio"))
+        return _Proof.WHOLE if row.ratio == 0 or has_own_share else _Proof.NONE
+
+
+def _contradiction(line: _Line, row: BenchmarkRow) -> str:
+    """Name a cell of the line that differs from the row's, or give "" if none does."""
+    for name in _key_columns(row.ratio):
+        if line.value(name) not in (None, _value_of(row, name)):
+            return f"the {name} {line.value(name)}, but its mask_id is that of {_describe(row)}"
+    if not is_empty(achieved := line.cells.get("achieved_ratio")):
+        share = read_number(achieved, f"{line}, achieved_ratio")
+        if abs(share - row.achieved_ratio) > _RATIO_TOLERANCE:
+            return f"an achieved_ratio of {share:.3f}, and this benchmark has {row.achieved_ratio:.3f}"
+    return ""
+
+
+def _lines(path: Path, id_column: str | None) -> Iterator[_Line]:
+    """Read a file's rows. One JSON object from each `mask_id` to its caption gives a row for each."""
+    for number, cells in read_rows(path, ["image_id", *_ID_COLUMNS, *filter(None, [id_column])]):
+        if cells and all(map(_MASK_ID.fullmatch, cells)):
+            yield from (_Line(path, number, {"mask_id": key, "caption": caption}) for key, caption in cells.items())
+        elif path.suffix.lower() == ".csv":
+            yield _Line(path, number, {name: _GUARD.sub("", cell) for name, cell in cells.items()})
+        else:
+            yield _Line(path, number, cells)
 
 
 def read_caption_file(
-    path: Path, index: Index, column: str | None = None, shard: Shard = WHOLE
-) -> list[tuple[str, list[str]]]:
-    """Give each captioner's name and its caption of every row. The name is in a `captioner` column, or is the file's.
+    path: Path, index: Index, columns: CaptionColumns | None = None, shard: Shard = WHOLE
+) -> list[tuple[str, list[Reply | Failure]]]:
+    """Give each captioner's name, and its caption of every row of `index`.
 
-    A row is found by `image_id`, `ratio`, and those other columns of the mask that vary in the benchmark.
+    The name is in a column `captioner`, or else it is the file's.
     """
-    rows, unproven = index.rows, []
-    positions = {_key_of(row): position for position, row in enumerate(rows)}
-    values = {name: {getattr(row, name) for row in rows if row.ratio} for name in _MASK_COLUMNS}
-    constants = {name: next(iter(found)) for name, found in values.items() if len(found) == 1}
-    captions: dict[str, dict[int, str]] = defaultdict(dict)
-    column, strays = column and column_key(column), []
-    for line, cells in read_rows(path, ["image_id"]):
-        place = f"{path}, line {line}"
-        if path.suffix.lower() == ".csv":
-            cells = {name: _GUARD.sub("", cell) for name, cell in cells.items()}
-        column = column or _caption_column(cells, path)
-        position = positions.get(_key_in(cells, constants, place))
-        if position is None:
-            strays.append(line)
-            continue
-        row = rows[position]
-        if (original := index.originals.get(row.image_id)) and cells.get("mask_id") == version_2_mask_id(
-            row, original, index.benchmark.grid
-        ):
-            cells["mask_id"] = row.mask_id
-        if not _is_same_mask(cells, rows[position], index.benchmark.grid.exact, place):
-            unproven.append(line)
-        caption = _caption_in(cells, column, place)
-        if captions[storable(str(cells.get("captioner") or path.stem))].setdefault(position, caption) != caption:
-            raise UserError(f"{place} gives a second, different caption for {_describe(rows[position])}")
+    column, id_column = (name and column_key(name) for name in columns or CaptionColumns())
+    join, strays, first_lines = _Join(index, id_column), [], dict[_Proof, int]()
+    captions: dict[str, dict[int, Reply | Failure]] = defaultdict(dict)
+    for line in _lines(path, id_column):
+        column = column or _caption_column(line)
+        if not (positions := join.positions(line)):
+            strays.append(line.number)
+        for position in positions:
+            first_lines.setdefault(join.proof(line, position), line.number)
+            name, outcome = storable(public_name(str(line.cells.get("captioner") or path.stem))), line.outcome(column)
+            if captions[name].setdefault(position, outcome) != outcome:
+                raise UserError(f"{line} gives a second, different caption for {_describe(index.rows[position])}")
     if not captions:
-        raise UserError(f"{path} has no row of this benchmark, whose first is {_describe(rows[0])}")
-    stray_rows = (
-        f"{len(strays):,} row(s) are of no image in this benchmark, first on line {strays[0]}" if strays else ""
-    )
+        raise UserError(f"{path} has no row of this benchmark, whose first is {_describe(index.rows[0])}")
+    about_strays = ""
+    if strays:
+        about_strays = f"{len(strays):,} row(s) are of no image in this benchmark, first on line {strays[0]}"
     for name, found in captions.items():
-        if missing := [row for position, row in enumerate(rows) if position not in found]:
+        if missing := [row for position, row in enumerate(index.rows) if position not in found]:
             raise UserError(
-                f"{path} lacks {len(missing):,} of {len(rows):,} captions for {name}, such as that of "
-                f"{_describe(missing[0])}. {stray_rows}".rstrip()
+                f"{path} lacks {len(missing):,} of {len(index.rows):,} captions for {name}, such as that of "
+                f"{_describe(missing[0])}. {about_strays}".rstrip()
             )
-        warn_if_garbled(found.values(), str(path))
-    if unproven:
-        doubt = f"{path} has no mask_id on line {unproven[0]}, so nothing shows which masks it was made for"
-        if not isinstance(index.benchmark, StoredBenchmark):
+        warn_if_garbled((each.text for each in found.values() if isinstance(each, Reply)), str(path))
+    _check_proofs(path, first_lines, isinstance(index.benchmark, StoredBenchmark))
+    if strays and shard == WHOLE:
+        warn(f"{path}: {about_strays}")
+    note(f"Read {len(index.rows) * len(captions):,} captions from the column {column!r} of {path}.")
+    return [(name, [found[position] for position in range(len(index.rows))]) for name, found in captions.items()]
+
+
+def _check_proofs(path: Path, first_lines: Mapping[_Proof, int], is_built_dataset: bool) -> None:
+    """Refuse captions that could be of other masks, unless the source is a built dataset, whose masks cannot change."""
+    if _Proof.NONE in first_lines:
+        doubt = (
+            f"{path} has no mask_id on line {first_lines[_Proof.NONE]}, so nothing shows which masks it was made for"
+        )
+        if not is_built_dataset:
             raise UserError(f"{doubt}. Keep that column, or give the dataset that was captioned as the source")
         warn(f"{doubt}: its captions are taken to be of this dataset")
-    if strays and shard == WHOLE:
-        warn(f"{path}: {stray_rows}")
-    note(f"Read {len(rows) * len(captions):,} captions from the column {column!r} of {path}.")
-    return [(name, [found[position] for position in range(len(rows))]) for name, found in captions.items()]
+    if _Proof.OLD_ID in first_lines:
+        warn(
+            f"{path} has an earlier release's mask_id on line {first_lines[_Proof.OLD_ID]}. It cannot show that the "
+            "images' boxes and your own fills are unchanged, so they are taken to be"
+        )
 
 
-def _caption_column(cells: Mapping[str, Any], path: Path) -> str:
+def _caption_column(line: _Line) -> str:
     """Find the one likely column. People add captions to tables that have some already, so two are an error."""
 
     def is_likely(name: str) -> bool:
         return name in _CAPTION_COLUMNS or (name != "captioner" and ("caption" in name or name.startswith("pred")))
 
-    likely = [name for name in cells if is_likely(name)]
+    likely = [name for name in line.cells if is_likely(name)]
     if len(likely) != 1:
         problem = "several columns that may hold the captions" if likely else "no column named caption"
-        raise UserError(f"{path} has {problem}: pass `prediction_column` with one of {', '.join(likely or cells)}")
+        names = ", ".join(likely or line.cells)
+        raise UserError(f"{line.path} has {problem}: pass `prediction_column` with one of {names}")
     return likely[0]
-
-
-def _caption_in(cells: Mapping[str, Any], column: str, place: str) -> str:
-    caption = cells.get(column)
-    if isinstance(caption, list) and len(caption) == 1:  # as `batch_decode` gives it
-        (caption,) = caption
-    if not isinstance(caption, str):
-        raise UserError(f"{place} has no text in the column {column!r}; its columns are {', '.join(cells)}")
-    return storable(caption)
-
-
-def _spelled(name: object) -> str:
-    return str(name).strip().lower().replace("grey", "gray")
-
-
-def _key_of(row: BenchmarkRow) -> _Key:
-    mask = round(row.ratio, 6), row.block_size, _spelled(row.color), row.repeat, row.region
-    return " ".join(row.image_id.split()), *(mask if row.ratio else ())
-
-
-def _key_in(cells: Mapping[str, Any], constants: Mapping[str, Any], place: str) -> _Key:
-    def cell(name: str) -> Any:
-        value = cells.get(name, cells.get("colour") if name == "color" else None)
-        if value in (None, "") and name not in constants:
-            raise UserError(f"{place} has no {name}: keep the benchmark's columns beside each caption")
-        return constants[name] if value in (None, "") else value
-
-    image_id, ratio = " ".join(str(cell("image_id")).split()), read_number(cell("ratio"), f"{place}, ratio")
-    if ratio == 0:
-        return (image_id,)
-    block_size, repeat = (read_number(cell(name), f"{place}, {name}") for name in ("block_size", "repeat"))
-    return image_id, round(ratio, 6), block_size, _spelled(cell("color")), repeat, _spelled(cell("region"))
-
-
-def _is_same_mask(cells: Mapping[str, Any], row: BenchmarkRow, is_exact: bool, place: str) -> bool:
-    """Refuse a caption of another mask, and say whether the cells show that it is of this one.
-
-    Exact masks all cover the same share, so only their id tells them apart.
-    """
-    mask_id, achieved = cells.get("mask_id"), cells.get("achieved_ratio")
-    if not is_empty(mask_id) and str(mask_id).strip().lower() != row.mask_id:
-        raise UserError(
-            f"{place} has the mask_id {str(mask_id)[:40]}, and this benchmark {row.mask_id}: the captions were made "
-            "for other masks or other pixels. Give the source and the grid that they were made for"
-        )
-    if not is_empty(achieved):
-        share = read_number(achieved, f"{place}, achieved_ratio")
-        if abs(share - row.achieved_ratio) > _RATIO_TOLERANCE:
-            raise UserError(
-                f"{place} has an achieved_ratio of {share:.3f}, and this benchmark {row.achieved_ratio:.3f}: "
-                "the captions were made for other masks"
-            )
-    return row.ratio == 0 or not is_empty(mask_id) or not (is_exact or is_empty(achieved))
 
 
 def _describe(row: BenchmarkRow) -> str:

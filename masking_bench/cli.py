@@ -11,7 +11,7 @@ from huggingface_hub.utils import disable_progress_bars
 
 from hub_cards.options import Public, PushToHub, publisher
 from masking_bench.grid import Grid, find_preset
-from masking_bench.report.projection import DEFAULT_FEATURE_MODEL
+from masking_bench.report.projection import DEFAULT_FEATURE_MODEL, check_feature_model
 from masking_bench.sources.listing import BOX_FORMATS, DEFAULT_DATASET_SAMPLE, Selection
 from vl_common.console import parse_list, run_app
 from vl_common.models.contrastive import DEFAULT_CONTRASTIVE
@@ -19,9 +19,11 @@ from vl_common.models.options import ModelOptions, flag, with_model_options
 from vl_common.threads import cores_per_process
 
 app = typer.Typer(
-    help="How well does an image captioner see through masks?", no_args_is_help=True, add_completion=False
+    help="Cover images with random squares, and measure how well a model still describes them or finds their objects.",
+    no_args_is_help=True,
+    add_completion=False,
 )
-MASKS, SOURCE, CAPTIONS, SCORES = "Masks", "Source", "Captioners", "Scores"
+MASKS, SOURCE, REFERRING, CAPTIONS, SCORES = "Masks", "Source", "A referring set's table", "Captioners", "Scores"
 
 
 def _option(panel: str, text: str, *names: str) -> Any:
@@ -30,14 +32,25 @@ def _option(panel: str, text: str, *names: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class GridFlags:
-    preset: str | None = flag(MASKS, str, "paper: the paper's full grid of inexact squares, scored by GTE.")
-    ratios: str | None = flag(MASKS, str, "Shares of the image to cover; 0.25,0.5,0.75 by default.")
-    colors: str | None = flag(MASKS, str, "The fills: gray (the default), black, white, blur, noise, file.py:function.")
-    regions: str | None = flag(MASKS, str, "Any of anywhere, objects, background, referent, partner, others.")
-    repeats: int | None = flag(MASKS, int, "Independent placements; 50 give a heat map.")
-    seed: int | None = flag(MASKS, int, "Decides placements and samples; 0 by default.")
-    placement: str | None = flag(MASKS, str, "uniform (the default), squares, which favour the centre, or grid.")
-    masks_per_image: int | None = flag(MASKS, int, "Give each image only a balanced N of the grid's masks.", "N")
+    """The flags that choose the masks. Each is None where the user left it out."""
+
+    ratios: str | None = flag(MASKS, str, "The shares of the image to cover. The default is 0.25,0.5,0.75.")
+    colors: str | None = flag(
+        MASKS, str, "What fills the squares: gray (the default), black, white, blur, noise, or file.py:function."
+    )
+    regions: str | None = flag(
+        MASKS,
+        str,
+        "Where masks may fall. The default is anywhere,objects,background, and the last two need boxes. "
+        "To build from a referring set for tie evaluate, give referent,partner,others.",
+    )
+    repeats: int | None = flag(MASKS, int, "The number of independent placements. With 50, the report has heat maps.")
+    seed: int | None = flag(MASKS, int, "The seed of the placements and of the sample. The default is 0.")
+    placement: str | None = flag(
+        MASKS, str, "How squares fall: uniform (the default), squares (wholly inside the image), or grid (whole cells)."
+    )
+    masks_per_image: int | None = flag(MASKS, int, "Give each image only N of the masks, in a balanced way.", "N")
+    preset: str | None = flag(MASKS, str, "With paper, use the paper's 342 masks an image, and its embedder, GTE.")
 
     def grid(self, block_sizes: str | None, exact: bool | None) -> Grid | None:
         """Give the preset's grid under the flags that were given, or None if none was."""
@@ -53,37 +66,60 @@ class GridFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceFlags:
+    """The flags that choose the images. They are fields of `Selection`."""
+
     sample: int | None = flag(
-        SOURCE, int, f"Images from each source; by default a whole folder, or {DEFAULT_DATASET_SAMPLE} rows."
+        SOURCE,
+        int,
+        f"The number of images to take from each source. The default is a whole folder, or {DEFAULT_DATASET_SAMPLE} "
+        "images of a dataset.",
     )
-    split: str | None = flag(SOURCE, str, "A split; of a dataset, by default test, validation or the first.")
-    config: str | None = flag(SOURCE, str, "A dataset's config.")
+    split: str | None = flag(SOURCE, str, "The split to take. For a dataset, the default is test, or else validation.")
+    config: str | None = flag(SOURCE, str, "The dataset's config, such as CLEVR-Implicit's hard or diagnostic.")
     image_column: str | None = flag(SOURCE, str, "The column of images, in a dataset or a folder's metadata.")
-    caption_column: str | None = flag(SOURCE, str, "The column of references, where it has an unusual name.")
-    box_format: str | None = flag(SOURCE, str, f"One of {', '.join(BOX_FORMATS)}. A dataset's boxes need this.")
+    caption_column: str | None = flag(SOURCE, str, "The column of reference captions, if it has an unusual name.")
+    box_format: str | None = flag(
+        SOURCE, str, f"The format of the boxes, such as {', '.join(BOX_FORMATS)}. A dataset's boxes need this."
+    )
 
 
 SourceArgument = Annotated[
     str | None,
     typer.Argument(
         help="A folder of images, an image, a dataset on disk or the Hub, a CLEVR-Implicit folder, a recipe, "
-        "or paper-sources. Without it: five photographs from scikit-image.",
+        "or paper-sources. Without it, five photographs from scikit-image are used.",
         show_default=False,
     ),
 ]
 Out = Annotated[Path, typer.Option(help="The folder to write.", show_default=False)]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another build or study in --out.")]
-Blocks = Annotated[str | None, _option(MASKS, "Sides of the squares, in pixels; 64 by default.", "--blocks")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the build or the study that --out holds.")]
+Blocks = Annotated[str | None, _option(MASKS, "The sides of the squares, in pixels. The default is 64.", "--blocks")]
 Exact = Annotated[
-    bool | None, _option(MASKS, "Trim the last block to meet each ratio; the default.", "--exact/--no-exact")
+    bool | None,
+    _option(
+        MASKS, "Trim the last square, so that each ratio is met exactly. This is the default.", "--exact/--no-exact"
+    ),
 ]
-NewEmbedder = Annotated[str | None, _option(SCORES, "Score the saved captions again with this embedder.")]
-NewJudge = Annotated[str | None, _option(SCORES, f"Judge the saved captions, as with {DEFAULT_CONTRASTIVE}.")]
+NewEmbedder = Annotated[
+    str | None, _option(SCORES, "Compare the saved captions again, with this sentence-transformers model.")
+]
+NewJudge = Annotated[
+    str | None,
+    _option(SCORES, f"Match the saved captions with their images again, by a model such as {DEFAULT_CONTRASTIVE}."),
+]
 Measures = Annotated[
-    list[str] | None, _option(SCORES, "file.py:function, from a caption to a number. Repeat it for more.", "--measure")
+    list[str] | None,
+    _option(
+        SCORES, "Your own measure, as file.py:function, from a caption to a number. Repeat it for more.", "--measure"
+    ),
 ]
-FeatureModel = Annotated[str, _option(SCORES, "For the t-SNE; none leaves it out.")]
-TrustRemoteCode = Annotated[bool, _option(SCORES, "Run a model's own code.", "--trust-remote-code")]
+FeatureModel = Annotated[
+    str,
+    _option(
+        SCORES, "The vision model for the t-SNE, a map on which similar images lie close together. none leaves it out."
+    ),
+]
+TrustRemoteCode = Annotated[bool, _option(SCORES, "Let a model run its own code.", "--trust-remote-code")]
 
 
 def _unless_none(name: str | None) -> str | None:
@@ -104,7 +140,7 @@ def build(
     masks: GridFlags,
     images: SourceFlags,
 ) -> None:
-    """Write masked images as a lossless dataset for load_dataset."""
+    """Write masked images as a dataset, for load_dataset, masking-bench run or tie evaluate."""
     grid, selection = masks.grid(block_sizes, exact), Selection(**vars(images))
     publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.builder import build_benchmark
@@ -122,25 +158,38 @@ def run(
         list[str] | None,
         _option(
             CAPTIONS,
-            "smolvlm (the default), llava, vit-gpt2, git, blip, a Hub name, a folder, or file.py:function. "
-            "Repeat it to compare.",
+            "The model that writes the captions: smolvlm (the default), llava, vit-gpt2, git, blip, a Hub name, "
+            "a folder, or file.py:function. Repeat it to compare several.",
             "--captioner",
         ),
     ] = None,
-    names: Annotated[list[str] | None, _option(CAPTIONS, "What the results call each, in order.", "--name")] = None,
-    caption_files: Annotated[
-        list[Path] | None, _option(CAPTIONS, "A table of captions made elsewhere. Repeat it to compare.", "--captions")
+    names: Annotated[
+        list[str] | None, _option(CAPTIONS, "What the results call each captioner, in order.", "--name")
     ] = None,
-    prediction_column: Annotated[str | None, _option(CAPTIONS, "Its column of captions, if that is unclear.")] = None,
-    embedder: Annotated[str | None, _option(SCORES, "A sentence-transformers model; by default the preset's.")] = None,
+    caption_files: Annotated[
+        list[Path] | None,
+        _option(CAPTIONS, "A table of captions that were made elsewhere. Repeat it to compare several.", "--captions"),
+    ] = None,
+    prediction_column: Annotated[
+        str | None, _option(CAPTIONS, "That table's column of captions, if it is unclear.")
+    ] = None,
+    id_column: Annotated[
+        str | None, _option(CAPTIONS, "That table's column of mask ids, if it is not mask_id.")
+    ] = None,
+    embedder: Annotated[
+        str | None,
+        _option(SCORES, "The sentence-transformers model that compares captions. The default is the preset's."),
+    ] = None,
     judge: Annotated[
-        str, _option(SCORES, "A contrastive model that holds each caption against its image, or none.")
+        str, _option(SCORES, "The contrastive model that matches each caption with its image, or none.")
     ] = DEFAULT_CONTRASTIVE,
     measures: Measures = None,
     feature_model: FeatureModel = DEFAULT_FEATURE_MODEL,
     block_sizes: Blocks = None,
     exact: Exact = None,
-    shard: Annotated[str | None, _option(SOURCE, "I/N: take one of N parts of the images, from 0, for merge.")] = None,
+    shard: Annotated[
+        str | None, _option(SOURCE, "Take only part I of N, written I/N and counted from 0. merge joins the parts.")
+    ] = None,
     overwrite: Overwrite = False,
     push_to_hub: PushToHub = None,
     public: Public = False,
@@ -150,22 +199,25 @@ def run(
     options: ModelOptions,
 ) -> None:
     """Caption masked images, score the captions and write a report. SOURCE may also be what build wrote."""
+    grid, selection = masks.grid(block_sizes, exact), Selection(**vars(images))
+    check_feature_model(_unless_none(feature_model))
     publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.runner import run_benchmark
 
     finished = run_benchmark(
         source,
         out,
-        masks.grid(block_sizes, exact),
+        grid,
         captioners=captioners or None,
         names=names or (),
         embedder=embedder,
         judge=_unless_none(judge),
         measures=measures or (),
         preset=masks.preset or "default",
-        selection=Selection(**vars(images)),
+        selection=selection,
         caption_files=caption_files or (),
         prediction_column=prediction_column,
+        id_column=id_column,
         shard=shard,
         overwrite=overwrite,
         **options.given(),
@@ -178,7 +230,8 @@ def run(
 @app.command()
 def merge(
     runs: Annotated[
-        list[Path], typer.Argument(help="What run wrote: shards, or other captioners.", show_default=False)
+        list[Path],
+        typer.Argument(help="The folders that run wrote, for different shards or captioners.", show_default=False),
     ],
     out: Out,
     embedder: NewEmbedder = None,
@@ -190,6 +243,7 @@ def merge(
     public: Public = False,
 ) -> None:
     """Join runs of different captioners, or shards of one, and write their report."""
+    check_feature_model(_unless_none(feature_model))
     publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.merging import merge_runs
 
@@ -201,7 +255,9 @@ def merge(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="What run wrote.", metavar="DIR", show_default=False)],
+    folder: Annotated[
+        Path, typer.Argument(help="The folder that run or merge wrote.", metavar="DIR", show_default=False)
+    ],
     feature_model: FeatureModel = DEFAULT_FEATURE_MODEL,
     embedder: NewEmbedder = None,
     judge: NewJudge = None,
@@ -223,7 +279,8 @@ def report(
 
 
 def main() -> None:
-    # Read when torch and transformers are first imported, which is later.
+    """Run the command line."""
+    # These are read when torch and transformers are first imported, which is later.
     os.environ["OMP_NUM_THREADS"] = str(cores_per_process())
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():

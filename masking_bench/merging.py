@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+
+from pydantic import JsonValue
 
 from masking_bench.measures import scoring
 from masking_bench.measures.scoring import Embedder, Judge
-from masking_bench.records import RUN, WHOLE, Original, Result, Shard, are_whole, as_dict
-from masking_bench.runs import (
-    CaptionRun,
-    Vectors,
-    check_same_study,
-    copy_previews,
-    digest_of,
-    load_run,
-    save_run,
-    with_floor,
-)
+from masking_bench.records import RUN, WHOLE, Original, Result, Shard, SourceRecord, are_whole
+from masking_bench.run_folders import load_run, save_run
+from masking_bench.runs import CaptionRun, Study, Vectors, copy_previews, digest_of, group_by, with_floor
 from vl_common.console import note, warn
 from vl_common.errors import UserError
-from vl_common.files.folders import staged_folder
 from vl_common.models.options import ModelOptions
+from vl_common.models.work import claim_output
 from vl_common.outputs.text import counted
 from vl_common.provenance import provenance
 
 _CPU_DEFAULTS = ("float32", "mixed", "float32 and mixed")
 _UNSCORED = ("source", "license", "source_url", "digest")
+
+Value = TypeVar("Value")
 
 
 def merge_runs(
@@ -40,14 +36,21 @@ def merge_runs(
     overwrite: bool = False,
     trust_remote_code: bool = False,
 ) -> Path:
-    """Write to `out` the run that would have captioned all of these images with all of these captioners.
+    """Join runs into the one that would have captioned all of their images with all of their captioners.
+
+    Args:
+        runs: The folders of two or more runs. They may be shards of one study, or runs of different captioners.
+        out: The folder to write.
+        embedder: An embedder with which to score every caption again. Without one, the runs must share theirs.
+        judge: A judge with which to score every caption again. Without one, the runs must share theirs.
+        overwrite: Whether to replace another study in `out`. The same merge may always be made again.
+        trust_remote_code: Whether the embedder and the judge may run their own code.
+
+    Returns:
+        The folder `out`.
 
     Example:
         write_report(merge_runs(["part0", "part1"], "study"))
-
-    Args:
-        embedder, judge: score every caption again with this one. Otherwise the runs must share theirs.
-        overwrite: replace another study in `out`. The same merge may always be made again.
     """
     if len(runs) < 2:
         raise UserError("merge needs two runs or more")
@@ -56,32 +59,36 @@ def merge_runs(
     for other in loaded[1:]:
         _check_comparable(loaded[0], other, same_embedder=embedder is None)
     run = _joined(loaded)
-    embedder = scoring.open_embedder(embedder, options) if embedder else None
-    judge = scoring.open_judge(judge, options) if judge else _missing_judge(loaded, options)
-    settings = {
-        "captions": digest_of(sorted((row.captioner, row.image_id, row.mask_id, row.caption) for row in run.results)),
-        "embedder": scoring.name_and_revision(embedder) if embedder else run.embedder,
-        "judge": scoring.name_and_revision(judge) if judge else run.judge,
-        "measures": sorted(run.measures),
-    }
-    with staged_folder(out, RUN, {}, overwrite=True) as stage:
-        if not overwrite:
-            check_same_study(out, settings)
-        for each in loaded:
-            copy_previews(each, stage.result)
-        run = scoring.with_hallucinations(replace(run, folder=stage.result, settings=settings))
-        if embedder:
-            run = scoring.with_similarities(run, embedder)
-        elif all(each.caption_vectors for each in loaded):
-            run = with_floor(run)  # the only score that depends on the other images
-        elif any(len(each.originals) < len(run.originals) for each in loaded):
-            raise UserError("a run stored no embeddings, so the floor of these images together needs `embedder`")
-        else:
-            run = replace(run, caption_vectors={})
-        save_run(scoring.with_image_match(run, judge) if judge else run, stage)
+    with claim_output(out, RUN, overwrite=overwrite) as output:
+        embedder = scoring.open_embedder(embedder, options) if embedder else None
+        judge = scoring.open_judge(judge, options) if judge else _missing_judge(loaded, options)
+        study = Study(
+            captions=digest_of(sorted((*key, caption) for key, caption in run.captions.items())),
+            embedder=scoring.name_and_revision(embedder) if embedder else run.embedder,
+            judge=scoring.name_and_revision(judge) if judge else run.judge,
+            measures=sorted(run.measures),
+        )
+        output.begin(study, repeatable=True)
+        with output.stage() as stage:
+            for each in loaded:
+                copy_previews(each, stage.result)
+            run = _with_joint_scores(replace(run, folder=stage.result), loaded, embedder)
+            save_run(scoring.with_image_match(run, judge) if judge else run, stage)
     captioners, originals = counted(len(run.captioners), "captioner"), counted(len(run.originals), "original")
     note(f"Merged {len(loaded)} runs: {captioners} on {originals}.")
     return out
+
+
+def _with_joint_scores(run: CaptionRun, parts: Sequence[CaptionRun], embedder: Embedder | None) -> CaptionRun:
+    """Work out again the scores that depend on the other images, which are the absent objects and the floor."""
+    run = scoring.with_hallucinations(run)
+    if embedder:
+        return scoring.with_similarities(run, embedder)
+    if all(each.caption_vectors for each in parts):
+        return with_floor(run)
+    if any(len(each.originals) < len(run.originals) for each in parts):
+        raise UserError("a run stored no embeddings, so the floor of these images together needs `embedder`")
+    return replace(run, caption_vectors={})
 
 
 def _refusal(one: CaptionRun, other: CaptionRun, reason: str) -> UserError:
@@ -89,6 +96,7 @@ def _refusal(one: CaptionRun, other: CaptionRun, reason: str) -> UserError:
 
 
 def _check_comparable(first: CaptionRun, other: CaptionRun, same_embedder: bool) -> None:
+    """Refuse two runs whose masks or scores were made in different ways."""
     if other.grid != first.grid:
         raise _refusal(first, other, f"their grids differ ({first.grid.flags()}, against {other.grid.flags()})")
     if same_embedder and other.embedder != first.embedder:
@@ -101,31 +109,35 @@ def _check_comparable(first: CaptionRun, other: CaptionRun, same_embedder: bool)
         raise _refusal(first, other, f"they differ in the measure {unlike[0]}. {cure}")
 
 
-def _differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+def _differences(one: Mapping[str, Value], other: Mapping[str, Value]) -> list[str]:
+    """List the keys whose values differ."""
     return [key for key in {**one, **other} if one.get(key) != other.get(key)]
 
 
-def _scored_fields(original: Original) -> dict[str, Any]:
-    """Give what bears on a score. The name of the source's folder, for one, may differ between machines."""
-    fields = {name: value or None for name, value in as_dict(original).items() if name not in _UNSCORED}
-    return {"pixels": original.digest, **fields}
+def _unlike_fields(one: Original, other: Original) -> list[str]:
+    """List what differs between two records of an image and bears on a score. Its source's name, for one, does not."""
+    names = [each.name for each in fields(Original) if each.name not in _UNSCORED]
+    unlike = [name for name in names if (getattr(one, name) or None) != (getattr(other, name) or None)]
+    return unlike if one.digest == other.digest else ["pixels", *unlike]
 
 
-def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[str, Any]:
-    """Give a captioner's settings, less what leaves two runs comparable.
+def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[str, JsonValue]:
+    """Give those of a captioner's settings that must be equal in two runs.
 
-    That is a limit on tokens that cut none of its captions in either run, and which default its CPU had.
+    Two settings need not be: a limit on tokens that cut none of its captions in either run, and the precision, where
+    each run had its CPU's default.
     """
     settings = dict(run.captioners[name])
     if settings.get("dtype") in _CPU_DEFAULTS:
         del settings["dtype"]
-    settings |= settings.pop("decoding", None) or {}
+    if isinstance(decoding := settings.pop("decoding", None), dict):
+        settings |= decoding
     if all(row.cut_short is False for each in (run, other) for row in each.results if row.captioner == name):
         settings.pop("max_new_tokens", None)
     return settings
 
 
-def _joined_settings(runs: Sequence[CaptionRun], name: str) -> Mapping[str, Any]:
+def _joined_settings(runs: Sequence[CaptionRun], name: str) -> Mapping[str, JsonValue]:
     """Give a captioner's settings. They name both precisions if its runs had two."""
     first, *others = (run.captioners[name] for run in runs if name in run.captioners)
     is_alike = all(each.get("dtype") == first.get("dtype") for each in others)
@@ -139,7 +151,7 @@ def _first_with(runs: Sequence[CaptionRun]) -> tuple[dict[str, CaptionRun], dict
     for run in runs:
         for image_id, original in run.originals.items():
             first = with_image.setdefault(image_id, run)
-            if unlike := _differences(_scored_fields(first.originals[image_id]), _scored_fields(original)):
+            if unlike := _unlike_fields(first.originals[image_id], original):
                 raise _refusal(first, run, f"they differ in the {', '.join(unlike)} of {image_id}")
         for name in run.captioners:
             first = with_captioner.setdefault(name, run)
@@ -149,35 +161,44 @@ def _first_with(runs: Sequence[CaptionRun]) -> tuple[dict[str, CaptionRun], dict
     return with_image, with_captioner
 
 
-def _joined_rows(runs: Sequence[CaptionRun]) -> dict[tuple[str, str], dict[str, Result]]:
-    """Give each row once: by captioner and image, and then by mask."""
-    rows: dict[tuple[str, str], dict[str, Result]] = {}
+def _joined_rows(runs: Sequence[CaptionRun]) -> dict[tuple[str, str], list[Result]]:
+    """Give each captioner's rows for each image once. Of two runs that have them, the one with fewer failures counts.
+
+    An image's rows stay together, because each was scored against its own run's caption of the original.
+    """
+    joined: dict[tuple[str, str], list[Result]] = {}
     for run in runs:
         repeated = 0
-        for row in run.results:
-            kept = rows.setdefault((row.captioner, row.image_id), {}).setdefault(row.mask_id, row)
-            if kept.caption != row.caption:
-                reason = f"an earlier run has other captions by {row.captioner} of {row.image_id}"
-                raise UserError(f"cannot merge {run.folder}: {reason}")
-            repeated += kept is not row
+        for key, rows in group_by(run.results, lambda row: (row.captioner, row.image_id)).items():
+            if earlier := joined.get(key):
+                _check_same_captions(earlier, rows, run)
+                repeated += len(rows)
+            joined[key] = min(earlier or rows, rows, key=lambda each: sum(bool(row.failure) for row in each))
         if repeated:
             warn(f"{run.folder} repeats {repeated:,} captions of an earlier run; they count once")
-    return rows
+    return joined
+
+
+def _check_same_captions(earlier: Sequence[Result], rows: Sequence[Result], run: CaptionRun) -> None:
+    """Refuse a run whose captions of one image differ from an earlier run's."""
+    captions = {row.mask_id: row.caption for row in earlier if not row.failure}
+    for row in rows:
+        if not row.failure and captions.get(row.mask_id, row.caption) != row.caption:
+            reason = f"an earlier run has other captions by {row.captioner} of {row.image_id}"
+            raise UserError(f"cannot merge {run.folder}: {reason}")
 
 
 def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
     """Put the runs together as they are, and refuse any that disagree or leave a gap."""
     (with_image, with_captioner), rows = _first_with(runs), _joined_rows(runs)
-    failures = {each[:3]: each for run in runs for each in run.failures if each.mask_id not in rows.get(each[:2], ())}
-    asked = rows.keys() | {key[:2] for key in failures}
     for name in with_captioner:
-        if missing := [image_id for image_id in with_image if (name, image_id) not in asked]:
+        if missing := [image_id for image_id in with_image if (name, image_id) not in rows]:
             raise UserError(
                 f"cannot merge these runs: every captioner needs every image, and {name} lacks {len(missing):,} "
                 f"of {len(with_image):,}, such as {missing[0]} of {with_image[missing[0]].folder}"
             )
-    by_image = [{mask for name in with_captioner for mask in rows.get((name, each), ())} for each in with_image]
-    if (share := runs[0].grid.masks_per_image) and max(map(len, by_image)) > 1 + share:
+    by_image = group_by((row for run in runs for row in run.results), lambda row: row.image_id).values()
+    if (share := runs[0].grid.masks_per_image) and any(len({row.mask_id for row in of}) > 1 + share for of in by_image):
         raise UserError(
             "cannot merge these runs: their sources differ, so an image has another share of the grid in each"
         )
@@ -186,14 +207,15 @@ def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
     if len(originals) > len(runs[0].originals):
         originals = dict(sorted(originals.items(), key=lambda item: (item[1].source, item[0])))
     libraries = dict.fromkeys(library for run in runs for library in run.versions)
-    sources = [{**source, "command": source.get("command", run.command)} for run in runs for source in run.sources]
+    sources: list[SourceRecord] = [
+        {**source, "command": source.get("command", run.command)} for run in runs for source in run.sources
+    ]
     return replace(
         runs[0],
         originals=originals,
-        results=[row for name in with_captioner for each in originals for row in rows.get((name, each), {}).values()],
+        results=[row for name in with_captioner for each in originals for row in rows[name, each]],
         captioners={name: _joined_settings(runs, name) for name in with_captioner},
         reused={name: sum(run.reused.get(name, 0) for run in runs) for name in with_captioner},
-        failures=list(failures.values()),
         skipped={name: why for run in runs for name, why in run.skipped.items() if name not in originals},
         shards=_shards(runs),
         sources=sources,
@@ -211,6 +233,7 @@ def _joined(runs: Sequence[CaptionRun]) -> CaptionRun:
 
 
 def _joined_vectors(of_runs: Iterable[Mapping[str, Vectors]]) -> dict[str, Vectors]:
+    """Put together the vectors that several runs hold under each name."""
     joined: dict[str, Vectors] = {}
     for by_name in of_runs:
         for name, vectors in by_name.items():
@@ -219,6 +242,7 @@ def _joined_vectors(of_runs: Iterable[Mapping[str, Vectors]]) -> dict[str, Vecto
 
 
 def _shards(runs: Sequence[CaptionRun]) -> list[Shard]:
+    """List the parts of their source that the runs cover, and warn if some are missing."""
     shards = sorted({shard for run in runs for shard in run.shards})
     if are_whole(shards):
         return [WHOLE]

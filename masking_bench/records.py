@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, TypedDict, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from masking_bench.grid import Grid, StoredGrid
 from masking_bench.regions import ANYWHERE, OBJECT_REGIONS, Box, ReferringBoxes, pixel_edges
@@ -17,6 +18,7 @@ from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST
 from vl_common.files.json_lines import write_json_lines
+from vl_common.provenance import without_private_details
 from vl_common.seeds import derive_seed
 
 DATASET = kinds.MASKED_IMAGES
@@ -24,8 +26,8 @@ RUN = kinds.CAPTION_RUN
 ORIGINALS_FILE = "originals.jsonl"
 RESULTS_FILE = "results.jsonl"
 
-Outline = Sequence[Sequence[float]] | Mapping[str, Any] | None
-"""COCO's `segmentation`: polygons `[x1, y1, x2, y2, …]` in pixels, or run lengths `{"size": …, "counts": …}`."""
+Outline = Sequence[Sequence[float]] | Mapping[str, Sequence[int]] | None
+"""An outline, as in COCO: polygons `[x1, y1, x2, y2, …]` in pixels, or run lengths `{"size": …, "counts": …}`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -72,6 +74,18 @@ class Expression:
     """The id of the row with the same text and a slightly different scene, if there is one."""
 
 
+class SourceRecord(TypedDict):
+    """Where a benchmark's images came from, as its manifest records it."""
+
+    name: str
+    selection: Mapping[str, str | int]
+    """The fields of the `Selection` that were set."""
+    recipe: JsonValue
+    """How the source was made, if this project made it or a recipe named it."""
+    command: NotRequired[str | None]
+    """The command that captioned these images. Only a merged run has it here."""
+
+
 class ReferringSource(TypedDict):
     """What the manifest of a masked referring set says about the set that was masked."""
 
@@ -81,8 +95,8 @@ class ReferringSource(TypedDict):
     clevr_implicit: bool
     """Whether the rows keep all the columns of CLEVR-Implicit. The next three keys then repeat its manifest."""
     fingerprint: str | None
-    settings: Any
-    schema: Any
+    settings: JsonValue
+    schema: JsonValue
     left_out: NotRequired[dict[str, str]]
     """Why each row that has no masked copies was left out, by its id."""
 
@@ -118,16 +132,19 @@ class Result(BenchmarkRow):
     image_match: float | None = None
     """The judge's cosine between the caption and the unmasked image, and at least 0; None without a judge."""
     empty: bool = False
+    """Whether the caption has no letter, number or symbol. That is also so where the request failed."""
     hallucinated: list[str] | None = field(default=None, hash=False)
     """The source's categories that the caption names and the image lacks; None where the source has none."""
     cut_short: bool | None = None
     """Whether the limit on new tokens ended the caption; None where that is not known."""
     measures: dict[str, float | None] | None = field(default=None, hash=False)
     """The values of the user's own measures, by name."""
+    failure: str | None = None
+    """Why the captioner gave no reply, or None if it gave one. A failed request is scored as the worst of captions."""
 
 
 class FailedRequest(NamedTuple):
-    """An image for which a captioner gave no reply. It has no row, and is never scored."""
+    """An image for which a captioner gave no reply, as a run's manifest lists it."""
 
     captioner: str
     image_id: str
@@ -209,6 +226,11 @@ def as_dict(record: Annotations | BenchmarkRow) -> dict[str, Any]:
 def storable(text: str) -> str:
     """Spell out lone surrogates, which undecodable file names leave and which UTF-8 cannot hold."""
     return text.encode("utf-8", "backslashreplace").decode()
+
+
+def publishable(message: object) -> str:
+    """Write a message that is to be stored, with no local path and no password or query in an address."""
+    return storable(re.sub(r"""[^\s'"()\[\]<>]+""", lambda word: without_private_details(word[0]), str(message)))
 
 
 def stored_grid(stored: StoredGrid, folder: Path) -> Grid:

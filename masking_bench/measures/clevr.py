@@ -32,6 +32,8 @@ class Invention:
 
 
 def invention_rates(results: Sequence[Result], originals: Mapping[str, Original]) -> list[Invention]:
+    """Count one captioner's absent colours and shapes, for each region and ratio. Only CLEVR scenes count."""
+
     def rate(rows: Sequence[Result], values: Sequence[str]) -> Interval:
         absent = {row: named_but_absent(row.caption, originals[row.image_id].objects) for row in rows}
         return mean_interval(rows, lambda row: float(not absent[row].isdisjoint(values)), SHARE)

@@ -57,8 +57,10 @@ class MaskedObject(NamedTuple):
 
     image_id: str
     hidden: float
+    """The share of the category's pixels that the mask covers."""
     named: bool
     named_unmasked: bool
+    """Whether the same captioner named the category in its caption of the original."""
 
 
 def masked_objects(
@@ -90,7 +92,10 @@ def masked_objects(
 
 @dataclass(frozen=True)
 class RecallBand:
-    """The objects of which at least `hidden_from` is hidden, and less than `hidden_to` unless that is all."""
+    """A captioner's recall of the objects whose hidden share lies between `hidden_from` and `hidden_to`.
+
+    The upper end belongs to the next band, unless it is 1.
+    """
 
     hidden_from: float
     hidden_to: float
@@ -103,9 +108,11 @@ class RecallBand:
     still_named: Interval | None
     """The recall among the objects that the unmasked caption named."""
     named_unmasked: int
+    """The number of objects that the unmasked caption named."""
 
 
 def recall_bands(seen: Iterable[MaskedObject]) -> list[RecallBand]:
+    """Sort objects into `BANDS` equal bands by their hidden share, and give the recall in each."""
     bands = defaultdict(list)
     for each in seen:
         bands[min(BANDS - 1, math.floor(round(each.hidden * BANDS, 9)))].append(each)

@@ -23,15 +23,17 @@ _TOKEN = regex.compile(
 
 
 def token_matches(text: str) -> list[regex.Match[str]]:
+    """Find a caption's tokens, with their places in it."""
     return list(_TOKEN.finditer(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")))
 
 
 def tokens_of(text: str) -> list[str]:
+    """List a caption's tokens in lower case."""
     return [match[0].casefold() for match in token_matches(text)]
 
 
 def key_of(words: Sequence[str]) -> str:
-    """Spell "hot dog" and "hotdog" alike. Function words stay apart, or "a corn" would be "acorn"."""
+    """Join a name's words, so that "hot dog" equals "hotdog". Function words stay apart: "a corn" is no "acorn"."""
     return ("" if _FUNCTION_WORDS.isdisjoint(words) else " ").join(words)
 
 
@@ -75,9 +77,9 @@ class Names:
             thing = self._add(first)
             for name in others:
                 self._add(name, thing)
-        for name, kinds in word_lists.KINDS.items():
-            for kind in kinds:
-                self._parents[self._add(kind)].append(self._add(name))
+        for name, narrower_names in word_lists.NARROWER_NAMES.items():
+            for narrower in narrower_names:
+                self._parents[self._add(narrower)].append(self._add(name))
         for name in (*word_lists.LOOSE_WORDS, *word_lists.OTHER_THINGS):
             self._add(name)
         self._thing_of |= {key_of(name.split()): name for name in word_lists.OTHER_THINGS_IF_SINGULAR}
@@ -94,6 +96,7 @@ class Names:
         return thing
 
     def thing(self, words: Sequence[str]) -> str | None:
+        """Give the usual name of the thing that these words name, or None if they name none."""
         return self._thing_of.get(key_of(words))
 
     def nearest_categories(self, thing: str) -> tuple[str, ...]:
@@ -152,7 +155,7 @@ _KINDS_OF_WORD = {
 _ENDS_OF_A_PHRASE = {*_FUNCTION_WORDS, *word_lists.AFTER_A_DENIAL}
 _PHRASE = "(?:[ad]{0,3}xf)?[ad]{0,3}g?w{0,2}[wsgx]"
 _DENIAL = re.compile(rf"(?:Nf?|n[wg]?(?=a)){_PHRASE}(?:(?:,{_PHRASE}){{0,20}},?o{_PHRASE})*")
-"""A negation covers one noun phrase, or a list of them that "or" closes."""
+"""The pattern of a denial: a negation, and then one noun phrase or a list of them that "or" closes."""
 
 
 def mentions_in(caption: str, names: Names) -> list[Mention]:
@@ -269,6 +272,7 @@ class ImageTruth:
         return [category for category, _ in self.mentions(caption)]
 
     def hallucinated(self, caption: str) -> list[str]:
+        """List the categories that a caption names and the image lacks."""
         return sorted(set(self.named(caption)) - self.present)
 
     def _meaning(self, mention: Mention) -> str:

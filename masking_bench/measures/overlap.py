@@ -31,6 +31,7 @@ _TOKEN = regex.compile(
 
 
 def tokenize(caption: str) -> Tokens:
+    """Split a caption into lower-case tokens, without its punctuation."""
     return tuple(_TOKEN.findall(caption.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")))
 
 
@@ -58,6 +59,7 @@ class Cider:
         ]
 
     def score(self, caption: Tokens, references: Sequence[Tokens]) -> float:
+        """Score one caption against its image's references, from 0 to 10."""
         scores = []
         for reference in references:
             gap = max(len(caption), 1) - len(reference)

@@ -16,6 +16,7 @@ from masking_bench.masks import PLACEMENTS, pixels_for
 from masking_bench.measures.steadiness import masked_anywhere
 from masking_bench.records import Original, Result
 from masking_bench.runs import group_by
+from vl_common.bootstrap import SIGNIFICANCE
 
 MIN_PLACEMENTS = 50
 _CELLS_ON_THE_LONG_SIDE = 64
@@ -23,19 +24,21 @@ _FEWEST_ON_EACH_SIDE = 5
 _PERMUTATIONS = 999
 COVERAGE_DRAWS = 400
 _COVERAGE_SIDE = 160
-"""The image and its blocks shrink together to this, so that the cost does not depend on their size."""
+"""The longer side of a map of coverage. The image and its blocks shrink to it, so that their size costs nothing."""
 _BORDERS_IN_THE_SHORT_SIDE = 15
 
 
 @dataclass(frozen=True)
 class HeatMap:
-    drop: np.ndarray
-    """(rows, columns): similarity when a cell is visible, less similarity when it is covered.
+    """How much each place of one image matters to one captioner."""
 
-    NaN where fewer than five placements cover it, or leave it visible.
+    drop: np.ndarray
+    """The similarity when a cell is visible minus the similarity when it is covered, as (rows, columns).
+
+    It is NaN where fewer than five placements cover the cell, or leave it visible.
     """
     significant: np.ndarray
-    """Cells whose drop beats the whole map's best in 95% of shuffles of the scores."""
+    """A boolean map of the cells whose drop exceeds the whole map's best in 95% of shuffles of the scores."""
     p_value: float
     """The share of shuffles that give any cell as strong as the strongest here."""
     placements: int
@@ -48,7 +51,7 @@ def heat_map_groups(results: Iterable[Result]) -> list[list[Result]]:
 
 
 def heat_map(results: Sequence[Result], original: Original, grid: Grid) -> HeatMap:
-    """Map one of `heat_map_groups`. Colours share a placement, so they are averaged, not counted."""
+    """Make the heat map of one of `heat_map_groups`. Fills share a placement, so their scores are averaged."""
     by_repeat = group_by(results, lambda result: result.repeat)
     scale = min(1, _CELLS_ON_THE_LONG_SIDE / max(original.width, original.height))
     size = max(1, round(original.width * scale)), max(1, round(original.height * scale))
@@ -70,19 +73,23 @@ def heat_map(results: Sequence[Result], original: Original, grid: Grid) -> HeatM
     by_chance = np.sort((shuffles @ unit).max(axis=1))
     as_strong = _PERMUTATIONS - np.searchsorted(by_chance, strength - 1e-9)
     p_values = (1 + as_strong) / (1 + _PERMUTATIONS)
-    return HeatMap(drop.reshape(size[::-1]), (p_values <= 0.05).reshape(size[::-1]), float(p_values.min()), len(loss))
+    return HeatMap(
+        drop.reshape(size[::-1]), (p_values < SIGNIFICANCE).reshape(size[::-1]), float(p_values.min()), len(loss)
+    )
 
 
 @dataclass(frozen=True)
 class Coverage:
+    """How often the masks of one block size and ratio cover each place of an image."""
+
     block_size: int
     ratio: float
     chance: np.ndarray
-    """(rows, columns): the share of the draws that covered each place."""
+    """The share of the draws that covered each place, as (rows, columns)."""
     centre: float
-    """Over the central quarter of the area."""
+    """The mean of `chance` over the central quarter of the area."""
     border: float
-    """Over the outer fifteenth of the shorter side: 32 pixels at 640×480."""
+    """The mean of `chance` over a border that is a fifteenth of the shorter side wide: 32 pixels at 640×480."""
 
 
 def coverages(originals: Collection[Original], grid: Grid) -> list[Coverage]:
@@ -96,6 +103,7 @@ def coverages(originals: Collection[Original], grid: Grid) -> list[Coverage]:
 
 
 def coverage(size: tuple[int, int], block_size: int, ratio: float, grid: Grid) -> Coverage:
+    """Draw many masks on an image of one size, and count how often each place is covered."""
     scale = min(1, _COVERAGE_SIDE / max(size))
     width, height, block = (max(1, round(length * scale)) for length in (*size, block_size))
     chance = np.zeros((height, width))

@@ -9,7 +9,7 @@ from dataclasses import fields, replace
 from functools import lru_cache
 from numbers import Real
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from PIL import Image
@@ -17,10 +17,11 @@ from PIL import Image
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.objects import image_truths
 from masking_bench.records import RUN, Result
-from masking_bench.runs import CaptionRun, copy_previews, cosine, group_by, load_run, save_run, with_floor
+from masking_bench.run_folders import load_run, save_run
+from masking_bench.runs import CaptionRun, Scorer, Study, copy_previews, cosine, group_by, with_floor
 from vl_common.console import track
 from vl_common.errors import UserError
-from vl_common.files.folders import staged_folder
+from vl_common.files.folders import locked_folder
 from vl_common.models.contrastive import ContrastiveModel
 from vl_common.models.functions import open_function
 from vl_common.models.hub import loading_model, public_name
@@ -29,17 +30,22 @@ from vl_common.models.options import ModelOptions
 from vl_common.models.processes import process_group
 from vl_common.models.revisions import find_model
 
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
 MeasureLike = str | Callable[..., float | None]
 MEASURE_ARGUMENTS = ("unmasked", "references", "image", "row")
-"""What a user's measure may ask for by name, after the caption."""
+"""The arguments that a user's measure may ask for by name, after the caption."""
 
 
 class Embedder(Protocol):
+    """A model that turns texts into vectors, whose cosine says how close two texts are in meaning."""
+
     name: str
     revision: str
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
-        """Give a (texts, width) array."""
+        """Give a vector for each text, as an array of (texts, width)."""
 
 
 class Judge(Protocol):
@@ -56,28 +62,37 @@ class Judge(Protocol):
 
 
 class SentenceEmbedder:
-    """A sentence-transformers model, by Hub name or folder."""
+    """A sentence-transformers model, by Hub name or folder. Its weights are loaded when they are first needed."""
 
     def __init__(self, name: str, *, device: str | None = None, trust_remote_code: bool = False) -> None:
-        version = find_model(name)
-        from sentence_transformers import SentenceTransformer
+        self._given, self._version = name, find_model(name)
+        self.name, self.revision = public_name(name), self._version.revision
+        self._device, self._trust_remote_code = device, trust_remote_code
+        self._model: SentenceTransformer | None = None
 
-        quiet_transformers()
-        self.name, self.revision = public_name(name), version.revision
-        with loading_model(name):
-            self._model: Any = SentenceTransformer(
-                version.location,
-                revision=version.branch,
-                device=device or process_group().device,
-                trust_remote_code=trust_remote_code,
-                model_kwargs={"weights_only": True, "dtype": "float32"},
-            )
+    def load(self) -> SentenceTransformer:
+        """Load the model, unless that has been done."""
+        if self._model is None:
+            from sentence_transformers import SentenceTransformer
+
+            quiet_transformers()
+            with loading_model(self._given):
+                self._model = SentenceTransformer(
+                    self._version.location,
+                    revision=self._version.branch,
+                    device=self._device or process_group().device,
+                    trust_remote_code=self._trust_remote_code,
+                    model_kwargs={"weights_only": True, "dtype": "float32"},
+                )
+        return self._model
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
-        return np.asarray(self._model.encode(list(texts), show_progress_bar=False))
+        """Give a vector for each text, as an array of (texts, width)."""
+        return np.asarray(self.load().encode(list(texts), show_progress_bar=False))
 
 
 def open_embedder(given: str | Path | Embedder, options: ModelOptions) -> Embedder:
+    """Open an embedder by its name or folder. One that is already open is returned as it is."""
     if isinstance(given, str | Path):
         return SentenceEmbedder(str(given), device=options.device, trust_remote_code=options.trust_remote_code)
     return given
@@ -90,8 +105,9 @@ def open_judge(given: str | Path | Judge, options: ModelOptions) -> Judge:
     return given
 
 
-def name_and_revision(model: Embedder | Judge) -> dict[str, str]:
-    return {"name": model.name, "revision": model.revision}
+def name_and_revision(model: Embedder | Judge) -> Scorer:
+    """Give what a run records of an embedder or a judge."""
+    return Scorer(name=public_name(model.name), revision=model.revision)
 
 
 def _by_captioner_and_image(run: CaptionRun, task: str) -> Iterable[list[Result]]:
@@ -113,7 +129,7 @@ def with_similarities(run: CaptionRun, embedder: Embedder) -> CaptionRun:
             kept[unmasked.captioner][unmasked.image_id] = vectors[unmasked.caption].copy()
         of_references = np.mean([vectors[text] for text in references], axis=0) if references else None
         for row in rows:
-            vector = vectors[row.caption] * (not row.empty)
+            vector = np.zeros_like(vectors[row.caption]) if row.empty else vectors[row.caption]
             similarity = 1.0 if row.caption == unmasked.caption else cosine(vector, vectors[unmasked.caption])
             results.append(
                 replace(
@@ -126,7 +142,7 @@ def with_similarities(run: CaptionRun, embedder: Embedder) -> CaptionRun:
 
 
 def with_image_match(run: CaptionRun, judge: Judge) -> CaptionRun:
-    """Hold each caption against its unmasked image. The judge sees the run's previews, so it needs no source."""
+    """Match each caption with its unmasked image. The judge sees the run's previews, so it needs no source."""
 
     def embedded(texts: Mapping[str, str]) -> dict[str, np.ndarray]:
         return dict(zip(texts, judge.embed_texts(texts.values()) if texts else (), strict=True))
@@ -174,6 +190,9 @@ class OwnMeasure:
             raise UserError(f"`measures`: {self.name} must take {usage} ({error})") from None
 
     def value(self, row: Result, unmasked: Result, run: CaptionRun, image: Callable[[], Image.Image]) -> float | None:
+        """Call the function on one row's caption. A failed request has no caption, and so no value."""
+        if row.failure:
+            return None
         known = {"unmasked": unmasked.caption, "references": list(run.originals[row.image_id].references), "row": row}
         arguments = {name: image().copy() if name == "image" else known[name] for name in self._wanted}
         try:
@@ -190,6 +209,7 @@ class OwnMeasure:
 
 
 def open_measures(given: Sequence[MeasureLike]) -> list[OwnMeasure]:
+    """Open the user's measures, and refuse two of one name."""
     measures = list(map(OwnMeasure, given))
     if len({measure.name for measure in measures}) < len(measures):
         raise UserError("`measures`: two of the functions have the same name")
@@ -211,11 +231,13 @@ def rescore(
     folder: Path, embedder: Embedder | None = None, judge: Judge | None = None, measures: Sequence[OwnMeasure] = ()
 ) -> None:
     """Score a run's saved captions again, by whichever of these are given. The folder changes only at the end."""
-    run = with_hallucinations(load_run(folder))
-    run = with_similarities(run, embedder) if embedder else run
-    run = with_image_match(run, judge) if judge else run
-    run = with_measures(run, measures) if measures else run
-    scorers = {"embedder": run.embedder, "judge": run.judge, "measures": sorted(run.measures)}
-    with staged_folder(folder, RUN, {}, overwrite=True) as stage:
-        copy_previews(run, stage.result)
-        save_run(replace(run, settings={**run.settings, **scorers}), stage)
+    RUN.read_manifest(folder)  # locking would accept a folder that does not exist
+    with locked_folder(folder, RUN) as locked:
+        run = with_hallucinations(load_run(folder))
+        run = with_similarities(run, embedder) if embedder else run
+        run = with_image_match(run, judge) if judge else run
+        run = with_measures(run, measures) if measures else run
+        study: Study = {**run.settings, "embedder": run.embedder, "judge": run.judge, "measures": sorted(run.measures)}
+        with locked.stage({}) as stage:
+            copy_previews(run, stage.result)
+            save_run(replace(run, settings=study), stage)

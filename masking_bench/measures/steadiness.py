@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,17 @@ SHARE = (0, 1)
 _FACTORS = ("image_id", "ratio", "block_size", "color", "repeat", "region")
 
 
+def answered(results: Sequence[Result]) -> list[Result]:
+    """Keep those of one captioner's rows for which both its own request and its original's got a reply.
+
+    A failure says nothing about which fill or place does harm, so those questions are put to these rows alone.
+    """
+    without_original = {row.image_id for row in results if row.ratio == 0 and row.failure}
+    return [row for row in results if not row.failure and row.image_id not in without_original]
+
+
 def masked_anywhere(results: Iterable[Result]) -> list[Result]:
+    """Keep the rows whose masks could fall anywhere in the image."""
     return [result for result in results if result.ratio > 0 and result.region == ANYWHERE]
 
 
@@ -34,6 +43,7 @@ def masked(results: Sequence[Result]) -> list[Result]:
 def mean_interval(
     results: Sequence[Result], value: Callable[[Result], float], bounds: Bounds | None = None
 ) -> Interval:
+    """Average a value over rows, with an interval by image."""
     images = [result.image_id for result in results]
     return clustered_interval([value(result) for result in results], images, bounds=bounds)
 
@@ -53,13 +63,18 @@ def resilience_by_image(results: Sequence[Result], floor: float) -> dict[str, fl
     """Give each image's mean of (similarity − floor) / (1 − floor) over the ratios, by the trapezoid rule.
 
     1 means that masks changed nothing, and 0 that captions became as good as another image's. An empty caption earns
-    0, as does any caption whose original's is empty. Where an image has only some of the ratios, its value is the
-    whole run's resilience plus its own part in it, so the values still average to that and show how much it varies.
+    0, as does any caption whose original's is empty. A failed request counts with a similarity of 0, which is lower.
+
+    Where an image has only some of the ratios, its value is the whole run's resilience plus its own part in it. So the
+    values still average to the resilience, and show how much it varies.
     """
-    without_caption = {row.image_id for row in results if row.ratio == 0 and row.empty}
+    unmasked = {row.image_id: row for row in results if row.ratio == 0}
 
     def earned(row: Result) -> float:
-        return 0.0 if row.empty or row.image_id in without_caption else (row.similarity - floor) / (1 - floor)
+        pair = row, unmasked.get(row.image_id, row)
+        if any(each.failure for each in pair):
+            return min(0.0, -floor / (1 - floor))
+        return 0.0 if any(each.empty for each in pair) else (row.similarity - floor) / (1 - floor)
 
     groups = group_by(masked_anywhere(results), lambda row: (row.image_id, row.ratio))
     images_at = Counter(ratio for _, ratio in groups)
@@ -89,6 +104,7 @@ class Point:
 
 
 def curve_points(results: Iterable[Result]) -> list[Point]:
+    """Average one captioner's similarity for each region, fill, block size and ratio."""
     points = []
     for mask, rows in sorted(group_by(results, lambda row: (row.region, row.color, row.block_size, row.ratio)).items()):
         to_references = [row.reference_similarity for row in rows if row.reference_similarity is not None]
@@ -103,15 +119,15 @@ class Effect:
     """The change in similarity from the value `second` of one factor to the value `first`, on the same images."""
 
     factor: str
-    first: Any
-    second: Any
+    first: str | int
+    second: str | int
     images: int
     difference: Interval
     changed: float | None = None
     """Among pairs of masks that differ in nothing else, the share whose captions differ."""
 
 
-def paired_effect(results: Iterable[Result], factor: str, first: Any, second: Any) -> Effect | None:
+def paired_effect(results: Iterable[Result], factor: str, first: str | int, second: str | int) -> Effect | None:
     """Compare masks that differ in `factor` and in nothing else."""
     others = [name for name in _FACTORS if name != factor]
     chosen = (result for result in results if getattr(result, factor) in (first, second))
@@ -127,7 +143,7 @@ def paired_effect(results: Iterable[Result], factor: str, first: Any, second: An
     return Effect(factor, first, second, len(by_image), difference, changed)
 
 
-def adjusted_effect(results: Sequence[Result], factor: str, first: Any, second: Any) -> Effect | None:
+def adjusted_effect(results: Sequence[Result], factor: str, first: str | int, second: str | int) -> Effect | None:
     """Compare two values within each image where a share of the grid has left few exact pairs.
 
     A least-squares fit first takes out what the ratio and the other factor explain.

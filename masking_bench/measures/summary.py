@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
@@ -17,7 +17,7 @@ from masking_bench.measures.hidden import MaskedObject, RecallBand, masked_objec
 from masking_bench.measures.overlap import tokenize
 from masking_bench.records import Result
 from masking_bench.runs import CaptionRun, Vectors, group_by
-from vl_common.bootstrap import Bounds, Interval, clustered_interval, clustered_p_value, holm
+from vl_common.bootstrap import Bounds, Difference, Interval, as_one_family, clustered_interval, paired_difference
 
 UNMASKED, MASKED, RESILIENCE = "unmasked", "masked", "resilience"
 Captions = str | float
@@ -30,14 +30,17 @@ _FEWEST_REFERENCES_TO_TEST = 5
 
 @dataclass(frozen=True)
 class Score:
+    """One captioner's mean on one measure."""
+
     interval: Interval
     count: int
-    """How many captions or objects it is of."""
+    """The number of captions or objects that the mean is of."""
     influence: Mapping[str, float]
-    """How far each image's values move the mean. These sum to 0, and pair one score with another."""
+    """How far each image's values move the mean, by image id. These sum to 0, and serve to pair two scores."""
 
     @property
     def images(self) -> int:
+        """The number of images that the mean rests on."""
         return len(self.influence)
 
 
@@ -46,37 +49,58 @@ Scores = Mapping[tuple[str, Captions], Score]
 
 @dataclass(frozen=True)
 class Summary:
-    """One captioner's numbers."""
+    """All the numbers that the report gives for one captioner."""
 
     captioner: str
     results: Sequence[Result] = field(repr=False)
     scores: Scores
-    """By the measure's key, and by "unmasked", "masked" or a ratio."""
+    """Its scores, by the measure's key and by "unmasked", "masked" or a ratio. `score` looks one up."""
     floor: float | None
+    """The mean similarity between its captions of different originals, or None with fewer than two."""
     why_blind: str
-    """What shows that its captions are not about their images, or "". A blind captioner wins nothing."""
+    """What shows that its captions are not about their images, or "". Such a blind captioner wins nothing."""
     why_no_resilience: str
+    """Why it has no resilience, or "" if it has one."""
     points: Sequence[steadiness.Point]
+    """The points of its curves of similarity against the ratio."""
     effects: Sequence[steadiness.Effect]
+    """How its similarity depends on the fill, the block size and the region."""
     inventions: Sequence[Invention]
+    """How often it names a colour or shape that a CLEVR scene lacks."""
     recall: Sequence[RecallBand]
+    """How often it names an object, by the share of the object that is hidden."""
     empty_captions: int
+    """The number of its replies that hold no caption."""
     cut_short: int | None
-    """None where it is not known of any caption."""
+    """The number of its captions that the token limit ended, or None where that is not known of any."""
     failed_requests: int
+    """The number of images for which it gave no reply. Each is scored as the worst of captions."""
     evidence: Evidence = field(repr=False, compare=False)
 
     @property
     def resilience(self) -> Interval | None:
+        """How far its similarity stays above the floor, from 0 to 1, or None for `why_no_resilience`."""
         return self.score(RESILIENCE)
 
     def score(self, measure: str, captions: Captions = MASKED) -> Interval | None:
+        """Look up a mean with its interval, or give None where the measure does not apply.
+
+        Args:
+            measure: A measure's key, such as "image_match" or "chair_mention", or the name of the user's own.
+            captions: "masked", "unmasked", or one of the grid's ratios.
+        """
         found = self.scores.get((measure, captions))
         return found.interval if found else None
 
 
 def summarize(run: CaptionRun) -> list[Summary]:
-    """Give a summary for each captioner, in the order that they were named.
+    """Work out each captioner's scores, with their intervals.
+
+    Args:
+        run: What `load_run` returned.
+
+    Returns:
+        A `Summary` for each captioner, in the order in which they were named.
 
     Example:
         [(each.captioner, each.resilience) for each in summarize(load_run("runs/first"))]
@@ -91,10 +115,11 @@ def _summary(
     name: str, results: Sequence[Result], run: CaptionRun, evidence: Evidence, objects: Sequence[MaskedObject]
 ) -> Summary:
     floor, why_blind = steadiness.floor_of(results), _why_blind(name, results, run)
-    if floor is None:
-        why_no_resilience = why_blind or "it needs captions of two or more different originals"
-    else:
-        why_no_resilience = why_blind or ("" if steadiness.masked_anywhere(results) else "its masks are all on regions")
+    why_no_resilience = why_blind
+    if not why_blind and floor is None:
+        why_no_resilience = "it needs captions of two or more different originals"
+    elif not why_blind and not steadiness.masked_anywhere(results):
+        why_no_resilience = "its masks are all on regions"
     endings = [row.cut_short for row in results if row.cut_short is not None]
     return Summary(
         captioner=name,
@@ -104,12 +129,12 @@ def _summary(
         why_blind=why_blind,
         why_no_resilience=why_no_resilience,
         points=steadiness.curve_points(results),
-        effects=steadiness.effects_of(results, run.grid),
+        effects=steadiness.effects_of(steadiness.answered(results), run.grid),
         inventions=invention_rates(results, run.originals),
         recall=recall_bands(objects),
-        empty_captions=sum(row.empty for row in results),
+        empty_captions=sum(row.empty and not row.failure for row in results),
         cut_short=sum(endings) if endings else None,
-        failed_requests=sum(each.captioner == name for each in run.failures),
+        failed_requests=sum(bool(row.failure) for row in results),
         evidence=evidence,
     )
 
@@ -183,6 +208,7 @@ def _measure_score(measure: Measure, observed: Sequence[tuple[str, Sequence[floa
 
 
 def mean_score(values: Sequence[float], images: Sequence[str], bounds: Bounds | None = None) -> Score:
+    """Average some values, each of which comes with the id of its image."""
     interval, influence = clustered_interval(values, images, bounds=bounds), defaultdict[str, float](float)
     for value, image_id in zip(values, images, strict=True):
         influence[image_id] += (value - interval.mean) / len(values)
@@ -191,81 +217,99 @@ def mean_score(values: Sequence[float], images: Sequence[str], bounds: Bounds | 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Captioner `a` less captioner `b`, on the same images under the same masks."""
+    """The score of captioner `a` minus that of captioner `b`, on the same images under the same masks."""
 
     a: str
     b: str
     measure: str
+    """The measure's key."""
     captions: Captions
+    """Whether the scores are of the "masked" or the "unmasked" captions."""
     a_mean: float
     b_mean: float
     difference: Interval
     p: float | None
+    """The p-value against no difference, or None with too few images."""
+    p_holm: float | None
+    """The p-value that allows for the number of pairs of captioners."""
     images: int
+    """The number of images that either score rests on."""
     fewest_images: int
-    """How many images the score with fewer of them rests on."""
-    p_holm: float | None = None
-    """`p`, allowing for the number of pairs of captioners."""
-    better: str | None = None
-    """The one that is clearly ahead, unless it is blind or the measure has no direction."""
+    """The number of images of the score that rests on fewer."""
+    better: str | None
+    """The captioner that beats the other, unless it is blind or the measure has no direction."""
 
 
 def compare(summaries: Sequence[Summary]) -> list[Comparison]:
-    """Give the paired difference on every measure, unmasked and masked, for each pair of captioners.
+    """Test each pair of captioners against each other on every measure, unmasked and masked.
+
+    Args:
+        summaries: What `summarize` returned.
+
+    Returns:
+        A `Comparison` for each pair, measure and kind of caption. With one captioner the list is empty.
 
     Example:
         for each in compare(summarize(load_run("runs/two"))):
             print(each.measure, each.captions, each.difference, each.better)
     """
-    found = [each for a, b in combinations(summaries, 2) for each in _compare_pair(a, b)]
-    families, blind = defaultdict(list), {summary.captioner for summary in summaries if summary.why_blind}
-    for place, each in enumerate(found):
-        families[each.measure, each.captions].append(place)
-    for (key, _), places in families.items():
-        direction = "higher" if key == RESILIENCE else summaries[0].evidence.measures[key].better
-        for place, p in zip(places, holm([found[place].p for place in places]), strict=True):
-            each = found[place]
-            is_clear = (each.difference.low > 0 or each.difference.high < 0) and p is not None and p < 0.05
-            ahead = each.a if (each.difference.mean > 0) == (direction == "higher") else each.b
-            better = ahead if is_clear and direction and ahead not in blind else None
-            found[place] = replace(each, p_holm=p, better=better)
-    return found
-
-
-def _compare_pair(a: Summary, b: Summary) -> Iterator[Comparison]:
-    of_a, of_b, measures = _shared_scores(a, b), _shared_scores(b, a), a.evidence.measures
-    for key in (RESILIENCE, *measures):
+    pairs = list(combinations(summaries, 2))
+    by_pair: list[list[Comparison]] = [[] for _ in pairs]
+    for key in (RESILIENCE, *summaries[0].evidence.measures) if pairs else ():
         for captions in (UNMASKED, MASKED):
-            if (one := of_a.get((key, captions))) and (other := of_b.get((key, captions))):
-                difference, p = paired_difference(one, other, key in measures and measures[key].is_share)
-                means = one.interval.mean, other.interval.mean
-                images = len(one.influence.keys() | other.influence.keys()), min(one.images, other.images)
-                yield Comparison(a.captioner, b.captioner, key, captions, *means, difference, p, *images)
+            for number, comparison in _compare_family(pairs, key, captions):
+                by_pair[number].append(comparison)
+    return [comparison for of_pair in by_pair for comparison in of_pair]
 
 
-def _shared_scores(summary: Summary, rival: Summary) -> Scores:
-    """Score a captioner on only those images that its rival captioned too, so that failed requests favour neither."""
-    if not rival.failed_requests:
-        return summary.scores
-    captioned = {(row.image_id, row.mask_id) for row in rival.results}
-    shared = [row for row in summary.results if (row.image_id, row.mask_id) in captioned]
-    return _scores(shared, summary.evidence, summary.floor if summary.resilience else None, bool(summary.why_blind))
+def _compare_family(
+    pairs: Sequence[tuple[Summary, Summary]], key: str, captions: Captions
+) -> Iterator[tuple[int, Comparison]]:
+    """Compare every pair that has one score, as one family of tests. Each comparison comes with its pair's number."""
+    measure = pairs[0][0].evidence.measures.get(key)
+    is_share, direction = (measure.is_share, measure.better) if measure else (False, "higher")
+    scores = {
+        number: (a.scores[key, captions], b.scores[key, captions])
+        for number, (a, b) in enumerate(pairs)
+        if (key, captions) in a.scores and (key, captions) in b.scores
+    }
+    gaps = as_one_family([score_difference(one, other, is_share) for one, other in scores.values()])
+    for (number, (one, other)), gap in zip(scores.items(), gaps, strict=True):
+        a, b = pairs[number]
+        ahead = a if gap.beats == (direction == "higher") else b
+        yield (
+            number,
+            Comparison(
+                a=a.captioner,
+                b=b.captioner,
+                measure=key,
+                captions=captions,
+                a_mean=one.interval.mean,
+                b_mean=other.interval.mean,
+                difference=gap.interval,
+                p=gap.p,
+                p_holm=gap.p_holm,
+                images=len(one.influence.keys() | other.influence.keys()),
+                fewest_images=min(one.images, other.images),
+                better=ahead.captioner if gap.is_clear and direction and not ahead.why_blind else None,
+            ),
+        )
 
 
-def paired_difference(one: Score, other: Score, is_share: bool) -> tuple[Interval, float | None]:
-    """Give the interval and the p-value of one score less another, paired by image.
+def score_difference(one: Score, other: Score, is_share: bool) -> Difference:
+    """Test one score against another, paired by image.
 
-    Where the two have different numbers of values on an image, as when one names more objects, the image counts by
-    its first-order effect on the difference.
+    The two may have different numbers of values on an image, as when one captioner names more objects. So each image
+    counts by its first-order effect on the difference.
     """
     gap = one.interval.mean - other.interval.mean
     if not (one.interval.has_ends and other.interval.has_ends):
-        return Interval(gap, math.nan, math.nan), None
+        return Difference(Interval(gap, math.nan, math.nan), None, None)
     images = sorted(one.influence.keys() | other.influence.keys())
     moves = (one.influence.get(each, 0) - other.influence.get(each, 0) for each in images)
     gaps = [round(gap + len(images) * move, 12) for move in moves]
-    bounds = (-1, 1) if is_share or min(gaps) == max(gaps) else None
-    interval = clustered_interval(gaps, images, bounds=bounds)
-    if is_share:
-        interval = interval._replace(low=max(interval.low, -1), high=min(interval.high, 1))
-    return interval, clustered_p_value(gaps, images, bounds=bounds)
+    tested = paired_difference(gaps, images, bounds=(-1, 1) if is_share or min(gaps) == max(gaps) else None)
+    if not is_share:
+        return tested
+    mean, low, high = tested.interval
+    return tested._replace(interval=Interval(mean, max(low, -1), min(high, 1)))

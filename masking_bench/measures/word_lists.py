@@ -49,7 +49,7 @@ SYNONYMS = [
     )
 ]
 
-_KINDS = {
+_NARROWER_NAMES = {
     "person": """man, woman, child, adult, baby, teenager, teen, someone, somebody, mother, father, parent, couple,
         family, crowd, friend, male, female, passenger, pedestrian, tourist, traveler, traveller, spectator, customer,
         shopper, student, teacher, worker, chef, baker, waiter, waitress, vendor, farmer, soldier, officer, policeman,
@@ -114,8 +114,8 @@ _KINDS = {
     "book": "textbook, paperback",
     "teddy bear": "stuffed bear, toy bear, plush bear, stuffed animal, stuffed toy",
 }
-KINDS = {name: _names(kinds) for name, kinds in _KINDS.items()}
-"""Words that name a thing by one of its kinds."""
+NARROWER_NAMES = {name: _names(narrower) for name, narrower in _NARROWER_NAMES.items()}
+"""For each thing, the words that name one sort of it, as "puppy" and "poodle" do for a dog."""
 
 _LOOSE_WORDS = {
     "bike": "bicycle, motorcycle",
@@ -144,7 +144,7 @@ OTHER_THINGS = _names(
 )
 """Names that hold a thing's word and mean something else."""
 OTHER_THINGS_IF_SINGULAR = _names("bus stop, train stop, truck stop, car park, car wash, bike stand, boat dock")
-"""With an s they are more often a sentence: a bus stops."""
+"""Names that mean something else only in the singular. With an s they are more often a sentence: a bus stops."""
 
 COMPOUND_ENDS = _names(
     """track, station, platform, terminal, depot, yard, tunnel, lane, path, trail, route, rack, shelter, shop, booth,
@@ -152,16 +152,16 @@ COMPOUND_ENDS = _names(
     charger, pad, magnet, cutter, opener, holder, dispenser, feeder, cage, house, food, toy, lamp, cloth,
     tree, leaf, juice, pie, sauce, cider, bread, soup, dough, logo, room, stroller, chop, ticket, machine"""
 )
-"""After a thing's word, these name something else: a train track is no train. A toilet seat is part of a toilet."""
+"""Words that turn the word before them into the name of something else: a train track is no train."""
 
 AGES_AND_ROLES = _names("baby, adult, mother, father, parent, male, female, passenger, couple, family, infant, pilot")
-"""People, unless they describe the thing that follows: a baby elephant, a passenger train."""
+"""Words for people, unless they describe the thing that follows: a baby elephant, a passenger train."""
 
 PLAIN_COLORS = _names(
     "black, white, gray, grey, red, yellow, green, blue, purple, pink, brown, beige, tan, silver, gold"
 )
 ALSO_ADJECTIVES = _names("orange, peach, lime, lemon, olive, rose, salmon, cream, remote, glass")
-"""These name a thing only where they stand as a noun: an orange on a plate, but not an orange cat."""
+"""Words that name a thing only where they stand as a noun: an orange on a plate, but not an orange cat."""
 BEFORE_AN_ADJECTIVE = _names("is, are, was, were, in, painted, wearing, colored, coloured, bright, dark, light, very")
 
 ALSO_VERBS = _names(
@@ -172,12 +172,12 @@ ARTICLES = _names("a, an, the")
 POSSESSIVES = _names("his, her, its, their")
 NEGATIONS = _names("no, without, neither, devoid, absence, lacks, lacking")
 TRACES = _names("sign, signs, trace, traces, evidence")
-"""A denial reaches past these: no sign of people."""
+"""Words that a denial reaches past: no sign of people."""
 AFTER_A_DENIAL = _names(
     """just, only, except, besides, apart, than, yet, so, though, there, around, nearby, outside, beneath, below,
     across, through, past, down, where, when, who, because, one, longer, can, could"""
 )
-"""Like a function word, each of these ends what is denied: no cars except a taxi."""
+"""Words that end what is denied, as a function word does: no cars except a taxi."""
 DENIALS_THAT_FOLLOW = tuple(
     f"{verb} {state}"
     for verb in ("is", "are")
@@ -200,5 +200,5 @@ AFTER_A_NOUN = (
 )
 
 OTHER_PLURALS = {"goose": "geese", "leaf": "leaves", "loaf": "loaves", "mango": "mangoes", "cactus": "cacti"}
-"""Those that `inflection` lacks."""
+"""The irregular plurals that `inflection` lacks."""
 ALWAYS_PLURAL = _names("glasses, shorts, pants, jeans, goggles, scissors, shears, drums, cymbals, tongs, blinds, news")

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -25,13 +26,13 @@ from vl_common.console import note
 from vl_common.outputs.pages import fill_template
 
 _SHARE_FOR_CAPTIONS_ALONE = 0.3
-"""Once only this share of the room is left, further images go without pictures."""
+"""The share of the page that is kept for captions. Once only this much is left, images go without pictures."""
 _BYTES_A_ROW, _BYTES_FOR_THE_NOTICE = 300, 1000
 
 
 @dataclass(frozen=True)
 class ShownCaption:
-    """A caption, held against the same captioner's caption of the original."""
+    """A caption, compared with the same captioner's caption of the original."""
 
     row: Result
     unmasked: Result
@@ -53,8 +54,18 @@ class ShownCaption:
 
     @property
     def lost(self) -> list[str]:
+        """The words that only the caption of the original has, apart from function words."""
         kept = {*_words(self.row.caption), *FUNCTION_WORDS}
         return [word for word in _words(self.unmasked.caption) if word not in kept]
+
+
+class ShownMask(NamedTuple):
+    """One masked copy of an image, with every captioner's caption of it."""
+
+    row: Result
+    cover: str | None
+    """The address of the picture that turns the original into this copy, or None if the page has no room for it."""
+    captions: Sequence[ShownCaption]
 
 
 def _words(caption: str) -> dict[str, None]:
@@ -66,9 +77,10 @@ def _address(kind: str, content: bytes) -> str:
 
 
 class Explorer:
+    """Writes the entry of each image on a run's page."""
+
     def __init__(self, run: CaptionRun, truths: Mapping[str, ImageTruth]) -> None:
         self._run, self._truths = run, truths
-        self._failures: dict[tuple[str, str, str], str] = {each[:3]: each.reason for each in run.failures}
         self._masker = lru_cache(1)(self._new_masker)  # neighbouring rows share a placement
 
     def _new_masker(self, image_id: str, block_size: int, repeat: int) -> Masker:
@@ -104,15 +116,12 @@ class Explorer:
         unmasked = {row.captioner: row for row in rows if row.ratio == 0}
         picture = reduced_jpeg(run.preview(image_id), MASKED_PREVIEW_SIDE, 75) if has_pictures else None
         masks = []
-        for mask_id, of_mask in group_by(rows, lambda row: row.mask_id).items():
-            captions: dict[str, ShownCaption | str] = {  # each row's caption then replaces why there is none
-                name: self._failures.get((name, image_id, mask_id), "its original has no caption")
-                for name in run.captioners
-            }
-            for row in of_mask:
-                captions[row.captioner] = ShownCaption(row, unmasked[row.captioner], self._truths.get(image_id))
-            cover = picture and self._cover(of_mask[0], Image.open(io.BytesIO(picture)).size)
-            masks.append({"row": of_mask[0], "cover": cover, "captions": captions})
+        for of_mask in group_by(rows, lambda row: row.mask_id).values():
+            captions = [ShownCaption(row, unmasked[row.captioner], self._truths.get(image_id)) for row in of_mask]
+            row, cover = of_mask[0], None
+            if picture and run.has_picture(row):
+                cover = self._cover(row, Image.open(io.BytesIO(picture)).size)
+            masks.append(ShownMask(row, cover, captions))
         context = {
             "original": run.originals[image_id],
             "picture": picture and _address("jpeg", picture),

@@ -21,18 +21,19 @@ from vl_common.bootstrap import Interval
 from vl_common.outputs.figures import MARKERS, PALETTE, new_figure, wrapped
 
 _PANEL_WIDTH = 3.9
-"""In inches. At 350 pixels wide, its text is 12 pixels high."""
+"""The width of a panel, in inches. Shown 350 pixels wide, its text is 12 pixels high."""
 _BY_RATIO = ("similarity", "image_match", "chair_mention", "cider")
 
 
 @dataclass(frozen=True)
 class Panel:
-    """Lines of scores against a share."""
+    """One chart, with lines of scores against a share."""
 
     title: str
     across: str
+    """The name of the share on the horizontal axis."""
     lines: Mapping[str, Mapping[float, Interval]]
-    """By label. A line keeps its place here, and so its colour, even where it has no points."""
+    """Each line's points, by its label. A line keeps its place here, and so its colour, even where it has no points."""
     is_share: bool = False
     floor: float | None = None
 
@@ -45,7 +46,7 @@ def overview_panels(summaries: Sequence[Summary], ratios: Sequence[float]) -> li
             each.captioner: {at: score for at in (0, *ratios) if (score := each.score(measure.key, at or UNMASKED))}
             for each in summaries
         }
-        title = measure.label + " (lower is better)" * (measure.better == "lower")
+        title = f"{measure.label} (lower is better)" if measure.better == "lower" else measure.label
         panels.append(Panel(title, "share of the image covered", lines, measure.is_share))
     lines = {
         each.captioner: {band.hidden: band.still_named for band in each.recall if band.still_named}
@@ -69,6 +70,7 @@ def curve_panels(summary: Summary, on_regions: bool) -> list[Panel]:
 
 
 def line_figure(panels: Sequence[Panel]) -> Figure:
+    """Draw panels side by side, above one legend."""
     columns = min(3, len(panels)) if len(panels) != 4 else 2
     rows, labels = math.ceil(len(panels) / columns), {label: None for panel in panels for label in panel.lines}
     looks = {label: _look(number) for number, label in enumerate(labels)}
@@ -126,6 +128,7 @@ def heat_figure(heat: HeatMap, picture: Image.Image, title: str) -> Figure:
 
 
 def coverage_figure(coverages: Sequence[Coverage]) -> Figure:
+    """Draw how often each place is covered, for each block size."""
     columns = min(2, len(coverages))
     rows = math.ceil(len(coverages) / columns)
     with new_figure(_PANEL_WIDTH, 0.8 + 1.7 * rows) as figure:
@@ -139,6 +142,7 @@ def coverage_figure(coverages: Sequence[Coverage]) -> Figure:
 
 
 def projection_figure(positions: np.ndarray, sources: Sequence[str]) -> Figure:
+    """Draw the t-SNE, with a dot for each original in the colour of its source."""
     names = sorted(set(sources))
     with new_figure(_PANEL_WIDTH, 3.2 + 0.22 * len(names[:20])) as figure:
         axes = figure.add_subplot(xticks=[], yticks=[], title="t-SNE of the originals")

@@ -17,6 +17,12 @@ MIN_IMAGES = 4
 MAX_IMAGES = 500
 
 
+def check_feature_model(name: str | None) -> None:
+    """Refuse a model that the user named and that does not exist. A report can do without the default one."""
+    if name not in (None, DEFAULT_FEATURE_MODEL):
+        find_model(str(name))
+
+
 def image_features(images: Iterable[Image.Image], name: str) -> np.ndarray:
     """Give the model's pooled output, as (images, width)."""
     find_model(name)  # a wrong name fails before the slow imports
@@ -33,6 +39,7 @@ def image_features(images: Iterable[Image.Image], name: str) -> np.ndarray:
 
 
 def project(features: np.ndarray) -> np.ndarray:
+    """Lay out (images, width) features as (images, 2) positions, so that similar images lie close together."""
     from sklearn.manifold import TSNE
 
     perplexity = min(30, (len(features) - 1) / 3)

@@ -6,8 +6,6 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
-from typing import Any
 
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.summary import MASKED, RESILIENCE, UNMASKED, Comparison, Summary
@@ -15,14 +13,17 @@ from masking_bench.records import as_dict
 from masking_bench.runs import CaptionRun
 from vl_common.bootstrap import MIN_IMAGES, Interval
 
-_Row = dict[str, Any]
+_Cell = str | float | list[str] | None
+_Line = dict[str, _Cell]
+"""One line of a CSV file, by column."""
 _COMPARISON_COLUMNS = (
-    *(each.name for each in fields(Comparison)[:7]),
+    *("a", "b", "measure", "captions", "a_mean", "b_mean", "difference"),
     *("low", "high", "p", "images", "note", "p_holm", "better"),
 )
 
 
 def csv_files(run: CaptionRun, summaries: Sequence[Summary], comparisons: Sequence[Comparison]) -> dict[str, bytes]:
+    """Give the content of each of a run's CSV files, by its name."""
     files = {
         "results.csv": to_csv(_result_rows(run)),
         "scores.csv": to_csv(_score_rows(summaries, run)),
@@ -35,7 +36,7 @@ def csv_files(run: CaptionRun, summaries: Sequence[Summary], comparisons: Sequen
     return files
 
 
-def to_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()) -> bytes:
+def to_csv(rows: Iterable[Mapping[str, _Cell]], columns: Sequence[str] = ()) -> bytes:
     """Write UTF-8 with the mark that Excel needs. `columns` are by default those of the first row."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
@@ -48,7 +49,7 @@ def to_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()) -> by
     return buffer.getvalue().encode("utf-8-sig", "backslashreplace")
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: _Cell) -> _Cell:
     """Write a list as JSON, and put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(cell, list):
         return json.dumps(cell, ensure_ascii=False)
@@ -70,20 +71,20 @@ def _note_on(interval: Interval | None, measure: str = "") -> str:
     return f"no interval: fewer than {MIN_IMAGES} of the images count towards this figure"
 
 
-def _result_rows(run: CaptionRun) -> Iterator[_Row]:
+def _result_rows(run: CaptionRun) -> Iterator[_Line]:
     for result in run.results:
         row = as_dict(result)
         own = row.pop("measures") or {}
         yield row | {name: own.get(name) for name in run.measures}
 
 
-def _score_rows(summaries: Sequence[Summary], run: CaptionRun) -> Iterator[_Row]:
+def _score_rows(summaries: Sequence[Summary], run: CaptionRun) -> Iterator[_Line]:
     for summary in summaries:
-        why_none = summary.why_no_resilience and f"no resilience: {summary.why_no_resilience}"
-        row = {
+        why_none = f"no resilience: {summary.why_no_resilience}" if summary.why_no_resilience else ""
+        row: _Line = {
             "captioner": summary.captioner,
             "embedder": run.embedder["name"],
-            "judge": run.judge and run.judge["name"],
+            "judge": run.judge["name"] if run.judge else None,
             "grid": run.grid.flags().removeprefix("--").replace(" --", "; "),
             "images": len(run.originals),
             **_interval_columns(RESILIENCE, summary.resilience),
@@ -101,15 +102,15 @@ def _score_rows(summaries: Sequence[Summary], run: CaptionRun) -> Iterator[_Row]
         yield row
 
 
-def _measure_rows(summaries: Sequence[Summary]) -> Iterator[_Row]:
+def _measure_rows(summaries: Sequence[Summary]) -> Iterator[_Line]:
     for summary in summaries:
         for (measure, captions), score in sorted(summary.scores.items(), key=lambda item: str(item[0])):
-            is_ratio = not isinstance(captions, str)
+            ratio = {MASKED: "all", UNMASKED: 0}[captions] if isinstance(captions, str) else captions
             yield {
                 "captioner": summary.captioner,
                 "measure": measure,
-                "captions": MASKED if is_ratio else captions,
-                "ratio": captions if is_ratio else "all" if captions == MASKED else 0,
+                "captions": UNMASKED if captions == UNMASKED else MASKED,
+                "ratio": ratio,
                 **score.interval.stored(),
                 "count": score.count,
                 "images": score.images,
@@ -117,20 +118,20 @@ def _measure_rows(summaries: Sequence[Summary]) -> Iterator[_Row]:
             }
 
 
-def _comparison_row(comparison: Comparison) -> _Row:
+def _comparison_row(comparison: Comparison) -> _Line:
     ends = comparison.difference.stored()
     note = _note_on(comparison.difference, comparison.measure)
     return {**vars(comparison), "difference": ends.pop("mean"), **ends, "note": note}
 
 
-def _curve_rows(summaries: Sequence[Summary]) -> Iterator[_Row]:
+def _curve_rows(summaries: Sequence[Summary]) -> Iterator[_Line]:
     for summary in summaries:
         for point in summary.points:
             similarity = _interval_columns("similarity", point.similarity)
             yield {"captioner": summary.captioner, **vars(point), **similarity, "note": _note_on(point.similarity)}
 
 
-def _recall_rows(summaries: Sequence[Summary]) -> Iterator[_Row]:
+def _recall_rows(summaries: Sequence[Summary]) -> Iterator[_Line]:
     for summary in summaries:
         for band in summary.recall:
             yield {

@@ -1,15 +1,16 @@
-"""Says in words what a run shows: which captioner is steadier, which is more truthful, and how sure that is."""
+"""Says in words what a run shows: which captioner is ahead on each question, and how sure that is."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.summary import MASKED, RESILIENCE, UNMASKED, Comparison, Summary, judge_is_usable
 from masking_bench.records import are_whole
 from masking_bench.runs import CaptionRun
-from vl_common.bootstrap import MIN_IMAGES, Interval
+from vl_common.bootstrap import MIN_IMAGES, Difference, Interval
 from vl_common.outputs.text import counted, interval_text, p_value_text
 
 QUALITY = ("image_match", "reference_similarity", "cider", "chair_mention", "recall")
@@ -20,10 +21,30 @@ PLACEMENTS = {
     "squares": "squares fall at random, wholly inside the image, which favours its centre",
     "grid": "whole cells of a grid are hidden in a random order",
 }
-_TRUTH = {  # the best evidence first, each with the question that it answers where there is better
-    "chair_mention": ("", "Of the objects named under masks, the percentage that the image lacks; lower is truer."),
-    "reference_similarity": ("Which is closer to the references?", "Masked captions' similarity to the references."),
-    "image_match": ("Which fits the images better?", "How well masked captions match the unmasked image."),
+FAILURE_RULE = "Each failed request is scored as the worst of captions, so that failing never raises a rank."
+
+
+class _Question(NamedTuple):
+    """What the page asks about one measure, and the sentence that says what was measured."""
+
+    text: str
+    basis: str
+
+
+_QUESTIONS = {
+    RESILIENCE: _Question("Which is steadier?", "The measure is resilience, and higher is steadier."),
+    "chair_mention": _Question(
+        "Which is more truthful?",
+        "The measure is the percentage of the objects named under masks that the image lacks, and lower is better. "
+        "It checks no colours, counts or actions.",
+    ),
+    "reference_similarity": _Question(
+        "Which is closer to the references?",
+        "The measure is the masked captions' closeness to the references. A false caption in their words scores high.",
+    ),
+    "image_match": _Question(
+        "Which fits the images better?", "The measure is the judge's match of masked captions to the unmasked image."
+    ),
 }
 
 
@@ -32,9 +53,11 @@ def _is_share(measure: str) -> bool:
 
 
 def label_of(measure: str) -> str:
+    """Give a measure's name as a table's heading, with its unit."""
     if measure not in MEASURES:
         return "Resilience" if measure == RESILIENCE else measure
-    return MEASURES[measure].label + ", %" * _is_share(measure)
+    label = MEASURES[measure].label
+    return f"{label}, %" if _is_share(measure) else label
 
 
 def score_text(score: Interval | None, measure: str = "", *, signed: bool = False) -> str:
@@ -50,24 +73,40 @@ def _mean_text(summary: Summary, measure: str, captions: str) -> str:
 
 
 def quality_of(summary: Summary) -> str:
+    """List a captioner's scores on the unmasked images, in words."""
     found = [_mean_text(summary, key, UNMASKED) for key in QUALITY if summary.score(key, UNMASKED)]
     return ", ".join(found) or "not measured, as there is no judge and the source has no references or categories"
 
 
-def beside(summary: Summary, measure: str) -> str:
-    """Give what keeps a score from being won cheaply: a blind captioner is steady, and a silent one is never false."""
+def companion_score(summary: Summary, measure: str) -> str:
+    """Write the second score that a reader needs beside a measure, or "" if it needs none.
+
+    A captioner that ignores the image is steady, so resilience comes with the quality of the unmasked captions. One
+    that names nothing is never false, so CHAIR comes with recall.
+    """
     if measure == RESILIENCE and (key := next((key for key in QUALITY if summary.score(key, UNMASKED)), None)):
         return f"Unmasked: {_mean_text(summary, key, UNMASKED)}"
-    return _mean_text(summary, "recall", MASKED) if measure == "chair_mention" and summary.score("recall") else ""
+    if measure == "chair_mention" and summary.score("recall"):
+        return _mean_text(summary, "recall", MASKED)
+    return ""
+
+
+def failures_of(summary: Summary) -> str:
+    """Say how many of a captioner's requests failed, or give "" if none did."""
+    if not summary.failed_requests:
+        return ""
+    return f"{summary.captioner}: {counted(summary.failed_requests, 'request')} failed, of {len(summary.results):,}."
 
 
 def headline(summary: Summary, run: CaptionRun) -> str:
+    """Sum up one captioner in a line."""
     if summary.resilience is None:
         score = f"no resilience: {summary.why_no_resilience}"
     else:
         score = f"resilience {score_text(summary.resilience)}, floor {summary.floor:.3f}, by {run.embedder['name']}"
         score += "" if summary.resilience.has_ends else f" ({TOO_FEW_IMAGES})"
-    return f"{summary.captioner}: {score}. Quality of its unmasked captions: {quality_of(summary)}."
+    line = f"{summary.captioner}: {score}. Quality of its unmasked captions: {quality_of(summary)}."
+    return f"{line} {counted(summary.failed_requests, 'request')} failed." if summary.failed_requests else line
 
 
 def cautions(run: CaptionRun, summaries: Sequence[Summary]) -> list[str]:
@@ -90,10 +129,10 @@ def cautions(run: CaptionRun, summaries: Sequence[Summary]) -> list[str]:
         )
     for each in summaries:
         if each.failed_requests:
-            reason = next(failure.reason for failure in run.failures if failure.captioner == each.captioner)
+            reason = next(row.failure for row in each.results if row.failure)
             found.append(
-                f"{each.captioner}: {counted(each.failed_requests, 'request')} failed, and none of those is scored. "
-                f"Paired differences use the images that both captioned. The first failure: {reason}"
+                f"{failures_of(each)} {FAILURE_RULE} Run the same command again to ask for them once more. "
+                f"The first failure: {reason}"
             )
         if each.empty_captions:
             found.append(f"{each.captioner} gave {counted(each.empty_captions, 'empty caption')}, earning nothing.")
@@ -110,33 +149,32 @@ class Finding:
     question: str
     measure: str
     basis: str
+    """A sentence that says what was measured."""
     ranking: Sequence[Summary]
-    """Best first, and blind captioners last."""
+    """The captioners, with the best first and the blind ones last."""
     answer: str
     has_winner: bool
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.question} {self.answer}. {self.reason}".strip()
+        return " ".join(filter(None, [self.question, f"{self.answer}.", self.reason, self.basis]))
 
 
 def findings(run: CaptionRun, summaries: Sequence[Summary], comparisons: Sequence[Comparison]) -> list[Finding]:
+    """Answer each question that the run's evidence allows. One captioner alone has no findings."""
     if len(summaries) < 2:
         return []
-    usable = [key for key in _TRUTH if any(summary.score(key) for summary in summaries)]
-    if not judge_is_usable(run) and "image_match" in usable:
-        usable.remove("image_match")
-    questions = [("Which is steadier?", RESILIENCE, "Resilience; higher is steadier.")]
-    for key in usable:
-        question, basis = _TRUTH[key]
-        questions.append(("Which is more truthful?" if key == usable[0] else question, key, basis))
-    found = []
-    for question, measure, basis in questions:
-        ranking = _ranked(summaries, measure)
-        found.append(Finding(question, measure, basis, ranking, *_answer(measure, ranking, comparisons, run)))
-    if not usable:
+    measures = [key for key in _QUESTIONS if key == RESILIENCE or any(summary.score(key) for summary in summaries)]
+    if not judge_is_usable(run) and "image_match" in measures:
+        measures.remove("image_match")
+    failures, found = [failures_of(summary) for summary in summaries if summary.failed_requests], []
+    for measure in measures:
+        ranking, (question, basis) = _ranked(summaries, measure), _QUESTIONS[measure]
+        answer, has_winner, reason = _answer(measure, ranking, comparisons, run)
+        found.append(Finding(question, measure, basis, ranking, answer, has_winner, " ".join([reason, *failures])))
+    if measures == [RESILIENCE]:
         reason = "No judge, references or named categories can check a caption."
-        found.append(Finding("Which is more truthful?", "", "", [], "No comparison", False, reason))
+        found.append(Finding(_QUESTIONS["chair_mention"].text, "", "", [], "No comparison", False, reason))
     return found
 
 
@@ -153,7 +191,7 @@ def _ranked(summaries: Sequence[Summary], measure: str) -> list[Summary]:
 def _answer(
     measure: str, ranking: Sequence[Summary], comparisons: Sequence[Comparison], run: CaptionRun
 ) -> tuple[str, bool, str]:
-    """Give the answer, whether it names a winner, and the reason. A winner is clearly ahead of every rival."""
+    """Give the answer, whether it names a winner, and the reason. A winner beats every rival."""
     best, *others = ranking
     left_out = " ".join(filter(None, (_why_left_out(summary, measure) for summary in ranking)))
     if _why_left_out(best, measure):
@@ -174,8 +212,8 @@ def _answer(
             return "Too few images to tell", False, f"{why} {left_out}".strip()
     rival = next((name for name in rivals if against[name].better != best.captioner), rivals[0])
     closest = against[rival]
-    mean, low, high = closest.difference
-    gap = score_text(closest.difference if closest.b == rival else Interval(-mean, -high, -low), measure, signed=True)
+    lead = Difference(closest.difference, closest.p, closest.p_holm)
+    gap = score_text((lead if closest.b == rival else lead.swapped()).interval, measure, signed=True)
     p = p_value_text(closest.p_holm)
     reason = (
         f"The difference{f' between {best.captioner} and {rival}' if len(others) > 1 else ''} is {gap}"

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
 
-from masking_bench.records import DATASET, RUN
+from masking_bench.records import DATASET, RUN, SourceRecord
 from masking_bench.sources.folders import list_folder, list_shipped_photos
 from masking_bench.sources.listing import MAX_IMAGES, Listing, Selection, loading_dataset
 from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST
+from vl_common.files.textfiles import read_json
 from vl_common.images import IMAGE_SUFFIXES
 from vl_common.labels.formats.known import format_of_file
 from vl_common.labels.walk import format_of, start_of, visible_files
 from vl_common.models.hub import is_repo_id
+from vl_common.provenance import without_private_details
 
 PAPER_SOURCES = "paper-sources"
 
@@ -44,6 +47,24 @@ def locate(source: Source) -> Source:
         return name
     with loading_dataset(name):
         return Path(snapshot_download(name, repo_type="dataset"))
+
+
+def describe_source(given: Source, located: Source, selection: Selection) -> SourceRecord:
+    """Record where the images came from, with nothing private in the record."""
+    if isinstance(given, str | Path):
+        name = without_private_details(str(given))
+    else:
+        name = "scikit-image's photographs" if given is None else "a dataset in memory"
+    recipe = None
+    if isinstance(located, Path) and (located / MANIFEST).is_file() and format_of(located):
+        manifest = read_json(located / MANIFEST)
+        recipe = {key: manifest[key] for key in ("settings", "fingerprint", "command", "sources") if manifest.get(key)}
+    elif isinstance(located, Path) and _is_recipe(located):
+        recipe = read_json(located)
+        for entry in recipe["sources"]:
+            entry["dataset"] = without_private_details(entry["dataset"])
+    chosen = {option: value for option, value in asdict(selection).items() if value is not None}
+    return SourceRecord(name=name, selection=chosen, recipe=recipe)
 
 
 def is_clevr_implicit(source: Source) -> bool:

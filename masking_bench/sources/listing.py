@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,11 +11,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from masking_bench.records import Annotations, Expression, ReferringSource, storable
+from masking_bench.records import Annotations, Expression, ReferringSource, publishable, storable
 from vl_common.console import warn
 from vl_common.errors import UserError, writing_to
 from vl_common.labels import LabelledImage, TableOptions
 from vl_common.labels.records import Outline
+from vl_common.provenance import without_private_details
 from vl_common.seeds import derive_seed
 
 if TYPE_CHECKING:
@@ -104,7 +106,7 @@ class Listing:
         """Leave an image out, and say why once."""
         if image_id not in self.skipped:
             warn(f"skipped: {reason}")
-            self.skipped[image_id] = str(reason)
+            self.skipped[image_id] = publishable(reason)
 
     def summary(self) -> str:
         """Say in one line how many images, references and boxes were found."""
@@ -132,7 +134,7 @@ def annotations_of(image: LabelledImage) -> Annotations:
     return Annotations(
         references=list(map(storable, image.captions)),
         license=storable(image.licence),
-        source_url=storable(image.url),
+        source_url=_public_address(image.url),
         boxes=[box for box, _ in boxed],
         categories=names if any(names) else [],
         outlines=outlines if any(outlines) else [],
@@ -140,6 +142,17 @@ def annotations_of(image: LabelledImage) -> Annotations:
         if all(names)
         else (),
     )
+
+
+def _public_address(url: str) -> str:
+    """Write an image's address as its credit, without a password, a signature or a local folder.
+
+    >>> _public_address("https://me:secret@example.com/photo.gne?id=42&signature=f00d")
+    'https://example.com/photo.gne?id=42'
+    """
+    address = without_private_details(url.removeprefix("file://"))
+    photo_number = re.search(r"[?&](id=\d+)(?:&|$)", url)  # Flickr's pages have it in the query
+    return storable(f"{address}?{photo_number[1]}" if photo_number and "://" in address else address)
 
 
 @lru_cache(maxsize=16)
@@ -156,6 +169,7 @@ def _as_lists(outline: Outline) -> Outline:
 
 @contextmanager
 def loading_dataset(name: object) -> Iterator[None]:
+    """Turn any error in loading a dataset into a `UserError` that names it."""
     try:
         yield
     except UserError:

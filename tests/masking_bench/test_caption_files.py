@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from masking_bench import Grid, build_benchmark
-from masking_bench.caption_files import read_caption_file
+from masking_bench.caption_files import CaptionColumns, read_caption_file
 from masking_bench.captioning import Index
-from masking_bench.records import BenchmarkRow, as_dict
+from masking_bench.records import BenchmarkRow, Original, as_dict, version_2_mask_id
 from masking_bench.report.tables import to_csv
 from vl_common.errors import UserError
 
@@ -18,16 +18,21 @@ ORIGINAL = BenchmarkRow(image_id="a.png", source="s")
 ROWS = [
     ORIGINAL,
     *(
-        replace(ORIGINAL, ratio=0.25, achieved_ratio=0.26, block_size=8, color=color, mask_id="m1")
-        for color in ("black", "gray")
+        replace(ORIGINAL, ratio=0.25, achieved_ratio=0.26, block_size=8, color=color, mask_id=mask_id)
+        for color, mask_id in (("black", "m1"), ("gray", "m2"))
     ),
 ]
-INDEX = Index(SimpleNamespace(grid=Grid(exact=False)), rows=ROWS)
+ORIGINALS = {"a.png": Original(image_id="a.png", source="s", width=9, height=9, digest="d")}
+INDEX = Index(SimpleNamespace(grid=Grid(exact=False)), ORIGINALS, ROWS)
 
 
 def read(tmp_path, text, name="mine.csv", **options):
     (tmp_path / name).write_text(text, "utf-8")
-    return dict(read_caption_file(tmp_path / name, INDEX, **options))
+    return texts_in(tmp_path / name, CaptionColumns(**options))
+
+
+def texts_in(path, columns=None):
+    return {name: [reply.text for reply in replies] for name, replies in read_caption_file(path, INDEX, columns)}
 
 
 def test_captions_added_to_a_built_dataset_score_as_the_function_that_made_them(photos, run, tmp_path):
@@ -56,7 +61,7 @@ def test_any_captions_in_any_order_arrive_whole(tmp_path_factory, captions, orde
     (folder / "mine.csv").write_bytes(to_csv(records))
     (folder / "mine.json").write_text(json.dumps(records))
     for name in ("mine.csv", "mine.json"):
-        assert read_caption_file(folder / name, INDEX) == [("mine", captions)]
+        assert texts_in(folder / name) == {"mine": captions}
 
 
 def test_a_spreadsheets_spelling_is_read_and_columns_that_never_vary_may_be_left_out(tmp_path):
@@ -66,7 +71,7 @@ def test_a_spreadsheets_spelling_is_read_and_columns_that_never_vary_may_be_left
 
 
 HEADER = "image_id,ratio,color,caption,mask_id\n"
-WHOLE = "a.png,0,none,one,\na.png,0.25,black,two,m1\na.png,0.25,gray,three,m1\n"
+WHOLE = "a.png,0,none,one,\na.png,0.25,black,two,m1\na.png,0.25,gray,three,m2\n"
 
 
 @pytest.mark.parametrize(
@@ -78,6 +83,7 @@ WHOLE = "a.png,0,none,one,\na.png,0.25,black,two,m1\na.png,0.25,gray,three,m1\n"
         (HEADER + "a.png,half,none,one", "line 2, ratio: 'half' is not a number"),
         ("image_id,ratio,caption\na.png,0.25,two", "line 2 has no color"),
         ("image_id,caption\na.png,one", "line 2 has no ratio"),
+        (HEADER + "a.png,0.25,gray,two,m1", "line 2 has the color gray, but its mask_id is that of a.png"),
         ("image_id,ratio,caption,my caption\na.png,0,one,two", "`prediction_column` with one of caption, my_caption"),
         ("image_id,ratio,color,achieved_ratio,text\na.png,0.25,gray,0.31,two", "made for other masks"),
     ],
@@ -89,7 +95,7 @@ def test_a_file_that_does_not_fit_the_benchmark_is_refused(tmp_path, text, messa
 
 def test_rows_of_other_images_are_counted_and_an_odd_column_can_be_named(tmp_path, capsys):
     text = HEADER.replace("caption", "What it said") + WHOLE + "b.png,0,none,four"
-    assert read(tmp_path, text, column="What it said") == {"mine": ["one", "two", "three"]}
+    assert read(tmp_path, text, caption="What it said") == {"mine": ["one", "two", "three"]}
     assert "1 row(s) are of no image in this benchmark, first on line 5" in capsys.readouterr().err
 
 
@@ -102,6 +108,42 @@ def test_captions_in_a_mixed_encoding_get_a_warning(photo, run, tmp_path, capsys
     said = capsys.readouterr().err
     assert "mine.csv seems to mix text encodings" in said
     assert "nothing shows which masks it was made for" in said
+
+
+@pytest.mark.parametrize(
+    ("layout", "options"),
+    [
+        (lambda rows: [{"mask_id": row.mask_id, "caption": row.caption} for row in rows], {}),
+        (lambda rows: [{"custom_id": row.mask_id, "text": row.caption} for row in rows], {}),
+        (lambda rows: [{"Key": row.mask_id, "text": row.caption} for row in rows], {"id_column": "Key"}),
+        (lambda rows: {row.mask_id: row.caption for row in rows}, {}),
+        (lambda rows: {row.mask_id: f"USER: <image>\nDescribe it. ASSISTANT: {row.caption}" for row in rows}, {}),
+    ],
+    ids=["mask_id", "custom_id", "a named column", "one object", "echoed prompts"],
+)
+def test_captions_in_any_order_are_joined_by_their_mask_id_alone(photos, run, tmp_path, layout, options):
+    made = run(photos, Grid([0.25, 0.5], [8]), out="made", names=["mine"])
+    (tmp_path / "mine.json").write_text(json.dumps(layout(made.results[::-1])))
+    scored = run(photos, made.grid, captioners=[], caption_files=[tmp_path / "mine.json"], cache=None, **options)
+    assert scored.results == made.results
+
+
+def test_captions_of_a_region_are_refused_once_its_boxes_have_moved(photos, run, tmp_path, capsys):
+    def score(box, name):
+        (photos / "metadata.jsonl").write_text(json.dumps({"file_name": "a.png", "boxes": [box]}))
+        files = {"captioners": [], "caption_files": [tmp_path / name], "cache": None} if name else {}
+        return run(photos, Grid([0.5], [8]), **files)
+
+    made = score([8, 8, 20, 20], None)
+    older = [
+        replace(row, mask_id=version_2_mask_id(row, made.originals[row.image_id], made.grid)) for row in made.results
+    ]
+    for name, rows in (("mine.json", made.results), ("older.json", older)):
+        (tmp_path / name).write_text(json.dumps(list(map(as_dict, rows))))
+        assert score([8, 8, 20, 20], name).results == made.results
+        assert ("an earlier release's mask_id" in capsys.readouterr().err) == (rows is older)
+    with pytest.raises(UserError, match="other boxes"):
+        score([30, 8, 20, 20], "mine.json")
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"placement": "grid"}])

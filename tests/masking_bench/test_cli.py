@@ -21,6 +21,30 @@ def test_help_imports_no_heavy_library():
     assert not imported & {"torch", "transformers", "datasets", "matplotlib"}
 
 
+REFUSE_EACH = """
+import sys
+from masking_bench import cli
+for line in sys.argv[1:]:
+    sys.argv = ["masking-bench", *line.split()]
+    try:
+        cli.main()
+    except SystemExit as stop:
+        print(stop.code, *sorted({"torch", "transformers"} & set(sys.modules)))
+"""
+
+
+@pytest.mark.slow
+def test_bad_options_are_refused_before_torch_or_transformers_is_imported(photos, tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/config.json").write_text('{"model_type": "blip"}')
+    run = "run photos --out x --blocks 8 --captioner ./model --embedder ./model --judge none"
+    mistakes = ["--ratios 25", "--embedder ./absent", "--judge ./absent", "--feature-model ./absent", "--shard 2/2"]
+    mistakes += ["--measure absent.py:f", "--name a --name b", "--captions absent.csv", "--out photos", "--precision 8"]
+    lines = [*(f"{run} {each}" for each in mistakes), "build absent --out x", "merge a b --out x", "report photos"]
+    finished = subprocess.run([sys.executable, "-c", REFUSE_EACH, *lines], cwd=tmp_path, capture_output=True, text=True)
+    assert finished.stdout.splitlines() == ["2"] * len(lines), finished.stderr
+
+
 @pytest.mark.slow
 def test_build_run_and_report(photos, command, tmp_path):
     assert command("build photos --out built --ratios 0.5 --blocks 8 --colors black,white --exact --seed 3")[0] == 0
@@ -65,6 +89,8 @@ def test_the_paper_preset_asks_for_gte_and_a_changed_grid_is_not_called_the_pape
         ("build photos --out x --blocks 8 --colors mine.py:caption", "mine.py:caption(image, mask) failed on"),
         (f"run photos --out x --blocks 8 --measure mine.py:absent {RUN}", "no function absent"),
         (f"run photos --out x --blocks 8 {RUN} --judge ./nowhere", "no such folder"),
+        (f"run photos --out x --blocks 8 {RUN} --feature-model ./nowhere", "no such folder"),
+        (f"run photos --out x --blocks 8 {RUN} --regions partner", "--regions: partner is for grounding"),
         ("merge photos --out x", "two runs or more"),
         ("report photos", "not a masked-caption run"),
     ],
@@ -98,9 +124,9 @@ def test_the_same_study_may_run_again_and_any_other_needs_overwrite(photos, phot
     assert command(line)[0] == 0
     assert (tmp_path / "run/README.md.old").read_text("utf-8") == edited
     finished = (tmp_path / "run/results.jsonl").read_bytes()
-    for change, cause in (("--seed 1", "grid"), ("--name other", "captioners"), ("--sample 1", "images")):
+    for change, cause in (("--seed 1", "grid.seed"), ("--name other", "captioners"), ("--sample 1", "images")):
         status, _, said = command(f"{line} {change}")
-        assert (status, f"differs in its {cause}" in said, "--overwrite" in said) == (2, True, True)
+        assert (status, f"differs in {cause}" in said, "--overwrite" in said) == (2, True, True)
     assert (tmp_path / "run/results.jsonl").read_bytes() == finished
     assert [path.name for path in tmp_path.glob(".run*")] == []
     assert command(f"{line} --seed 1 --overwrite")[0] == 0

@@ -120,7 +120,7 @@ def test_editing_a_captioners_file_brings_fresh_captions(photos, run, tmp_path):
 @pytest.mark.slow
 def test_a_killed_run_loses_no_caption(photos, tmp_path):
     assert launch(tmp_path, DIE_AT="12").returncode == 9
-    assert not (tmp_path / "run").exists()
+    assert not (tmp_path / "run/manifest.json").exists()
     finished = launch(tmp_path)
     assert finished.returncode == 0, finished.stderr
     assert len(load_run(tmp_path / "run").results) == 20

@@ -8,7 +8,7 @@ from masking_bench.masks import Placement
 from masking_bench.measures.clevr import named_but_absent
 from masking_bench.measures.positions import coverage, heat_map, heat_map_groups
 from masking_bench.measures.steadiness import curve_points, effects_of, paired_effect, resilience_by_image
-from masking_bench.measures.summary import mean_score, paired_difference
+from masking_bench.measures.summary import mean_score, score_difference
 from masking_bench.records import Result
 
 
@@ -109,7 +109,7 @@ def compared(is_share, one, other):
         )
         for by_image in (one, other)
     )
-    return paired_difference(*scores, is_share)
+    return score_difference(*scores, is_share)[:2]
 
 
 def test_pairing_finds_a_small_steady_gap_between_captioners_on_very_different_images():
@@ -135,7 +135,7 @@ def test_coverage_shows_that_squares_favour_the_centre_and_uniform_masks_do_not(
     assert uniform.centre == pytest.approx(uniform.border, abs=0.04)
 
 
-def test_a_captioner_that_fails_on_some_images_earns_nothing_there_and_is_not_the_steadier(zoo, run, monkeypatch):
+def test_a_captioner_that_is_silent_on_some_images_earns_nothing_there_and_is_not_the_steadier(zoo, run, monkeypatch):
     def sound(image):
         blue = np.asarray(image)[..., 2]
         return f"a pen{blue.max()}" + " blurred" * bool((blue == 127).any())
@@ -148,7 +148,7 @@ def test_a_captioner_that_fails_on_some_images_earns_nothing_there_and_is_not_th
     assert half.resilience.mean == pytest.approx(whole.resilience.mean / 2)
     assert {(row.similarity, row.reference_similarity) for row in half.results if row.empty} == {(0, 0)}
     assert (compare(summaries)[0].measure, compare(summaries)[0].better) == ("resilience", "sound")
-    monkeypatch.setattr("masking_bench.measures.summary.clustered_p_value", lambda *_, **__: 0.051)
+    monkeypatch.setattr("vl_common.bootstrap.SIGNIFICANCE", compare(summaries)[0].p_holm)
     assert compare(summaries)[0].better is None
 
 

@@ -11,8 +11,9 @@ import pytest
 from PIL import Image
 
 from hub_cards.storage.integrity import damaged_files
-from masking_bench import FunctionCaptioner, Grid, Selection, load_run, summarize, write_report
+from masking_bench import FunctionCaptioner, Grid, Selection, compare, load_run, summarize, write_report
 from masking_bench.records import RUN
+from masking_bench.report.verdicts import findings
 from vl_common.errors import UserError
 
 HOSTILE = '=1+1 <script>alert("x")</script> $\\frac$ {{ 7 }} 猫'
@@ -40,7 +41,11 @@ def test_the_report_stands_alone_and_needs_only_the_run(photos, run, read_csv):
     files = {link for link in page.links if not link.startswith(("data:", "#"))}
     assert {"results.csv", "scores.csv", "scores.tex", "figures/curves-1.pdf"} <= files
     assert all((finished.folder / name).is_file() for name in files)
-    assert f"{summary.resilience.mean:.3f}" in (finished.folder / "scores.tex").read_text("utf-8")
+    latex = (finished.folder / "scores.tex").read_text("utf-8")
+    assert f"{summary.resilience.mean:.3f}" in latex
+    assert "\\label{tab:masking-resilience}" in latex
+    tables = (finished.folder / "report.html").read_text("utf-8").count("<table")
+    assert len(set(re.findall(r"\\label\{.*?\}", latex))) == latex.count("\\begin{table}") == tables
     assert {"ins", "del", "img"} <= page.tags
     for expected in (f"{summary.resilience.mean:.3f}", "black − white", "16 − 4", "There is no t-SNE", "at least 50"):
         assert expected in page.text
@@ -116,6 +121,19 @@ def test_the_page_says_which_is_steadier_which_is_truer_and_how_sure(zoo, keeper
     assert (scores["recall_unmasked"], scores["rouge_l_unmasked"], scores["added_true_masked"]) == ("1.0", "1.0", "0.0")
     assert [json.loads(row["hallucinated"]) for row in read_csv(folder / "results.csv")[:3]] == [[], [], ["hot dog"]]
     assert datasets.load_dataset(str(folder), split="test")[2]["hallucinated"] == ["hot dog"]
+
+
+def test_with_only_references_the_verdict_is_about_closeness_to_them_and_not_about_truth(zoo, run):
+    (zoo / "annotations/instances_val2017.json").unlink()
+
+    def number(image):
+        return int(np.asarray(image)[..., 2].max()) - 200
+
+    captioners = [lambda image: f"a zebra in pen {number(image)}", lambda image: f"enclosure {number(image)}"]
+    finished = run(zoo, Grid([0.25], [8]), captioners=captioners, names=["mistaken", "faithful"])
+    said = " ".join(map(str, findings(finished, summaries := summarize(finished), compare(summaries))))
+    assert "Which is closer to the references? mistaken." in said
+    assert "truthful" not in said
 
 
 @pytest.mark.slow
