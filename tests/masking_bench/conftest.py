@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import re
 import sys
@@ -28,6 +29,19 @@ def describe(image):
     """Names the mean tone of each quarter, so that masks change the caption by degrees."""
     quarters = np.asarray(image.resize((2, 2), Image.Resampling.BOX)).reshape(4, 3) // 48
     return " ".join(f"q{number}r{red}g{green}" for number, (red, green, _) in enumerate(quarters))
+
+
+@pytest.fixture
+def real_figures():
+    """Has a report's figures drawn in earnest. That takes most of its time, so only tests of figures ask for it."""
+
+
+@pytest.fixture(autouse=True)
+def blank_figures(request, monkeypatch):
+    if "real_figures" not in request.fixturenames:
+        Image.new("RGB", (8, 8)).save(blank := io.BytesIO(), "PNG")
+        monkeypatch.setattr("masking_bench.report.page.figure_bytes", lambda figure, kind: blank.getvalue())
+        monkeypatch.setattr("masking_bench.measures.positions.COVERAGE_DRAWS", 4)
 
 
 @pytest.fixture

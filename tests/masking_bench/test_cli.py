@@ -46,6 +46,7 @@ def test_bad_options_are_refused_before_torch_or_transformers_is_imported(photos
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("real_figures")
 def test_build_run_and_report(photos, command, tmp_path):
     assert command("build photos --out built --ratios 0.5 --blocks 8 --colors black,white --exact --seed 3")[0] == 0
     status, printed, _ = command(f"run built --out run {RUN}")

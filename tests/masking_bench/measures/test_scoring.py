@@ -62,7 +62,9 @@ def test_without_annotations_the_page_names_a_real_captioner_above_a_blind_one(u
     assert {each.measure: each.better for each in compare(summaries)} == {"image_match": "seeing"}
     page = write_report(judged.folder, feature_model=None).read_text("utf-8")
     assert page.count('<p class="answer">seeing</p>') == 2
-    assert "Which fits the images better? seeing. blind wins nothing: its unmasked captions fit" in capsys.readouterr().err
+    assert (
+        "Which fits the images better? seeing. blind wins nothing: its unmasked captions fit" in capsys.readouterr().err
+    )
 
 
 def test_a_real_captioner_keeps_its_resilience_on_a_few_images(unlabelled, run):

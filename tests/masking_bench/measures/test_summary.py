@@ -124,6 +124,7 @@ def test_a_difference_by_mention_is_that_of_the_two_shares_however_many_objects_
     assert p < 0.01
 
 
+@pytest.mark.usefixtures("real_figures")
 def test_coverage_shows_that_squares_favour_the_centre_and_uniform_masks_do_not():
     squares, uniform = (
         coverage((640, 480), 128, 0.5, Grid(placement=name, exact=False)) for name in ("squares", "uniform")

@@ -34,6 +34,7 @@ class Page(HTMLParser):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("real_figures")
 def test_the_report_stands_alone_and_needs_only_the_run(photos, run, read_csv):
     finished = run(photos, Grid([0.25, 0.75], [4, 16], ["black", "white"]))
     shutil.rmtree(photos)
@@ -57,6 +58,7 @@ def test_the_report_stands_alone_and_needs_only_the_run(photos, run, read_csv):
     assert len(read_csv(finished.folder / "curves.csv")) == 1 + 8
 
 
+@pytest.mark.usefixtures("real_figures")
 def test_captions_and_names_stay_text(tmp_path, photo, run, read_csv):
     (tmp_path / "one").mkdir()
     photo().save(tmp_path / "one" / "@'&amp;.png")
@@ -90,6 +92,7 @@ def test_clevr_scenes_give_region_masks_and_rates_of_invention(tiny_dataset, run
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("real_figures")
 def test_the_tsne_uses_the_named_model_or_fails(photos, run, tmp_path):
     from transformers import ConvNextImageProcessorPil, ResNetConfig, ResNetModel
 
@@ -103,6 +106,7 @@ def test_the_tsne_uses_the_named_model_or_fails(photos, run, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("real_figures")
 def test_the_page_says_which_is_steadier_which_is_truer_and_how_sure(zoo, keepers, run, read_csv, capsys):
     grid = Grid([0.1, 0.9], [8], regions=["anywhere"], placement="uniform")
     folder = run(zoo, grid, captioners=keepers[::-1]).folder
@@ -137,6 +141,7 @@ def test_with_only_references_the_verdict_is_about_closeness_to_them_and_not_abo
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("real_figures")
 def test_few_images_get_no_interval_anywhere_and_the_reason(zoo, keepers, run, read_csv, capsys):
     folder = run(zoo, Grid([0.9], [8]), captioners=keepers, selection=Selection(sample=9)).folder
     page = Page(write_report(folder, feature_model=None)).text
@@ -151,6 +156,7 @@ def test_few_images_get_no_interval_anywhere_and_the_reason(zoo, keepers, run, r
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("real_figures")
 def test_a_captioner_that_ignores_the_image_wins_nothing_and_the_report_says_why(zoo, keepers, run, read_csv):
     captioners = [FunctionCaptioner(lambda image: "a nice photo", "blind"), keepers[0]]
     folder = run(zoo, Grid([0.1], [8], regions=["anywhere"]), captioners=captioners).folder
