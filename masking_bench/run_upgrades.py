@@ -75,7 +75,8 @@ def _with_failed_rows(run: CaptionRun, failures: Sequence[FailedRequest]) -> Ite
                 continue
             known = {row.mask_id: row for row in rows.get((name, image_id), ())}
             asked = {row.mask_id for other in run.captioners for row in rows.get((other, image_id), ())}
-            asked |= {each.mask_id for each in failures if each.image_id == image_id}
+            if asked:
+                asked |= {each.mask_id for each in failures if each.image_id == image_id}
             for row in _masks_asked(run, image_id, position, asked):
                 yield known.get(row.mask_id) or Result(
                     **as_dict(row),
@@ -89,15 +90,14 @@ def _with_failed_rows(run: CaptionRun, failures: Sequence[FailedRequest]) -> Ite
 
 
 def _masks_asked(run: CaptionRun, image_id: str, position: int, known_ids: set[str]) -> Iterator[BenchmarkRow]:
-    """List the rows of one image. Under a share of the grid, the ids that the run still has tell which those were."""
+    """List the rows of one image. They are those of `known_ids`, which is empty if no captioner has any row of it."""
     original = run.originals[image_id]
     size, unmasked = (original.width, original.height), BenchmarkRow(image_id=image_id, source=original.source)
     yield replace(unmasked, mask_id=version_2_mask_id(unmasked, original, run.grid))
-    is_known = len(known_ids) > 1
-    grid = replace(run.grid, masks_per_image=None) if is_known else run.grid
+    grid = replace(run.grid, masks_per_image=None) if known_ids else run.grid
     for mask in grid.masks(size, has_objects_and_background(size, original.boxes), position):
         row = replace(unmasked, **mask._asdict())
         mask_id = version_2_mask_id(row, original, run.grid)
-        if mask_id in known_ids or not is_known:
+        if mask_id in known_ids or not known_ids:
             covered = Masker(original, row.block_size, row.repeat, run.grid).mask(row.ratio, row.region).mean()
             yield replace(row, mask_id=mask_id, achieved_ratio=float(covered))

@@ -1,8 +1,10 @@
 import errno
 import json
+import re
 import subprocess
 import sys
 
+import datasets
 import pytest
 
 from masking_bench import cli
@@ -160,3 +162,24 @@ def test_a_merge_that_stopped_in_its_report_resumes(photos, command, tmp_path, m
     assert (status, "No space left" in said, (tmp_path / "whole/report.html").exists()) == (2, True, False)
     assert command(line)[0] == 0
     assert "4 images" in (tmp_path / "whole/report.html").read_text("utf-8")
+
+
+def test_nothing_that_is_stored_holds_a_local_path_or_a_secret(photos, command, tmp_path, monkeypatch):
+    (photos / "broken.png").write_text("not an image")
+    credits = {"a.png": "https://me:SECRET@example.com/a?id=7&signature=SECRET", "b.png": f"{tmp_path}/b.png"}
+    lines = (json.dumps({"file_name": name, "url": url}) for name, url in credits.items())
+    (photos / "metadata.jsonl").write_text("\n".join(lines))
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert command(f"build {photos} --out built --ratios 0.5 --blocks 8")[0] == 0
+    rows = datasets.load_dataset("built", split="test").remove_columns("image").to_list()
+    assert {row["source_url"] for row in rows} == {"https://example.com/a?id=7", "b.png", ""}
+    rows[1]["failure"] = f"cannot open '{tmp_path}/weights.bin' from https://example.com/v1?key=SECRET"
+    (tmp_path / "mine.json").write_text(
+        json.dumps([{**row, "captioner": f"{tmp_path}/a", "text": "x"} for row in rows])
+    )
+    mine = f"--captioner {tmp_path}/mine.py:caption --captions {tmp_path}/mine.json --cache {tmp_path}/cache"
+    assert command(f"run {tmp_path}/elsewhere/built --out run {mine} --judge none --feature-model none")[0] == 0
+    stored = [path for name in ("built", "run") for path in cli.Path(name).rglob("*") if path.is_file()]
+    assert {"manifest.json", "README.md", "report.html", "results.csv"} <= {path.name for path in stored}
+    assert [path for path in stored if re.search(rb"SECRET|" + re.escape(bytes(tmp_path)), path.read_bytes())] == []

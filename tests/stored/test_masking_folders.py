@@ -1,5 +1,6 @@
 """Masking runs and datasets as releases stored them. Never regenerate one."""
 
+import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from masking_bench import Grid, load_run, merge_runs, run_benchmark, summarize, write_report
+from vl_common.models.protocol import Failure, Reply
 
 EMBEDDER = SimpleNamespace(
     name="letters",
@@ -52,3 +54,27 @@ def test_a_version_2_dataset_and_run_open_whole(old_study):
     (summary,) = summarize(stored)
     assert all(summary.score(measure) for measure in ("image_match", "length"))
     assert "__main__:inverted" in write_report("masking-run", feature_model=None).read_text("utf-8")
+
+
+class Picky:
+    """The captioner of the stored runs with failed requests."""
+
+    name, settings, batch_size, concurrency = "picky", {"revision": "1"}, 1, 1
+
+    def replies(self, images, prompts):
+        return [Reply(str(total)) if total % 5 else Failure("flagged") for total in map(np.sum, images)]
+
+
+@pytest.mark.parametrize("sample", ["v2/masking-run-with-failures", "v3/masking-run"])
+def test_a_run_with_failed_requests_and_masks_on_regions_opens_as_a_new_run_would(old_study, sample):
+    stored = load_run(shutil.copytree(Path(__file__).parent / sample, "stored"))
+    lines = (json.dumps({"file_name": f"{number}.png", "boxes": [[1, 1, 5, 4]]}) for number in range(6))
+    Path("photos/metadata.jsonl").write_text("\n".join(lines))
+    again = run_now("photos", "again", stored.grid, captioners=[Picky()])
+    assert len(stored.failures) >= len(again.failures) > 0
+    for row, fresh in zip(stored.results, again.results, strict=True):
+        lost_its_caption = row.failure and "earlier release" in row.failure
+        assert row == fresh or (lost_its_caption and (row.mask_id, fresh.similarity) == (fresh.mask_id, 0))
+    assert summarize(stored)[0].resilience.mean == summarize(again)[0].resilience.mean
+    assert load_run(merge_runs(["stored", "again"], "merged")).results == again.results
+    assert "requests failed" in write_report("stored", feature_model=None, embedder=EMBEDDER).read_text("utf-8")
