@@ -9,17 +9,18 @@ import io
 import time
 import tracemalloc
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from clevr_implicit_builder.sources.photographs.near_copies import Sketch, find_families
+from clevr_implicit_builder.scenes.rows import ObjectRecord
+from clevr_implicit_builder.sources.photographs.near_copies import find_families
+from clevr_implicit_builder.sources.photographs.sketches import Sketch
 
 WIDTH, HEIGHT, OBJECTS, CLASSES, BOX_SIDE = 160, 120, 8, 8, 10
 SETTINGS = ("every scene differs", "a fixed camera", "one scene")
 
-Photograph = tuple[bytes, list[dict[str, Any]]]
+Photograph = tuple[bytes, list[ObjectRecord]]
 
 
 def photographs(count: int, setting: str) -> Iterator[Photograph]:

@@ -16,8 +16,9 @@ from clevr_implicit_builder.expressions.annotation import Annotated, Annotator, 
 from clevr_implicit_builder.expressions.comparisons import MIN_OBJECTS, group_comparisons, whole_groups
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
-from clevr_implicit_builder.sources.photographs.near_copies import Sketch, find_families, overlaps
+from clevr_implicit_builder.sources.photographs.near_copies import find_families
 from clevr_implicit_builder.sources.photographs.schemas import Labelling, find_labelling
+from clevr_implicit_builder.sources.photographs.sketches import Sketch, overlaps
 from clevr_implicit_builder.sources.photographs.splitting import split_by_family
 from clevr_implicit_builder.sources.plans import Plan, Prepared, Request
 from clevr_implicit_builder.storage.blocks import block_ranges

@@ -17,13 +17,16 @@ from clevr_implicit_builder.checks.verify import verify_dataset
 from clevr_implicit_builder.outputs.card import audit_markdown
 from clevr_implicit_builder.sources.layouts import prepare_source
 from clevr_implicit_builder.sources.photographs import importer
-from clevr_implicit_builder.sources.photographs.near_copies import BATCH, Sketch, find_families
+from clevr_implicit_builder.sources.photographs.near_copies import BATCH, find_families
+from clevr_implicit_builder.sources.photographs.sketches import Sketch
 from clevr_implicit_builder.sources.photographs.splitting import split_by_family
 from clevr_implicit_builder.sources.plans import Request
 from clevr_implicit_builder.storage.dataset import read_schema
 
 MIRRORED = "0 0.9 0.5 0.1 0.4\n1 0.7 0.5 0.1 0.4\n0 0.3 0.5 0.1 0.4\n"
 PAWNS = "2 0.2 0.2 0.1 0.2\n3 0.5 0.8 0.1 0.2\n2 0.9 0.2 0.1 0.2\n"
+CROPPED = "0 0.125 0.375 0.125 0.5\n1 0.375 0.375 0.125 0.5\n0 0.875 0.375 0.125 0.5\n"
+"""ROOKS, in the crop (0, 20, 160, 100)."""
 
 
 def write(root, photographs):
@@ -56,6 +59,16 @@ def with_patch(picture, box):
         ("relabelled", scene(0), PAWNS, "test"),
         ("next-move", with_patch(scene(0), (170, 10, 190, 30)), ROOKS + "2 0.9 0.2 0.1 0.2", "test"),
         ("a_jpg.rf.2", scene(0).rotate(180), MIRRORED, "test"),
+        ("cropped", scene(0).crop((0, 20, 160, 100)), CROPPED, "test"),
+        ("cropped-and-stretched", scene(0).crop((0, 20, 160, 100)).resize((96, 96)), CROPPED, "test"),
+        ("one-object-cut-away", scene(0).crop((0, 0, 100, 100)), "0 0.2 0.5 0.2 0.4\n1 0.6 0.5 0.2 0.4", "test"),
+        (
+            "cropped-and-mirrored",
+            ImageOps.mirror(scene(0).crop((0, 0, 100, 100))),
+            "0 0.8 0.5 0.2 0.4\n1 0.4 0.5 0.2 0.4",
+            "test",
+        ),
+        ("same-layout", scene(1).crop((0, 20, 160, 100)), CROPPED, "train"),
         ("same-camera", with_patch(scene(0), (170, 10, 190, 30)), PAWNS, "train"),
         ("same-labels", scene(1), ROOKS, "train"),
         ("a_jpg.rf.3", scene(1), PAWNS, "train"),
@@ -77,7 +90,8 @@ def test_a_source_whose_test_split_repeats_its_training_scenes_is_split_again(tm
 
 @pytest.mark.slow
 def test_verify_and_the_audit_report_a_scene_in_two_splits(tmp_path, monkeypatch):
-    source = write(tmp_path / "source", {"test/a": (scene(0), ROOKS), "train/b": (scene(0).resize((100, 50)), ROOKS)})
+    cropped = scene(0).crop((0, 20, 160, 100)), CROPPED
+    source = write(tmp_path / "source", {"test/a": (scene(0), ROOKS), "train/b": cropped})
     build_dataset(tmp_path / "sound", source=source, **CHESS)
     assert verify_dataset(tmp_path / "sound").problems == []
     assert "None is in two splits" in (tmp_path / "sound/README.md").read_text("utf-8")
@@ -101,7 +115,7 @@ def sketch(picture, objects):
 @pytest.mark.parametrize("fixed_camera", [False, True])
 def test_copies_are_found_among_more_photographs_than_one_batch_and_in_any_order(fixed_camera):
     generator, sketches = np.random.default_rng(0), []
-    for seed in range(3 * BATCH):
+    for seed in range(BATCH + 1):
         picture = scene(0 if fixed_camera else seed)
         objects = [
             {"type": kind, "bbox": [x, y, 12, 12]}
