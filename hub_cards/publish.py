@@ -26,15 +26,16 @@ _MOST_NAMED = 5
 
 
 def push(folder: str | Path, repo_id: str, *, public: bool = False, dry_run: bool = False) -> None:
-    """Make the repository hold the folder's own files, in one commit. The folder itself never changes.
+    """Publish a folder that one of our commands wrote, in one commit. The folder itself never changes.
 
-    Its bytes are checked first, also in a dry run.
-    Files of an earlier push that the folder no longer has are removed, and the owner's other files stay.
+    Its files are first checked for damage and for private details, also in a dry run. Files of an earlier push that the
+    folder no longer has are removed from the repository, and the owner's other files stay.
 
     Args:
-        repo_id: `OWNER/NAME`. It is created if it is missing.
-        public: Let anyone see it. Without this, a new repository is private and a public one is refused.
-        dry_run: Only print the files and the card, which needs no network and no token.
+        folder: A dataset, a training run, an adapter, a benchmark's results, scores, a comparison or a diagnosis.
+        repo_id: The repository, as `OWNER/NAME`. It is created if it is missing.
+        public: Lets anyone see it. Without this, a new repository is private and a public one is refused.
+        dry_run: Only prints the files and the card, which needs no network and no token.
 
     >>> push("runs/tie", "owner/name", dry_run=True)
     """
@@ -51,12 +52,14 @@ def push(folder: str | Path, repo_id: str, *, public: bool = False, dry_run: boo
         note(f"Pushing {len(artifact.files):,} files to {target}")
         note(with_retries(partial(_upload_what_is_accepted, api, artifact, repo_id, public), repo_id))
     except UserError as error:
-        again = f"hub-cards push {shlex.quote(str(folder))} --repo-id {repo_id}{' --public' * public}"
+        again = f"hub-cards push {shlex.quote(str(folder))} --repo-id {repo_id}"
+        if public:
+            again += " --public"
         raise UserError(f"{error}. {folder} is unchanged; `{again}` tries again.") from error
 
 
 def _upload_what_is_accepted(api: HfApi, artifact: Artifact, repo_id: str, public: bool) -> str:
-    """The Hub validates `eval.yaml` against its own list of frameworks. That must not keep a dataset off it."""
+    """Upload the files, and leave out `eval.yaml` if the Hub refuses it because our framework is not on its list."""
     try:
         return _upload(api, artifact, repo_id, public)
     except HfHubHTTPError as error:
@@ -69,7 +72,7 @@ def _upload_what_is_accepted(api: HfApi, artifact: Artifact, repo_id: str, publi
 
 
 def _upload(api: HfApi, artifact: Artifact, repo_id: str, public: bool) -> str:
-    """It starts from what the repository holds now, so a repeat after any failure is safe."""
+    """Make the commit, and say how it went. It starts from what the repository holds now, so a repeat is safe."""
     repo_type = artifact.kind.repo_type
     repo = find_repo(api, repo_id, repo_type, public)
     if repo is None:
@@ -90,14 +93,14 @@ def _upload(api: HfApi, artifact: Artifact, repo_id: str, public: bool) -> str:
     )
     if public and repo.private:
         api.update_repo_settings(repo_id, repo_type=repo_type, private=False)
-    address = f"{api.endpoint}/{'datasets/' * (repo_type == 'dataset')}{repo_id}"
+    address = f"{api.endpoint}/datasets/{repo_id}" if repo_type == "dataset" else f"{api.endpoint}/{repo_id}"
     if commit.oid == repo.sha:
         return f"{address} is up to date."
     return f"Published {address}" + (f", and removed {len(stale):,} stale file(s)." if stale else "")
 
 
 def _refuse_ignored(additions: list[CommitOperationAdd], repo_id: str) -> None:
-    """The client would leave these out of the commit and report success. It keeps the Hub's answer only here."""
+    """Refuse files that the repository's .gitignore covers. The client would drop them, and report success."""
     if ignored := [addition.path_in_repo for addition in additions if addition._should_ignore]:
         more = f" and {len(ignored) - _MOST_NAMED:,} more" if len(ignored) > _MOST_NAMED else ""
         raise UserError(
@@ -107,7 +110,7 @@ def _refuse_ignored(additions: list[CommitOperationAdd], repo_id: str) -> None:
 
 
 def _earlier_files(api: HfApi, artifact: Artifact, repo_id: str, revision: str | None) -> set[str]:
-    """What an earlier push of the same kind of thing left in the repository."""
+    """List the files that an earlier push of the same kind of folder left in the repository."""
     kind = artifact.kind
     present = set(api.list_repo_files(repo_id, repo_type=kind.repo_type, revision=revision))
     if MANIFEST not in present:

@@ -1,6 +1,6 @@
 """Checks that a push is likely to be accepted, before the long work that leads to it."""
 
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 from huggingface_hub import DatasetInfo, HfApi, ModelInfo, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RepositoryNotFoundError
@@ -13,7 +13,34 @@ from vl_common.models.hub import is_repo_id
 _SECONDS_TO_ANSWER = 30
 
 
+class _Scope(TypedDict, total=False):
+    permissions: list[str]
+
+
+class _Scopes(TypedDict, total=False):
+    scoped: list[_Scope]
+
+
+class _Token(TypedDict, total=False):
+    role: str
+    fineGrained: _Scopes
+
+
+class _Organisation(TypedDict):
+    name: str
+    roleInOrg: NotRequired[str]
+
+
+class _Account(TypedDict):
+    """The parts of the Hub's answer to `whoami` that say where a token can write."""
+
+    name: str
+    orgs: NotRequired[list[_Organisation]]
+    auth: NotRequired[dict[str, _Token]]
+
+
 def check_name(repo_id: str) -> None:
+    """Raise a `UserError` unless `repo_id` is a valid name of the form OWNER/NAME."""
     try:
         validate_repo_id(repo_id)
     except HFValidationError:
@@ -25,13 +52,14 @@ def check_name(repo_id: str) -> None:
 
 
 def signed_in() -> HfApi:
+    """Return a client of the Hub that uses the user's token."""
     if not (token := get_token()):
         raise UserError("there is no Hugging Face token: run `hf auth login`, or set HF_TOKEN, with write access")
     return HfApi(token=token)
 
 
 def find_repo(api: HfApi, repo_id: str, repo_type: str, public: bool | None) -> ModelInfo | DatasetInfo | None:
-    """The repository as it stands, or None. A public one is refused when `public` is False."""
+    """Look a repository up, and return None if it is missing. A public one is refused when `public` is False."""
     describe = api.dataset_info if repo_type == "dataset" else api.model_info
     try:
         found = describe(repo_id, timeout=_SECONDS_TO_ANSWER)
@@ -49,16 +77,17 @@ def check_access(repo_id: str, *, repo_type: str = "model", public: bool | None 
         check_access("owner/name")
 
     Args:
+        repo_id: The repository, as `OWNER/NAME`. It need not exist yet.
         repo_type: `model` or `dataset`.
         public: What will be passed to `push`, if that is known.
     """
     check_name(repo_id)
     api = signed_in()
 
-    def ask() -> dict[str, Any] | None:
+    def ask() -> _Account | None:
         find_repo(api, repo_id, repo_type, public)
         try:
-            return api.whoami()
+            return cast(_Account, api.whoami())
         except HfHubHTTPError as error:
             if error.response.status_code == 404:  # a mirror may lack this route; the push itself will tell
                 return None
@@ -68,7 +97,7 @@ def check_access(repo_id: str, *, repo_type: str = "model", public: bool | None 
         _check_account(account, repo_id.partition("/")[0])
 
 
-def _check_account(account: dict[str, Any], owner: str) -> None:
+def _check_account(account: _Account, owner: str) -> None:
     token = account.get("auth", {}).get("accessToken", {})
     scopes = token.get("fineGrained", {}).get("scoped")
     cannot_write = scopes is not None and not any("repo.write" in scope.get("permissions", []) for scope in scopes)

@@ -19,12 +19,12 @@ from vl_common.models.hub import is_repo_id
 
 
 def with_hub_datasets_only(artifact: Artifact) -> Artifact:
-    """Without the entries that name a local dataset. It needs no network."""
+    """Drop the entries that name a local dataset. This needs no network."""
     return _keeping(artifact, lambda dataset, task: is_repo_id(dataset), "name no dataset on the Hub")
 
 
 def with_known_tasks_only(artifact: Artifact, api: HfApi) -> Artifact:
-    """Without the entries whose dataset does not exist, or does not declare their task."""
+    """Drop the entries whose dataset does not exist, or does not declare their task."""
     tasks = cache(lambda dataset: _declared_tasks(api, dataset))
     return _keeping(artifact, lambda dataset, task: task in tasks(dataset), f"are in no dataset's {EVAL_TASKS}")
 

@@ -40,7 +40,7 @@ def with_retries(action: Callable[[], T], repo_id: str) -> T:
 
 
 def _root(error: BaseException) -> BaseException:
-    """The client wraps the failures of uploads and downloads in other exceptions."""
+    """Find the HTTP error behind an exception, since the client wraps those of uploads and downloads."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, HfHubHTTPError | httpx.TransportError):
         cause = cause.__cause__
@@ -48,7 +48,7 @@ def _root(error: BaseException) -> BaseException:
 
 
 def _explain(cause: BaseException, repo_id: str) -> tuple[str, bool]:
-    """What went wrong, and whether it may pass."""
+    """Say what went wrong, and whether it may pass."""
     if isinstance(cause, HfHubHTTPError):
         status = cause.response.status_code
         said = ": " + " ".join(cause.server_message.split())[:300] if cause.server_message else ""
@@ -74,7 +74,7 @@ def _wait(cause: BaseException, attempt: int) -> int:
 
 
 def _asked_waits(response: httpx.Response) -> list[int]:
-    """Every answer may carry `RateLimit`, so it says when to come back only on a 429."""
+    """List the seconds that an answer asks us to wait. Any answer may carry `RateLimit`, so only a 429's counts."""
     retry_after = response.headers.get("Retry-After", "")
     limit = parse_ratelimit_headers(response.headers) if response.status_code == 429 else None
     waits = [int(retry_after)] if retry_after.isdecimal() else []

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ _NAME = re.compile(r'"(?:[^"\\\n]|\\.)*"(?=\)?' + re.escape(_NAME_COMMENT) + ")"
 
 def render_template(template: str, **context: Any) -> str:
     """Fill a Markdown template. In the template, pass users' strings through `| text`."""
-    filters: dict[str, Any] = {
+    filters: dict[str, Callable[..., str]] = {
         "text": markdown_text,
         "thousands": "{:,}".format,
         "named": lambda name: json.dumps(name) + _NAME_COMMENT,

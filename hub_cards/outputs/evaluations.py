@@ -19,6 +19,8 @@ _SCORED_SPLITS = ("test", "validation")
 
 @dataclass(frozen=True)
 class Score:
+    """One figure of a model on one split of a dataset, as the Hub shows it."""
+
     task: str
     """One of the Hub's task names."""
     metric: str

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import yaml
 
@@ -16,11 +16,30 @@ Files = Mapping[str, Sequence[str]]
 """Data files by split, relative to the dataset's folder."""
 
 
+class SplitFiles(TypedDict):
+    """The data files of one split, as a card lists them."""
+
+    split: str
+    path: list[str]
+
+
+class ConfigEntry(TypedDict):
+    """One item of a card's `configs:` list."""
+
+    config_name: str
+    description: str
+    data_files: list[SplitFiles]
+    default: NotRequired[bool]
+    chunksize: NotRequired[int]
+    """How many bytes of a JSON Lines file `load_dataset` reads at a time."""
+
+
 def content_hash(checksums: Iterable[str]) -> str:
+    """Combine the checksums of a config's files into one short hash."""
     return hashlib.sha256(b"".join(map(bytes.fromhex, checksums))).hexdigest()[:16]
 
 
-def config_entries(folder: Path, configs: Mapping[str, Files]) -> list[dict[str, Any]]:
+def config_entries(folder: Path, configs: Mapping[str, Files]) -> list[ConfigEntry]:
     """Return the card's `configs:` list. The first config is the default.
 
     Each description holds a hash of the files. `load_dataset` keys its cache on the card and ignores file
@@ -28,7 +47,7 @@ def config_entries(folder: Path, configs: Mapping[str, Files]) -> list[dict[str,
     """
     every_name = {name for files in configs.values() for names in files.values() for name in names}
     checksums = {name: file_checksum(folder / name) for name in every_name}
-    entries: list[dict[str, Any]] = []
+    entries: list[ConfigEntry] = []
     for config, files in configs.items():
         content = content_hash(checksums[name] for names in files.values() for name in names)
         entries.append(

@@ -1,8 +1,8 @@
 """Checks a stored folder's bytes on disk, and names the files that are damaged."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hub_cards.storage.data_configs import content_hash, described_configs
 from hub_cards.storage.file_checks import fault_in
@@ -14,6 +14,13 @@ from vl_common.files.formats import MANIFEST, Format
 from vl_common.files.textfiles import read_json
 
 _MOST_NAMED = 5
+
+
+class Listing(NamedTuple):
+    """The files that a manifest lists, and the checksums of those that have one."""
+
+    files: list[str]
+    checksums: dict[str, str]
 
 
 def check_folder(folder: Path, kind: Format) -> dict[str, Any]:
@@ -31,8 +38,9 @@ def damaged_files(folder: Path, kind: Format) -> list[str]:
     A file with no checksum is checked against the content hashes in the card, or else by reading it to its end.
     """
     manifest = kind.read_manifest(folder)
+    listing = Listing(manifest.get("files", []), manifest.get("checksums", {}))
     try:
-        return list(_run_problems(folder) if kind == kinds.TRAINING_RUN else _listed_problems(folder, manifest))
+        return list(_run_problems(folder) if kind == kinds.TRAINING_RUN else _listed_problems(folder, listing))
     except OSError as error:
         raise UserError(f"cannot read {error.filename or folder}: {error.strerror}") from error
 
@@ -54,9 +62,9 @@ def _run_problems(run: Path) -> Iterator[str]:
             yield f"{path} is damaged ({fault})"
 
 
-def _listed_problems(folder: Path, manifest: Mapping[str, Any]) -> Iterator[str]:
-    checksums, unsummed = manifest.get("checksums", {}), []
-    for name in manifest.get("files", []):
+def _listed_problems(folder: Path, listing: Listing) -> Iterator[str]:
+    checksums, unsummed = listing.checksums, []
+    for name in listing.files:
         if not (folder / name).is_file():
             yield f"{folder / name} is missing"
         elif name in checksums:

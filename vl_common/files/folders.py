@@ -51,7 +51,7 @@ def write_atomic(path: Path, content: str | bytes) -> None:
 
 
 def card_seal(card: bytes) -> bytes:
-    """Give the comment that ends a generated card, by which any later edit shows."""
+    """Return the comment that ends a generated card, by which any later edit shows."""
     return b"\n<!-- generated card %s -->\n" % hashlib.sha256(card).hexdigest()[:12].encode()
 
 
@@ -115,15 +115,15 @@ class StagedFolder:
     """A folder under construction."""
 
     work: Path
-    """Scratch space. It survives an interruption, for as long as the settings stay the same."""
+    """A folder for scratch files. It survives an interruption, for as long as the settings stay the same."""
     result: Path
-    """Starts empty, and becomes the finished folder."""
+    """The folder in which to write the result. It starts empty."""
     manifest: dict[str, Any]
-    """Written last. Starts as `{"settings": ...}`; add to it freely."""
+    """The fields of the manifest, which is written last. It starts with only `settings`, and callers add to it."""
 
 
 def file_checksum(path: Path) -> str:
-    """The SHA-256 of the bytes on disk."""
+    """Return the SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -19,12 +19,12 @@ UNFINISHED = "unfinished folder"
 
 
 def fields(**types: Any) -> Any:
-    """The type of a JSON object with these keys and any others, as in `fields(seed=int, name=NotRequired[str])`."""
+    """Make the type of a JSON object with these keys and any others, as in `fields(seed=int, name=str)`."""
     return TypedDict("fields", types)  # type: ignore[operator]
 
 
 def is_inside(name: object) -> bool:
-    """Whether `name` is a path that stays inside the folder that lists it."""
+    """Say whether `name` is a path that stays inside the folder that lists it."""
     if not isinstance(name, str) or "\0" in name:
         return False
     path = PureWindowsPath(name)  # this class splits at either slash
@@ -43,7 +43,7 @@ _adapter = cache(TypeAdapter)
 
 
 def validated(value: Any, wanted: Any, place: Path | str) -> Any:
-    """`value` as the pydantic type `wanted`. A mismatch is a `UserError` that names `place` and the field."""
+    """Return `value` as the pydantic type `wanted`. A mismatch is a `UserError` that names `place` and the field."""
     try:
         return _adapter(wanted).validate_python(value, strict=True)
     except ValidationError as error:
@@ -67,15 +67,18 @@ class Format:
     record: Any = field(default=dict, compare=False, repr=False)
     """The type of any other file or line that carries this format's name."""
     former_name: str | None = None
-    """That of an older format which this one has taken in."""
+    """The name of an older format that this one has taken in."""
 
     def is_called(self, name: object) -> bool:
+        """Say whether a stored `format` names this format."""
         return name is not None and name in (self.name, self.former_name)
 
     def stamp(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Return `fields` with this format's name and version in front."""
         return {"format": self.name, "format_version": self.version, **fields}
 
     def dumps(self, fields: Mapping[str, Any]) -> str:
+        """Return the text of a JSON file that holds `fields` in this format."""
         return json.dumps(self.stamp(fields), indent=2) + "\n"
 
     def check(self, record: Any, path: Path) -> dict[str, Any]:
@@ -86,6 +89,7 @@ class Format:
         return dict(record)
 
     def check_stamp(self, record: Any, path: Path) -> None:
+        """Raise a `UserError` unless `record` has this format's name, and a version that this release reads."""
         found = record.get("format") if isinstance(record, dict) else None
         if found == UNFINISHED != self.name:
             raise UserError(f"{Path(path).parent} was being replaced when its command stopped: run that command again")
@@ -94,6 +98,7 @@ class Format:
         self.check_version(record.get("format_version"), path)
 
     def check_version(self, version: object, path: Path | str) -> None:
+        """Raise a `UserError` unless this release reads that version."""
         if type(version) is not int:
             raise UserError(f"{path} has no valid format_version")
         if version > self.version:
@@ -103,9 +108,11 @@ class Format:
             )
 
     def read(self, path: Path) -> dict[str, Any]:
+        """Read and check a JSON file of this format."""
         return self.check(read_json(path), path)
 
     def read_manifest(self, folder: Path) -> dict[str, Any]:
+        """Read and check the manifest of a folder of this format."""
         if not folder.is_dir():
             raise UserError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
         if not (folder / MANIFEST).is_file():

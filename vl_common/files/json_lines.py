@@ -9,6 +9,7 @@ from vl_common.errors import writing_to
 
 
 def json_lines(records: Iterable[Mapping[str, Any]]) -> str:
+    """Return the records as JSON, one on each line."""
     return "".join(json.dumps(record) + "\n" for record in records)
 
 

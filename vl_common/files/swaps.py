@@ -8,7 +8,7 @@ import errno
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from vl_common.console import warn
 from vl_common.files.formats import MANIFEST, UNFINISHED, Format, is_inside
@@ -21,12 +21,22 @@ RESULT = ".result"
 OLD = ".old"
 
 
+class _Marker(TypedDict, total=False):
+    """The parts of a manifest that a swap reads, and writes while the folder is not whole."""
+
+    format: str
+    of: str
+    """The kind of folder that is being replaced."""
+    files: list[str]
+
+
 def outer_staging(out: Path) -> Path:
+    """Name the hidden folder beside `out` in which its result is built."""
     return out.parent / f".{out.name}.partial"
 
 
 def make_staging(out: Path) -> Path:
-    """A hidden folder from which files can be renamed into `out`: beside it if possible, and otherwise inside it."""
+    """Make a hidden folder from which files can be renamed into `out`: beside it if possible, or else inside it."""
     inner = out / INNER_STAGING
     if not inner.exists() and not _is_mount_point(out):
         try:
@@ -58,7 +68,7 @@ def swap(staging: Path, out: Path, kind: Format) -> None:
     if not out.exists() or _moved_aside(out, staging):
         (staging / RESULT).rename(out)
     else:
-        _mark(staging, out, {"of": kind.name, "files": _our_files(out)})
+        _mark(staging, out, _Marker(of=kind.name, files=_our_files(out)))
     finish_swap(staging, out)
 
 
@@ -91,15 +101,15 @@ def finish_swap(staging: Path, out: Path) -> None:
         (result / MANIFEST).replace(out / MANIFEST)
 
 
-def _mark(staging: Path, out: Path, fields: dict[str, Any]) -> None:
+def _mark(staging: Path, out: Path, fields: _Marker) -> None:
     """Say in `out` that it is not whole, and which of its files are yet to be removed."""
     (staging / ".marker").write_text(STAGING.dumps(fields), "utf-8")
     (staging / ".marker").replace(out / MANIFEST)
 
 
-def _manifest(folder: Path) -> dict[str, Any]:
+def _manifest(folder: Path) -> _Marker:
     manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
-    return manifest if isinstance(manifest, dict) else {"files": []}
+    return cast(_Marker, manifest) if isinstance(manifest, dict) else {"files": []}
 
 
 def _our_files(folder: Path) -> list[str]:
@@ -141,6 +151,7 @@ def _move_entries(source: Path, target: Path, keep_target: bool, leave: str = ""
 
 
 def free_name(path: Path) -> Path:
+    """Add `.old` to a name for as long as it is taken."""
     while os.path.lexists(path):
         path = path.with_name(f"{path.name}.old")
     return path

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from PIL import Image
 
@@ -13,26 +13,37 @@ from vl_common.models.families import SHORT_NAMES, Family
 from vl_common.models.functions import FunctionModel, names_a_function, open_function
 from vl_common.models.naming import open_model
 from vl_common.models.options import CACHE, ModelOptions, options_in, warn_of_unused
-from vl_common.models.protocol import ImageModel, Reply
+from vl_common.models.protocol import ImageModel, ModelSettings, Reply
 from vl_common.replies.thinking import without_thinking
 
 CaptionerLike = str | Path | ImageModel | Callable[[Image.Image], str]
 
 
+class CaptionerSettings(ModelSettings, total=False):
+    """A model's settings, with the prompt for its captions."""
+
+    prompt: str | None
+
+
 @dataclass(frozen=True)
 class Captioner:
+    """A model, with the prompt that it is asked about every image."""
+
     model: ImageModel
     prompt: str | None
-    """None for a function, or a model that captions unprompted."""
+    """The prompt. It is None for a function, or a model that captions unprompted."""
 
     @property
     def name(self) -> str:
         return self.model.name
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> CaptionerSettings:
         """What results record about it."""
-        return {**self.model.settings, **({} if isinstance(self.model, FunctionModel) else {"prompt": self.prompt})}
+        settings = cast(CaptionerSettings, dict(self.model.settings))
+        if not isinstance(self.model, FunctionModel):
+            settings["prompt"] = self.prompt
+        return settings
 
 
 def open_captioner(given: CaptionerLike, options: ModelOptions) -> Captioner:
@@ -58,7 +69,8 @@ def open_captioner(given: CaptionerLike, options: ModelOptions) -> Captioner:
     model = open_model(name, options, for_captions=True)
     if model.family.caption_prompt is None:
         warn_of_unused({"prompt": options.prompt}, f"on {model.name}, which captions unprompted")
-    return Captioner(model, model.family.caption_prompt and (options.prompt or model.family.caption_prompt))
+        return Captioner(model, None)
+    return Captioner(model, options.prompt or model.family.caption_prompt)
 
 
 def caption_in(reply: Reply) -> str:

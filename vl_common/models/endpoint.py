@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from threading import Lock
-from typing import Any
+from typing import TypedDict
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import httpx2
@@ -47,6 +47,30 @@ _ADVICE = {
     429: "Wait, or lower `concurrency`.",
 }
 _RESUME = "Run it again to go on from the replies so far."
+
+
+class _Part(TypedDict, total=False):
+    text: str
+    refusal: str | None
+
+
+class _Message(_Part, total=False):
+    content: str | list[_Part] | None
+    reasoning_content: str | None
+    reasoning: str | None
+
+
+class _Choice(TypedDict, total=False):
+    message: _Message
+    finish_reason: str | None
+    error: JsonValue
+
+
+class _Completion(TypedDict, total=False):
+    """The parts of a server's answer that are read. Any of them may be missing."""
+
+    choices: list[_Choice]
+    error: JsonValue
 
 
 class ServedModel:
@@ -276,7 +300,7 @@ def data_url(image: Image.Image) -> str:
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _read_completion(completion: Mapping[str, Any]) -> Reply | Failure:
+def _read_completion(completion: _Completion) -> Reply | Failure:
     """Read the body of a 200, which may still say that the request failed."""
     if error := completion.get("error") or completion["choices"][0].get("error"):
         return Failure(f"the server sent an error: {error}")
@@ -286,7 +310,7 @@ def _read_completion(completion: Mapping[str, Any]) -> Reply | Failure:
         return Failure(f"the server ended the reply with {choice['finish_reason']!r}")
     message = choice["message"]
     content = message.get("content") or ""
-    parts = [{"text": content}] if isinstance(content, str) else content
+    parts = [_Part(text=content)] if isinstance(content, str) else content
     if refusals := [each["refusal"] for each in (message, *parts) if each.get("refusal")]:
         return Failure(f"the model's provider refused the request: {refusals[0]}")
     text = "".join(part.get("text", "") for part in parts)

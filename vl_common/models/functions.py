@@ -17,7 +17,7 @@ from vl_common.errors import UserError
 from vl_common.models.cache import settings_key
 from vl_common.models.hub import public_name
 from vl_common.models.options import ModelOptions
-from vl_common.models.protocol import Reply
+from vl_common.models.protocol import ModelSettings, Reply
 from vl_common.models.revisions import files_digest
 
 _FUNCTION_NAME = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):([A-Za-z_]\w*)")
@@ -32,6 +32,12 @@ def names_a_function(name: str, *, served: bool = False) -> bool:
 
 def _caption(function: Callable[..., Any], image: Image.Image, prompt: str | None) -> Any:
     return function(image)
+
+
+class FunctionIdentity(ModelSettings):
+    """A function's settings, with its name."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -50,21 +56,26 @@ class FunctionModel:
     code: str | None = None
     """A hash of its source. That is no revision: the same code may load other weights."""
     call: Callable[[Callable[..., Any], Image.Image, Any], Any] = _caption
-    """Calls the function about an image and a prompt, and gives its answer as text."""
+    """What calls the function about an image and a prompt, and returns its answer as text."""
 
     batch_size: ClassVar[int] = 1  # so that an exception loses no other answer
     concurrency: ClassVar[int] = 1
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"revision": self.revision, **({"code": self.code} if self.code else {})}
+    def settings(self) -> ModelSettings:
+        """What results record about it."""
+        settings = ModelSettings(revision=self.revision)
+        if self.code:
+            settings["code"] = self.code
+        return settings
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> FunctionIdentity:
         """What the cache knows it by. A revision may be just "1", so the name counts too."""
         return {**self.settings, "name": self.name}
 
     def replies(self, images: Sequence[Image.Image], prompts: Sequence[str | None]) -> list[Reply]:
+        """Call the function about each image."""
         texts = [self.call(self.function, image, prompt) for image, prompt in zip(images, prompts, strict=True)]
         for text in texts:
             if not isinstance(text, str):

@@ -9,15 +9,18 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from PIL import Image
 
 from vl_common.console import warn
 from vl_common.errors import UserError
 
+if TYPE_CHECKING:
+    from pydantic import JsonValue
+
 TOWER_PRECISIONS = ("mixed", "int8")
-"""These lower only a vision tower's products, to bfloat16 or to 8-bit integers. The rest of the model is float32."""
+"""The precisions that lower only a vision tower, to bfloat16 or to 8-bit integers. The rest stays in float32."""
 PRECISIONS = ("float32", "bfloat16", "float16", *TOWER_PRECISIONS)
 MOST_CONCURRENCY = 512
 AUTO = "auto"
@@ -95,6 +98,7 @@ class ModelOptions:
         return width, height
 
     def shown(self, image: Image.Image) -> Image.Image:
+        """Return the image at the size at which a model sees it."""
         size = self.shown_size(image.size)
         return image if size == image.size else image.resize(size, Image.Resampling.LANCZOS)
 
@@ -105,7 +109,8 @@ def check_device_name(device: object) -> None:
         raise UserError(f"`device` {device} cannot be used here: name one such as cpu, cuda, cuda:1, mps or {AUTO}")
 
 
-def _request_fields(given: object) -> dict[str, Any]:
+def _request_fields(given: object) -> dict[str, JsonValue]:
+    """Read `extra_body`, which is a JSON object or its text."""
     try:
         body = json.loads(given) if isinstance(given, str) else given
         json.dumps(body, allow_nan=False)

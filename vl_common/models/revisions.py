@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
+from typing import cast
 
 from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, RepositoryNotFoundError
@@ -136,8 +137,9 @@ def find_model(name: str) -> ModelVersion:
         with loading_model(name):  # the Hub's own error says whether the file or the connection is missing
             file = Path(hf_hub_download(location, CONFIG, revision=branch))
     stored = read_json(file)
+    config = cast(ModelConfig, stored if isinstance(stored, dict) else {})
     commit = None if is_folder else file.parent.name  # .../snapshots/COMMIT/config.json
-    return ModelVersion(name, stored if isinstance(stored, dict) else {}, commit, adapter_file is not None)
+    return ModelVersion(name, config, commit, adapter_file is not None)
 
 
 def _usable_adapter(name: str, file: Path) -> _AdapterConfig:

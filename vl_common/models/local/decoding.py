@@ -47,7 +47,7 @@ def checkpoint_decoding(version: ModelVersion, beams: int) -> dict[str, JsonValu
     They are in its generation_config.json, or in the config.json of an older checkpoint. An adapter has its base's.
     """
     file = find_file((version.base or version).name, "generation_config.json")
-    stored = read_json(file) if file else version.config
+    stored = read_json(file) if file else dict(version.config)
     neutral = _NEUTRAL | _NEUTRAL_FOR_BEAMS if beams > 1 else _NEUTRAL
     if not isinstance(stored, dict):
         return {}
