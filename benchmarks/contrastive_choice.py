@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModel, AutoProcessor
 
 from clevr_implicit_builder.expressions.descriptions import TEXTS, row_text
-from tie_models.modeling.batches import use_all_cores
+from tie_models.data.batches import use_all_cores
 from tie_models.scoreboard.contrastive import choose, worded
 from tie_models.scoreboard.engine import score_texts
 from tie_models.scoreboard.interface import ReferringSet

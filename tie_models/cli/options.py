@@ -33,6 +33,7 @@ Reader = Annotated[
 
 
 def check_out(out: Path | None, overwrite: bool, push_to_hub: str | None) -> None:
+    """Check the options that need `--out`."""
     if push_to_hub and not out:
         raise UserError("--push-to-hub needs --out, the folder to publish")
     if overwrite and not out:

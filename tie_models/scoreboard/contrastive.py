@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tie_models.modeling.batches import shared_batches
+from tie_models.data.batches import shared_batches
 from tie_models.scoreboard.interface import ImageLoader, ModelDescription, ModelRequest, OpenedModel, Query
 from tie_models.scoreboard.measures.records import CONTRASTIVE_KIND, Answer, Box
 from vl_common.boxes import centre

@@ -182,7 +182,7 @@ class ModelDescription(TypedDict, total=False):
     settings: Mapping[str, Any]
     texts_cut_short: int
     preset: str
-    designer: str
+    designer: str | None
     best_grounder: str
     parameters: dict[str, int]
     training: Mapping[str, Any]

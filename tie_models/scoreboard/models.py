@@ -91,6 +91,7 @@ def _open_function(request: ModelRequest) -> OpenedModel:
 
 
 def _is_zero_shot_detector(request: ModelRequest) -> bool:
+    """Say whether the model is one of the detectors that `transformers` can prompt with a text."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES
 
     return find_model(str(request.model)).model_type in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES
@@ -98,7 +99,7 @@ def _is_zero_shot_detector(request: ModelRequest) -> bool:
 
 def _open_zero_shot_detector(request: ModelRequest) -> OpenedModel:
     """Open a `transformers` zero-shot detector, such as Grounding DINO. It answers with its highest-scoring box."""
-    from tie_models.modeling.zero_shot import ZeroShotDetector
+    from tie_models.loading.zero_shot import ZeroShotDetector
 
     name, options = str(request.model), request.options
     request.protocol(f"the detector {public_name(name)}", "box")
@@ -179,6 +180,7 @@ def _check_run(request: ModelRequest) -> None:
 
 
 def _open_stages(request: ModelRequest) -> OpenedModel:
+    """Open a run whose grounders each give an answer."""
     _check_run(request)
     from tie_models.scoreboard.training_runs import open_stages
 
@@ -186,6 +188,7 @@ def _open_stages(request: ModelRequest) -> OpenedModel:
 
 
 def _open_predictor(request: ModelRequest) -> OpenedModel:
+    """Open a run as `tie predict` uses it."""
     _check_run(request)
     from tie_models.scoreboard.training_runs import open_predictor
 
@@ -193,23 +196,28 @@ def _open_predictor(request: ModelRequest) -> OpenedModel:
 
 
 def _has_detector_or_reader(request: ModelRequest) -> bool:
+    """Say whether the user asked for TIE with no training."""
     return request.answering.detector is not None or request.answering.reader is not None
 
 
 def _is_function(request: ModelRequest) -> bool:
+    """Say whether the model is a function, or the name of one."""
     return callable(request.model) or names_a_function(str(request.model), served=_is_served(request))
 
 
 def _is_file(request: ModelRequest) -> bool:
+    """Say whether the model is a file of answers. A missing one is known by its suffix."""
     path = Path(str(request.model))
     return not _is_served(request) and (path.is_file() or (path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()))
 
 
 def _is_served(request: ModelRequest) -> bool:
+    """Say whether the model is behind an endpoint."""
     return request.options.endpoint is not None
 
 
 def _is_contrastive(request: ModelRequest) -> bool:
+    """Say whether the model is of a family such as CLIP or SigLIP."""
     return contrastive.is_contrastive(str(request.model))
 
 

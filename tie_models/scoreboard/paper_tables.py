@@ -140,7 +140,11 @@ def cell_table(scores: Scores, parameters: Parameters = None) -> Table:
         **_references(scores),
     }
     cells = [*(group for group in HELD_OUT_GROUPS if group in scores.get("accuracy", ())), *cells_in(scores)]
-    rows = [[name, *(shown(scores, metric, cell, False) for cell in cells)] for name, metric in metrics.items()]
+    rows = [
+        [name, *(shown(scores, metric, cell, False) for cell in cells)]
+        for name, metric in metrics.items()
+        if metric in scores
+    ]
     return Table(["", *cells], rows)
 
 
@@ -162,7 +166,8 @@ def run_blocks(results: EvaluationResults) -> Iterator[Block]:
     """Report each stage of a training run."""
     scores, parameters, training = results.scores, results.parameters or {}, results.training or {"preset": {}}
     paper_split = _paper_split(results)
-    sentences = [f"Exact prompts: {shown(scores, 'prompt')}."]
+    has_cloze = "prompt" in scores
+    sentences = [f"Exact prompts: {shown(scores, 'prompt')}."] if has_cloze else []
     if "detector" in scores:
         sentences.append(f"Expressions whose whole scene was detected: {shown(scores, 'detector')}.")
     if CLOZE.name in parameters:
@@ -170,8 +175,9 @@ def run_blocks(results: EvaluationResults) -> Iterator[Block]:
     yield " ".join(sentences)
     if paper_split:
         yield f"The paper's figures are from its {paper_split} split. {PAPERS_SIZES}"
-    heading, caption = _titled(_CLOZE_TITLE, 3, results)
-    yield from (heading, cloze_table(scores, paper_split, caption=caption))
+    if has_cloze:
+        heading, caption = _titled(_CLOZE_TITLE, 3, results)
+        yield from (heading, cloze_table(scores, paper_split, caption=caption))
     heading, caption = _titled("Grounding accuracy at IoU 0.5", 4, results)
     yield from (heading, grounding_table(scores, paper_split, parameters, caption), _SHORTCUTS_EXPLAINED)
     if {"implicit", "tie"} <= {stage.arm for stage in _grounders(scores, parameters).values()}:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from clevr_implicit_builder.scenes.schema import CLEVR, Schema
+from clevr_implicit_builder.scenes.schema import Schema
+from tie_models.data.batches import shared_batches
 from tie_models.data.examples import SplitWithDetections
-from tie_models.modeling.batches import shared_batches
 from tie_models.modeling.cloze import Filler, Filling
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.strategies import STRATEGIES
@@ -55,36 +55,42 @@ def ground(grounder: Grounder, texts: Sequence[str], seen: SplitWithDetections) 
     return [to_pixels(got.box, seen.size(number)) for number, got in enumerate(found)]
 
 
-def predict(
-    designer: Designer,
-    filler: Filler,
+def tie_outputs(
+    designer: Designer, filler: Filler, seen: SplitWithDetections, known_prompts: Mapping[str, str] | None = None
+) -> list[TieOutput]:
+    """Add masks to each row's expression, and fill them by every strategy. The outputs have no boxes yet.
+
+    Args:
+        seen: The rows, with what the models see of each image.
+        known_prompts: What the designer has already said, by expression.
+    """
+    prompts = design(designer, seen.examples.column("expression"), known_prompts)
+    fillings = {strategy: fill_prompts(filler, prompts, seen, strategy) for strategy in STRATEGIES}
+    return [
+        TieOutput(
+            prompt=prompt,
+            values={strategy: filled[number].values for strategy, filled in fillings.items()},
+            explicit=fillings[DEFAULT_STRATEGY][number].explicit,
+        )
+        for number, prompt in enumerate(prompts)
+    ]
+
+
+def add_boxes(
+    outputs: Sequence[TieOutput],
     grounders: Mapping[Stage, Callable[[], Grounder]],
     seen: SplitWithDetections,
     true_explicit: Sequence[str],
-    schema: Schema = CLEVR,
-    known_prompts: Mapping[str, str] | None = None,
-) -> list[TieOutput]:
-    """Return what each stage says about each row, from the image and the expression.
+    schema: Schema,
+) -> None:
+    """Add to each row's output the box of each grounder, and what the detector and the exact solver found.
 
     Args:
         grounders: For each stage, a function that loads its model.
-        seen: The rows, with what the models see of each image.
         true_explicit: Each row's true explicit text. Only the `explicit` grounder reads it, which is a ceiling.
         schema: The one that the models were trained on.
-        known_prompts: What the designer has already said, by expression.
     """
-    expressions = seen.examples.column("expression")
-    prompts = design(designer, expressions, known_prompts)
-    fillings = {strategy: fill_prompts(filler, prompts, seen, strategy) for strategy in STRATEGIES}
-    filled_texts = [filling.explicit for filling in fillings[DEFAULT_STRATEGY]]
-    outputs = [
-        TieOutput(
-            prompt=prompts[number],
-            values={strategy: filled[number].values for strategy, filled in fillings.items()},
-            explicit=filled_texts[number],
-        )
-        for number in range(len(expressions))
-    ]
+    expressions, filled_texts = seen.examples.column("expression"), [output.explicit for output in outputs]
     texts = {"implicit": expressions, "tie": filled_texts, "explicit": true_explicit}
     for stage, load in grounders.items():
         for output, box in zip(outputs, ground(load(), texts[stage.arm], seen), strict=True):
@@ -93,4 +99,3 @@ def predict(
         for number, (output, objects) in enumerate(zip(outputs, seen.scenes(range(len(outputs))), strict=True)):
             output.objects = describe(objects, seen.size(number), schema)
             output.solver = to_pixels(solve(expressions[number], objects, schema), seen.size(number))
-    return outputs

@@ -220,7 +220,7 @@ def report_blocks(results: EvaluationResults) -> Iterator[Block]:
     if results.curves:
         yield from curve_blocks(results.curves)
         yield "The tables below count the masked and the unmasked rows together."
-    if "prompt" in results.scores:
+    if results.best_grounder:
         yield from run_blocks(results)
     elif results.tie and results.tie.get("by") == SELF:
         yield from own_tie_blocks(results)

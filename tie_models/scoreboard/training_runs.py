@@ -25,9 +25,9 @@ from tie_models.scoreboard.interface import (
     TieWriter,
 )
 from tie_models.scoreboard.measures.judging import run_answer
-from tie_models.scoreboard.measures.records import BUNDLED_RUN, TIE_RUN_KIND, Answer, Rewriter
+from tie_models.scoreboard.measures.records import BUNDLED_RUN, TIE_RUN_KIND, Answer, Rewriter, TieOutput
 from tie_models.scoreboard.options import DEFAULT_STRATEGY
-from tie_models.scoreboard.predictions import design, fill_prompts, predict
+from tie_models.scoreboard.predictions import add_boxes, design, fill_prompts, tie_outputs
 from tie_models.scoreboard.reading import ask_pipeline
 from tie_models.scoreboard.rows import add_learned_shortcut
 from vl_common.errors import UserError
@@ -93,9 +93,9 @@ def open_stages(request: ModelRequest) -> OpenedModel:
     request.protocol("a training run", "box")
     prepared = request.model if isinstance(request.model, PreparedRun) else PreparedRun(request.model)
     run, device = _open_run(request, prepared.folder, "model")
-    designer, filler = load_designer(run, device, request.answering.designer), load_filler(run, CLOZE, device)
-    best, only_arm = run.best_grounder(), request.text if request.text in ARMS else None
-    run.stage(Stage(best, only_arm or "tie"))  # this refuses a run that lacks the grounder
+    best, only_arm = run.default_grounder(), request.text if request.text in ARMS else None
+    run.stage(Stage(best.family, only_arm or best.arm))  # this refuses a run that lacks the grounder
+    designer = load_designer(run, device, request.answering.designer) if best.reads_tie_text else None
     if request.rows.description["photographs"]:  # CLEVR's figure is in the dataset's audit
         add_learned_shortcut(request.rows)
     stages = [stage for stage in run.grounders() if only_arm in (None, stage.arm)]
@@ -112,15 +112,18 @@ def open_stages(request: ModelRequest) -> OpenedModel:
         expressions = [rows[query.id].expression if only_arm else query.text for query in queries]
         split = _Queries(queries, expressions)
         seen = SplitWithDetections(split, prepared.objects) if prepared.objects else _detected(run, device, split)
-        explicit = list(map(ceiling_text, queries))
-        outputs = predict(designer, filler, grounders, seen, explicit, run.schema, prepared.prompts)
-        return [run_answer(output, best) for output in outputs]
+        if designer:
+            outputs = tie_outputs(designer, load_filler(run, CLOZE, device), seen, prepared.prompts)
+        else:  # this run has a grounder alone
+            outputs = [TieOutput(values={}, explicit=expression) for expression in expressions]
+        add_boxes(outputs, grounders, seen, list(map(ceiling_text, queries)), run.schema)
+        return [run_answer(output, best.family) for output in outputs]
 
     described = ModelDescription(
         settings={"revision": _revision(run)},
         preset=run.preset,
-        designer=designer.name,
-        best_grounder=best,
+        designer=designer.name if designer else None,
+        best_grounder=best.family,
         parameters=run.all_parameters(),
         training=run.manifest["settings"],
         left_out=run.left_out(),
@@ -130,7 +133,7 @@ def open_stages(request: ModelRequest) -> OpenedModel:
         TIE_RUN_KIND,
         ask,
         describe=lambda _: described,
-        default_text="tie",
+        default_text=best.arm,
         grounders=stages,
         trained_on=partial(rows_trained_on, run),
     )

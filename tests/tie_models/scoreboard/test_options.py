@@ -38,8 +38,8 @@ REFUSES = """
 import sys
 from tie_models.cli import main
 
-for flags in (["--tie", "absent"], ["--strategy", "best"], ["--box-format", "x"], ["--text", "x"], ["--model", "absent"]):
-    sys.argv[2:] = [sys.argv[2], *flags]
+for flag in ("--tie", "--strategy", "--box-format", "--text", "--model"):
+    sys.argv[3:] = [flag, "absent"]
     try:
         main()
     except SystemExit as stop:

@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 from pathlib import Path
 
 import datasets
@@ -10,12 +11,15 @@ from PIL import Image
 
 from clevr_implicit_builder import build_dataset
 from clevr_implicit_builder.storage.dataset import load_split
-from tie_models import evaluate_modules
+from tie_models import evaluate_modules, results_markdown
 from tie_models.cli import main
-from tie_models.modeling.zero_shot import ZeroShotDetector
+from tie_models.loading.zero_shot import ZeroShotDetector
+from tie_models.runs import BUNDLED
 from tie_models.scoreboard import evaluate_model, read_evaluation
+from tie_models.scoreboard.measures.catalogue import BOX_MEASURES, BoxMeasure
 from tie_models.scoreboard.measures.scoring import score
 from vl_common.errors import UserError
+from vl_common.files.kinds import ADAPTER
 
 from tiny_models import grounding_dino, llava, owlv2, save
 
@@ -211,3 +215,30 @@ def test_the_metrics_load_offline_as_evaluate_modules(monkeypatch, tmp_path):
     assert cloze.compute(**words, kinds=["same", "different"]) == {"accuracy": 0.5}
     scores = boxes.compute(predictions=[[0, 0, 10, 5], []], references=[[0, 0, 10, 10]] * 2)
     assert scores == {"accuracy": 0.5, "mean_iou": 0.25}
+
+
+def test_a_run_with_a_grounder_alone_is_scored_as_that_grounder_is_in_the_whole_run(tiny_dataset, tmp_path):
+    run = shutil.copytree(BUNDLED, tmp_path / "run", ignore=shutil.ignore_patterns("cloze", "*-tie"))
+    alone, whole = (evaluate_model(tiny_dataset, model, limit=3, predictor=False) for model in (run, None))
+    assert (alone["text"], alone["scores"]["iou"]) == ("implicit", whole["scores"]["iou/mdetr/implicit"])
+    assert "Cloze" not in results_markdown(alone)
+
+
+def test_a_new_measure_of_boxes_is_one_function_and_gives_0_where_there_is_no_box(tiny_dataset, rows, monkeypatch):
+    monkeypatch.setitem(BOX_MEASURES, "always", BoxMeasure("Always", "It likes any box.", lambda box, truth: 1.0))
+    answers = iter([None])
+    results = evaluate_model(tiny_dataset, lambda image, text: next(answers, [0, 0, 1, 1]))
+    assert results["scores"]["always"]["all"]["mean"] == pytest.approx(100 - 100 / len(rows))
+
+
+def test_an_adapter_that_was_taught_to_point_needs_no_flags(tiny_dataset, tmp_path):
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForImageTextToText
+
+    base = AutoModelForImageTextToText.from_pretrained(save(llava, tmp_path / "base"))
+    get_peft_model(base, LoraConfig(target_modules=["q_proj"])).save_pretrained(tmp_path / "adapter")
+    asking = {"prompt": "Point: {text}", "box_format": "xy-100", "reply_tokens": 2}
+    (tmp_path / "adapter/manifest.json").write_text(ADAPTER.dumps({"settings": {}, "files": [], "asking": asking}))
+    results = evaluate_model(tiny_dataset, tmp_path / "adapter", limit=1)
+    assert (results["kind"], results["protocol"], results["box_format"]) == ("chat model", "point", "xy-100")
+    assert results["settings"]["question"] == "Point: {text}"

@@ -1,1 +1,1 @@
-"""When an answer is right, scores from saved predictions, and the paper's own figures."""
+"""The rules of scoring: the stored records, when an answer is right, the measures, and the paper's own figures."""

@@ -1,5 +1,6 @@
 """The figures that Zhang, Wu and Cai (2023) report, in percent. They are theirs, not measurements of this code."""
 
+# Cloze accuracy, by split, strategy and kind of comparison.
 TABLE_3 = {
     "validation": {
         "base": {"same": 80.54, "different": 25.73, "all": 61.99},
@@ -13,6 +14,7 @@ TABLE_3 = {
     },
 }
 
+# Grounding accuracy, by split, grounder and the text that it read.
 TABLE_4 = {
     "validation": {
         "mdetr": {"implicit": 53.57, "tie": 91.51, "explicit": 96.01},

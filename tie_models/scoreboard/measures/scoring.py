@@ -175,7 +175,9 @@ def tally(rows: Sequence[ScoredRow]) -> Tally:
         replies_cut_short=sum(row.cut_short for row in rows),
         replies_with_several_boxes=sum(row.boxes_in_reply > 1 for row in rows),
         rows_not_rewritten=sum(
-            row.predicted.explicit == row.expression for row in rows if row.predicted and not row.failed
+            row.predicted.explicit == row.expression
+            for row in rows
+            if row.predicted and row.predicted.values and not row.failed
         ),
         causes={cause: causes[cause] for cause in CAUSES if causes[cause]},
         scores=score(rows) | twin_scores(rows),
