@@ -56,13 +56,13 @@ def timed(title: str, run: Callable[[], list[Box | None]]) -> tuple[float, list[
     return seconds, answers
 
 
+@quiet_transformers()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a built dataset")
     parser.add_argument("--model", default=DEFAULT_CONTRASTIVE)
     parser.add_argument("--images", type=int, default=8)
     given = parser.parse_args()
-    quiet_transformers()
     use_all_cores()
     opened = open_rows(given.data)
     opened = replace(opened, rows=list({row.image_id: row for row in opened.rows}.values())[: given.images])

@@ -9,8 +9,6 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import RemoteEntryNotFoundError
 from PIL import Image
 
 from tie_models.scoreboard.answer_files import open_file
@@ -35,10 +33,10 @@ from vl_common.models import contrastive
 from vl_common.models.asking import Question, ask
 from vl_common.models.cache import ReplyCache, open_cache
 from vl_common.models.functions import names_a_function, open_function
-from vl_common.models.hub import is_hub_name, loading_model, public_name, split_revision
+from vl_common.models.hub import public_name
 from vl_common.models.options import ModelOptions, warn_of_unused
-from vl_common.models.processes import process_group
-from vl_common.models.revisions import find_model
+from vl_common.models.processes import checked_device, process_group
+from vl_common.models.revisions import find_file, find_model, is_saved_model
 from vl_common.models.work import Output
 from vl_common.replies import BoxFormat
 
@@ -103,7 +101,7 @@ def _open_zero_shot_detector(request: ModelRequest) -> OpenedModel:
 
     name, options = str(request.model), request.options
     request.protocol(f"the detector {public_name(name)}", "box")
-    device = options.device or process_group().own_device()
+    device = checked_device(options.device or process_group().own_device())
     detector = ZeroShotDetector.from_pretrained(name, device, options.trust_remote_code)
 
     def detect(batch: Sequence[Query]) -> list[Any]:
@@ -140,27 +138,15 @@ def _open_detector_and_reader(request: ModelRequest) -> OpenedModel:
     )
 
 
-def _model_file(model: str, name: str) -> Path | None:
-    """Return a file at the top of a model's folder or Hub repository, or None if it has no such file."""
-    location, revision = split_revision(model)
-    if not is_hub_name(location):
-        return Path(location, name) if Path(location, name).is_file() else None
-    with loading_model(model):
-        try:
-            return Path(hf_hub_download(location, name, revision=revision))
-        except RemoteEntryNotFoundError:
-            return None
-
-
 def _is_run(request: ModelRequest) -> bool:
     """Say whether the model is a training run: its manifest says so, or it is no `transformers` model or adapter."""
     if request.model is None:
         return True
     name = str(request.model)
-    if not (_model_file(name, "config.json") or _model_file(name, "adapter_config.json")):
+    if not is_saved_model(name):
         return True
     with suppress(UserError):  # a model in the cache is used offline, where nobody can say whether it has a manifest
-        manifest = _model_file(name, MANIFEST)
+        manifest = find_file(name, MANIFEST)
         return manifest is not None and TRAINING_RUN.is_called(format_of(manifest.parent))
     return False
 

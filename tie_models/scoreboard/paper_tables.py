@@ -190,7 +190,7 @@ def run_blocks(results: EvaluationResults) -> Iterator[Block]:
     if "detector" in scores:
         yield "The detector trained on the training photographs' boxes and labels."
     if (training["preset"].get("small") or {}).get("dealt_rows"):
-        yield "The cloze model and the grounders trained on made-up scenes: new values on those photographs' boxes."
+        yield "The cloze model and the grounders trained on synthetic scenes: new values on those photographs' boxes."
 
 
 def _own_grounding_table(results: EvaluationResults, caption: str) -> Table:

@@ -31,7 +31,6 @@ from tie_models.scoreboard.predictions import add_boxes, design, fill_prompts, t
 from tie_models.scoreboard.reading import ask_pipeline
 from tie_models.scoreboard.rows import add_learned_shortcut
 from vl_common.errors import UserError
-from vl_common.models.local.weights import quiet_transformers
 from vl_common.models.options import warn_of_unused
 from vl_common.models.processes import checked_device, process_group
 from vl_common.models.revisions import files_digest
@@ -69,7 +68,6 @@ def _open_run(request: ModelRequest, name: str | Path | None, argument: str) -> 
                 f"with `{argument}`"
             )
     use_all_cores()
-    quiet_transformers()
     return run, torch.device(checked_device(request.options.device or process_group().own_device()))
 
 

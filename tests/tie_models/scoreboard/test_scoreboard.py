@@ -239,6 +239,6 @@ def test_an_adapter_that_was_taught_to_point_needs_no_flags(tiny_dataset, tmp_pa
     get_peft_model(base, LoraConfig(target_modules=["q_proj"])).save_pretrained(tmp_path / "adapter")
     asking = {"prompt": "Point: {text}", "box_format": "xy-100", "reply_tokens": 2}
     (tmp_path / "adapter/manifest.json").write_text(ADAPTER.dumps({"settings": {}, "files": [], "asking": asking}))
-    results = evaluate_model(tiny_dataset, tmp_path / "adapter", limit=1)
+    results = evaluate_model(tiny_dataset, tmp_path / "adapter", limit=1, max_new_tokens=2)
     assert (results["kind"], results["protocol"], results["box_format"]) == ("chat model", "point", "xy-100")
     assert results["settings"]["question"] == "Point: {text}"
