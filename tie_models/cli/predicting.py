@@ -57,7 +57,7 @@ def _load(
     from tie_models.predictor.pipeline import TiePipeline
 
     trained = TiePipeline.from_pretrained(model, designer=designer, device=options.device or "cpu")
-    return trained, {"model": model or "bundled", "designer": trained.designer.name}
+    return trained, {"model": model or "bundled", "designer": trained.designer.name if trained.designer else "none"}
 
 
 def _print_readable(result: TieResult, models: Mapping[str, str]) -> None:

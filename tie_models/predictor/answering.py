@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
-
-import torch
 
 from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.expressions.wording import texts
 from clevr_implicit_builder.scenes.schema import Schema
+from tie_models.modeling.tie import TieAnswer
 from tie_models.modeling.tokens import BOX, SCORE
 from tie_models.predictor.language.meaning import Meaning, Reading
 from tie_models.predictor.matching import CLEAR_LEAD, DetectedObjects, Match, match
@@ -59,16 +57,6 @@ def _evidence(found: Match, scene: DetectedScene) -> dict[str, float]:
         "perspective": scene.fit,
         "reframed": float(not scene.view.is_whole(scene.size)),
     }
-
-
-class TieAnswer(NamedTuple):
-    """What TIE's three steps give for one text: the text with masks, the text with them filled, and the box."""
-
-    prompt: str
-    explicit: str
-    box: torch.Tensor
-    confidence: float
-    """The cloze model's probability of its words, times the grounder's confidence. It is not calibrated."""
 
 
 def trained_wording(meaning: Meaning, schema: Schema) -> str | None:

@@ -13,9 +13,16 @@ def pipeline():
 @pytest.fixture(scope="package")
 def scenes():
     """From a seed that the bundled models never trained on."""
-    return [(found, Image.fromarray(picture.pixels())) for found, picture in select_scenes(99, range(6))]
+    return list(select_scenes(99, range(6)))
 
 
 @pytest.fixture(scope="package")
-def rows(scenes):
-    return [{**found.rows()[0], "image": image} for found, image in scenes]
+def all_rows(scenes):
+    """Every row of those scenes, as a list for each."""
+    images = [Image.fromarray(picture.pixels()) for _, picture in scenes]
+    return [[{**row, "image": image} for row in found.rows()] for (found, _), image in zip(scenes, images, strict=True)]
+
+
+@pytest.fixture(scope="package")
+def rows(all_rows):
+    return [first for first, *_ in all_rows]

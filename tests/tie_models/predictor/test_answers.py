@@ -3,8 +3,7 @@ import pytest
 import skimage.data
 from PIL import Image, ImageOps
 
-from clevr_implicit_builder.expressions.unanswerable import unanswerable_rows
-from clevr_implicit_builder.scenes.schema import CLEVR
+from clevr_implicit_builder.sources.unanswerable_twins import unanswerable_twins
 from tie_models import TiePipeline
 from vl_common.boxes import iou
 from vl_common.errors import UserError
@@ -43,7 +42,7 @@ def test_a_plain_description_finds_its_object(pipeline, rows):
 
 
 def test_no_pair_and_several_pairs_are_told_apart(pipeline, scenes):
-    asked = [(image, row) for found, image in scenes for row in unanswerable_rows(found, CLEVR, 0, image.width)]
+    asked = [(Image.fromarray(picture.pixels()), twin.rows()[0]) for twin, picture in unanswerable_twins(scenes[:4], 0)]
     results = [pipeline(image, row["expression"]) for image, row in asked]
     assert {row["status"] for _, row in asked} == {"no match", "ambiguous"}
     right = [result for result, (_, row) in zip(results, asked, strict=True) if result.status == row["status"]]

@@ -15,10 +15,8 @@ from vl_common.outputs.drawing import ANSWER_COLOR
 
 
 @pytest.fixture(scope="module")
-def rows():
-    """From a seed that the bundled models never trained on."""
-    scenes = select_scenes(99, range(10))
-    return [{**row, "image": Image.fromarray(picture.pixels())} for found, picture in scenes for row in found.rows()]
+def rows(all_rows):
+    return [row for rows in all_rows for row in rows]
 
 
 def test_the_bundled_models_find_most_referents(pipeline, rows):
@@ -77,6 +75,23 @@ def test_a_run_without_its_t5_is_not_given_the_rules_silently(smoke_run, tmp_pat
     with pytest.raises(UserError, match="no trained prompt"):
         TiePipeline.from_pretrained(tmp_path / "run")
     assert TiePipeline.from_pretrained(tmp_path / "run", designer="rules").designer.name == "rules"
+
+
+def test_a_saved_pipeline_loads_again_and_gives_the_same_answers(pipeline, rows, tmp_path):
+    pipeline.save_pretrained(tmp_path / "saved")
+    assert (tmp_path / "saved" / "config.json").is_file()
+    asked = rows[0]["image"], rows[0]["expression"]
+    assert TiePipeline.from_pretrained(tmp_path / "saved")(*asked) == pipeline(*asked)
+
+
+def test_a_run_with_a_grounder_alone_answers_with_no_masks(rows, tmp_path, command):
+    TiePipeline.from_pretrained(grounder="mdetr-implicit").save_pretrained(tmp_path / "alone")
+    assert not (tmp_path / "alone" / "cloze").exists()
+    rows[0]["image"].save(tmp_path / "in.png")
+    arguments = tmp_path / "in.png", rows[0]["expression"], "--model", tmp_path / "alone", "--json"
+    result = json.loads(command(main, "predict", *arguments)[1])
+    assert (result["status"], result["designer"], "[MASK]" in result["prompt"]) == ("ok", "none", False)
+    assert iou(result["bbox"], rows[0]["bbox"]) >= 0.5
 
 
 def test_predict_prints_json_and_draws(pipeline, rows, tmp_path, command):

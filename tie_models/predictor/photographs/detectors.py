@@ -166,7 +166,7 @@ def load_detector(name: str, device: str, trust_remote_code: bool = False) -> La
     if type(config) not in MODEL_FOR_OBJECT_DETECTION_MAPPING and not trust_remote_code:
         raise UserError(f"`detector`: {name} is a {config.model_type} model, not an object detector")
     options = {"trust_remote_code": trust_remote_code, "dtype": "float32", **without_timm(config)}
-    model = load_checkpoint(AutoModelForObjectDetection, name, **options)
+    model = load_checkpoint(AutoModelForObjectDetection, name, device=device, **options)
     processor = load_part(AutoImageProcessor, name, trust_remote_code=trust_remote_code)
     keep_whole_image(processor)
-    return LabelDetector(model.to(device), processor)
+    return LabelDetector(model, processor)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from inflection import singularize
@@ -37,6 +37,7 @@ from vl_common.boxes import centre
 from vl_common.errors import UserError
 from vl_common.images import ImageSource, load_image
 from vl_common.models import contrastive
+from vl_common.models.cache import ReplyCache
 from vl_common.models.hub import public_name
 from vl_common.models.naming import open_model
 from vl_common.models.options import ModelOptions, warn_of_unused
@@ -122,25 +123,44 @@ class PhotographPipeline:
         reader: str | None = None,
         *,
         schema: Schema | None = None,
+        endpoint: str | None = None,
+        api_key_env: str | None = None,
+        device: str | None = None,
         options: ModelOptions | None = None,
-        **model_options: Any,
+        replies: Callable[[], ReplyCache] | None = None,
     ) -> PhotographPipeline:
         """Load the detector now, and the reader when it is first needed.
 
         Args:
             detector: A `transformers` object detector or zero-shot detector, by default DETR; or "truth".
             reader: A contrastive model, a chat model, or the name under which `endpoint` serves one.
-            schema: A dataset's. Its values are those that the reader chooses from.
-            model_options: For the reader, such as `endpoint` and `device`, which the detector uses too.
+            schema: A dataset's schema. Its values are those that the reader chooses from.
+            endpoint: The address of an OpenAI-compatible server that serves the reader.
+            api_key_env: The environment variable that holds that server's key.
+            device: Where the local models run. The default is the GPU, if there is one.
+            options: Any other way of asking the reader, such as `ModelOptions(timeout=60)`.
+            replies: A function that gives the cache of a scoring run, so that a chat reader's replies are kept there.
+
+        Returns:
+            The pipeline, ready to be called.
+
+        Example:
+            pipeline = PhotographPipeline.from_pretrained(reader="google/siglip-base-patch16-224")
         """
-        options, reader = options or ModelOptions(**model_options), reader or DEFAULT_READER
+        options, reader = options or ModelOptions(), reader or DEFAULT_READER
+        options = replace(
+            options,
+            endpoint=endpoint or options.endpoint,
+            api_key_env=api_key_env or options.api_key_env,
+            device=device or options.device,
+        )
         warn_of_unused({"prompt": options.prompt}, "on a reader")
         reads: ChatReader | ContrastiveReader
         if not options.endpoint and contrastive.is_contrastive(reader):
             options.warn_of_unused("on a contrastive reader", used=(*contrastive.OPTIONS, "prompt"))
             reads = ContrastiveReader(contrastive.ContrastiveModel(reader, options), _is_clevr(schema))
         else:
-            reads = ChatReader(open_model(reader, options), options)
+            reads = ChatReader(open_model(reader, options), options, replies)
         if detector == TRUTH:
             return cls(None, reads, schema)
         name, device = detector or DEFAULT_DETECTOR, checked_device(options.device or process_group().own_device())

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import product
 from typing import TypedDict, cast
@@ -17,7 +18,7 @@ from tie_models.predictor.language.words import Vocabulary
 from tie_models.predictor.pictures.perspective import Array, size_chances
 from vl_common.errors import UserError
 from vl_common.models.asking import Question, ask
-from vl_common.models.cache import open_cache
+from vl_common.models.cache import ReplyCache, open_cache
 from vl_common.models.contrastive import ContrastiveModel, crop
 from vl_common.models.options import ModelOptions
 from vl_common.models.protocol import Failure, ImageModel
@@ -86,6 +87,8 @@ class ChatReader:
 
     model: ImageModel
     options: ModelOptions = field(default_factory=ModelOptions)
+    replies: Callable[[], ReplyCache] | None = None
+    """The function that gives a scoring run's cache. Without it, the cache is the one that `options` names."""
 
     @property
     def settings(self) -> ReaderSettings:
@@ -98,7 +101,8 @@ class ChatReader:
             offer = f" Choose from: {', '.join(values)}." if 0 < len(values) <= MOST_LISTED_VALUES else ""
             prompts = [QUESTION.format(attribute=name, label=label) + offer for label in crops.labels]
             questions += map(Question, images, prompts)
-        with open_cache(self.options.cache, keep=not self.options.no_cache) as cache:
+        own_cache = open_cache(self.options.cache, keep=not self.options.no_cache)
+        with nullcontext(self.replies()) if self.replies else own_cache as cache:
             outcomes = iter(ask(self.model, questions, cache, quiet=True))
         chances: Chances = {name: {} for name in attributes}
         for name, index in product(attributes, range(len(images))):
