@@ -161,7 +161,7 @@ class ReplyCache:
 
 @contextmanager
 def open_cache(
-    folder: str | Path | None = None, *, keep: bool = True, output: Output | None = None, run: str | Path | None = None
+    folder: str | Path | None = None, *, keep: bool = True, output: Output | None = None
 ) -> Iterator[ReplyCache]:
     """Open the reply cache, for `ask`.
 
