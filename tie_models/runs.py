@@ -143,10 +143,6 @@ def arms_of(families: Iterable[str], arms: Sequence[str] = ARMS) -> list[Stage]:
     return [Stage(family, arm) for family in families for arm in arms]
 
 
-def grounder_stage(arm: str, family: str) -> str:
-    return f"{family}-{arm}"
-
-
 GROUNDER_STAGES = tuple(arms_of(GROUNDER_FAMILIES))
 STAGES = (DETECTOR, PROMPT, CLOZE, *GROUNDER_STAGES)
 EXTRA_STAGES = (ALPHABETICAL_CLOZE, Stage("mdetr", "refplus"), *arms_of(["vltvg"], REFPLUS_ARMS))

@@ -14,9 +14,9 @@ _SCP_ADDRESS = re.compile(r"^[\w.-]+@([\w.-]+):(?!//)/?")
 
 
 def _public(address: str) -> str | None:
-    """Return an address without its credentials and its query, or None for one that is on this computer."""
+    """Return an address without its credentials and its query, or None for a path on this computer."""
     parts = urlsplit(_SCP_ADDRESS.sub(r"ssh://git@\1/", address))
-    if parts.scheme not in ("https", "http", "ssh", "git") or parts.hostname in (None, "localhost", "127.0.0.1", "::1"):
+    if parts.scheme not in ("https", "http", "ssh", "git") or not parts.hostname:
         return None
     user = "git@" if parts.scheme == "ssh" else ""
     return f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"

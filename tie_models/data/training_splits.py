@@ -10,6 +10,7 @@ import datasets
 
 from clevr_implicit_builder.expressions.annotation import Annotated
 from clevr_implicit_builder.expressions.explicit import template_expressions
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.storage.dataset import load_split, load_splits, read_manifest
 from tie_models.data.examples import Examples
 from vl_common.errors import UserError
@@ -64,12 +65,13 @@ def refplus_examples(data: str | Path, split: str, implicit: Examples) -> Exampl
     manifest = read_manifest(data)
     if manifest and "explicit" in manifest["configs"]:
         return Examples(load_split(data, split, "explicit"))
-    seed, rows = manifest["settings"]["seed"] if manifest else 0, []
+    seed = manifest["settings"]["seed"] if manifest else 0
+    rows: list[DatasetRow] = []
     for image_id, objects in sorted({row["image_id"]: row["objects"] for row in implicit.rows}.items()):
         found = template_expressions(Annotated(image_id, objects, []), seed, implicit.sizes[image_id][0])
         for number, row in enumerate(found):
-            names = {"id": f"{image_id}-explicit-{number}", "image_id": image_id}
-            rows.append({**names, **row, "bbox": objects[row["target"]]["bbox"], "objects": objects})
+            box, name = objects[row["target"]]["bbox"], f"{image_id}-explicit-{number}"
+            rows.append({"id": name, "image_id": image_id, **row, "bbox": box, "objects": objects})
     return implicit.with_rows(rows)
 
 

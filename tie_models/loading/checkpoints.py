@@ -18,7 +18,7 @@ from tie_models.modeling.words import NONE, InputError
 from vl_common.errors import UserError, writing_to
 from vl_common.files.formats import Format
 from vl_common.files.textfiles import read_json
-from vl_common.models.local.weights import load_checkpoint, load_part
+from vl_common.models.local.weights import load_checkpoint, load_part, quiet_transformers
 
 CHECKPOINT = Format("TIE checkpoint", 1)
 _PUBLISHED_VILT_NAMES = {r"^mlm_score\.bias$": "mlm_score.decoder.bias"}
@@ -26,8 +26,8 @@ _PUBLISHED_VILT_NAMES = {r"^mlm_score\.bias$": "mlm_score.decoder.bias"}
 
 @contextmanager
 def saving_to(path: Path) -> Iterator[None]:
-    """Report a failure to write, also from safetensors and tokenizers, which give the system's error only as text."""
-    with writing_to(path):
+    """Save quietly, and report a failure to write. safetensors and tokenizers give the system's error only as text."""
+    with writing_to(path), quiet_transformers():
         try:
             yield
         except Exception as error:

@@ -20,7 +20,7 @@ from tie_models.modeling.tie_model import TieConfig, TieModel
 from tie_models.runs import BUNDLED, PROMPT, RUN, RunManifest, Stage, TrainingRun
 from vl_common.console import warn
 from vl_common.errors import UserError
-from vl_common.files.folders import exclusive, staged_folder, write_manifest
+from vl_common.files.folders import locked_folder, staged_folder, write_manifest
 from vl_common.files.formats import MANIFEST
 from vl_common.files.kinds import CARD, SCENES_FILE, TRAINED_STAGE
 from vl_common.files.swaps import free_name
@@ -133,7 +133,7 @@ def save_tie(
     folder, stage = Path(folder), run.default_grounder(grounder)
     tie = load_tie(run, _CPU, designer=designer, grounder=grounder)
     if folder.resolve() == run.folder.resolve():
-        with exclusive(folder):
+        with locked_folder(folder, RUN):
             _replace_root_model(TrainingRun.open(folder), stage, tie, strategy)
         return
     if (folder / MANIFEST).is_file() and not RUN.read_manifest(folder).get("is_saved_copy"):

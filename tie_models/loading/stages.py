@@ -92,7 +92,6 @@ def load_filler(run: TrainingRun, stage: Stage, device: torch.device) -> Filler:
 
 def load_grounder(run: TrainingRun, stage: Stage, device: torch.device) -> Grounder:
     """Load one of a run's grounders, with its tokenizer."""
-    stage = Stage.named(str(stage))  # TEMPORARY: scoreboard/training_runs.py still passes names
     if code := run.named_grounders.get(stage.family):  # it stays in float32, which its code may count on
         model = CustomGrounder.from_pretrained(run.stage(stage), code).to(device)
     else:
@@ -116,4 +115,7 @@ def load_tie(
             warn(f"`designer` has no effect, since {stage} reads the text as it is")
         return Tie(detector, None, None, load_grounder(run, stage, device))
     filler, finder = load_filler(run, CLOZE, device), load_grounder(run, stage, device)
-    return Tie(detector, load_designer(run, device, designer), filler, finder)
+    adds_masks = load_designer(run, device, designer)
+    if isinstance(adds_masks, T5Designer):  # a user's text may be explicit already, which a scored row's never is
+        adds_masks.values = filler.answers
+    return Tie(detector, adds_masks, filler, finder)

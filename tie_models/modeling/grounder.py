@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from .mdetr import Mdetr
 from .tokens import pad_objects
 from .vltvg import Vltvg
 from .words import encode
 
-GROUNDERS: dict[str, type[Mdetr] | type[Vltvg]] = {"mdetr": Mdetr, "vltvg": Vltvg}
+GROUNDERS: dict[str, type[PreTrainedModel]] = {"mdetr": Mdetr, "vltvg": Vltvg}
 
 
 class Grounding(NamedTuple):

@@ -34,7 +34,7 @@ class GrounderProcessor(ProcessorMixin):
 
         Every image is stretched to the size that the model was trained on.
         """
-        pictures = list(images) if isinstance(images, list | tuple) else [images]
+        pictures = list(images) if isinstance(images, Sequence) and not isinstance(images, str) else [images]
         texts = list(text) if isinstance(text, list | tuple) else [text]
         if len(pictures) != len(texts):
             raise InputError(f"got {len(pictures)} images and {len(texts)} texts")

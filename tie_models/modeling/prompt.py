@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from string import punctuation
 from typing import Any
 
 import torch
@@ -46,14 +47,20 @@ MAX_MASKS = 12
 class _Insertion:
     """One text's decoding. T5 may copy the next token or, between words, write a mask, so no word can change."""
 
-    def __init__(self, words: list[str], ids: list[int], owners: list[int | None]) -> None:
+    def __init__(self, words: list[str], ids: list[int], owners: list[int | None], values: Collection[str]) -> None:
+        """Take the text's words, its token ids, the word that owns each token, and the values of the attributes."""
         self.words, self.ids, self.owners = words, ids, owners
+        stated = [number for number, word in enumerate(words) if word.lower().strip(punctuation) in values]
+        self.closed = {*stated, *(number + 1 for number in stated)}
+        """The words before which no mask may go. A mask stands for a value that is unsaid, so never beside one."""
         self.place, self.masks = 0, [0] * len(words)
 
     def options(self, mask_id: int) -> list[int]:
         owner = self.owners[self.place]
         starts_word = owner is not None and (self.place == 0 or self.owners[self.place - 1] != owner)
-        return [self.ids[self.place], *([mask_id] if starts_word and sum(self.masks) < MAX_MASKS else [])]
+        if starts_word and owner not in self.closed and sum(self.masks) < MAX_MASKS:
+            return [self.ids[self.place], mask_id]
+        return [self.ids[self.place]]
 
     def advance(self, token: int) -> None:
         if (owner := self.owners[self.place]) is None:  # the end of the text
@@ -68,10 +75,12 @@ class _Insertion:
 
 
 class T5Designer:
-    """Adds masks to texts with a fine-tuned T5."""
+    """Adds masks to texts with a fine-tuned T5. Given the attributes' `values`, it leaves those that a text states."""
 
-    def __init__(self, model: T5ForConditionalGeneration, tokenizer: PreTrainedTokenizerBase) -> None:
-        self.model, self.tokenizer = model, tokenizer
+    def __init__(
+        self, model: T5ForConditionalGeneration, tokenizer: PreTrainedTokenizerBase, values: Collection[str] = ()
+    ) -> None:
+        self.model, self.tokenizer, self.values = model, tokenizer, values
         self._mask_id = tokenizer.convert_tokens_to_ids(MASK if tokenizer.mask_token == MASK else SENTINEL)
 
     @property
@@ -98,7 +107,7 @@ class T5Designer:
     def _decode(self, texts: Sequence[str]) -> list[str]:
         inputs = self._inputs(texts)
         rows = [
-            _Insertion(text.split(), ids, inputs.word_ids(number))
+            _Insertion(text.split(), ids, inputs.word_ids(number), self.values)
             for number, (text, ids) in enumerate(zip(texts, inputs["input_ids"].tolist(), strict=True))
         ]
 

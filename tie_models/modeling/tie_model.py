@@ -85,7 +85,7 @@ class TieModel(PreTrainedModel):
         if self.prompt is None:
             rules = RuleDesigner(self.config.attributes, self.config.cues)
             return Tie(self.detector, rules, filler, grounder)
-        return Tie(self.detector, T5Designer(self.prompt, processor.prompt_tokenizer), filler, grounder)
+        return Tie(self.detector, T5Designer(self.prompt, processor.prompt_tokenizer, filler.answers), filler, grounder)
 
     def forward(
         self,

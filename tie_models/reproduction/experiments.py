@@ -117,7 +117,7 @@ def implicit_records(runner: JobRunner, split: str, baselines: Baselines) -> lis
             trained_on, _, given = transfer.partition("-on-")
             boxes = ground(load_grounder(run, Stage(family, trained_on), device), texts[given], scenes)
             records = [with_further_box(row, family, transfer, box) for row, box in zip(records, boxes, strict=True)]
-    control, prompts = load_filler(run, ALPHABETICAL_CLOZE, device), [output.prompt for output in outputs]
+    control, prompts = load_filler(run, ALPHABETICAL_CLOZE, device), [str(output.prompt) for output in outputs]
     for strategy in CONTROL_STRATEGIES:
         for output, filling in zip(outputs, fill_prompts(control, prompts, scenes, strategy), strict=True):
             output.values[f"alphabetical-{strategy}"] = filling.values

@@ -1,19 +1,19 @@
 """The results of a study, as its results.json stores them."""
 
-from collections.abc import Mapping
 from typing import TypedDict
 
 from tie_models.runs import RunSettings
 from tie_models.scoreboard.measures.records import Scores
 from tie_models.training.headline import Headline
+from vl_common.bootstrap import StoredInterval
 
 
 class JudgedClaim(TypedDict):
     """One of the paper's claims, with whether it holds here."""
 
     claim: str
-    gap: Mapping[str, float | None] | None
-    """The `mean`, `low` and `high` of the difference that the claim is about, in points."""
+    gap: StoredInterval | None
+    """The difference that the claim is about, in points."""
     verdict: str
 
 

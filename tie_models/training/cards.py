@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from hub_cards.outputs.cards import render_card, write_card
@@ -16,12 +16,13 @@ from tie_models.scoreboard.paper_tables import INTERVALS
 from tie_models.scoreboard.report import results_markdown
 from tie_models.training.headline import headline_blocks
 from tie_models.training.overrides import SettingValue
+from tie_models.training.resuming import recorded_preset, without_local_paths
 from vl_common.errors import writing_to
 from vl_common.files import kinds
 from vl_common.files.folders import write_atomic
 from vl_common.files.kinds import EVAL_RESULTS
 from vl_common.files.textfiles import read_json
-from vl_common.models.hub import is_repo_id, public_name
+from vl_common.models.hub import is_repo_id
 from vl_common.outputs.documents import to_markdown
 from vl_common.outputs.text import interval_text
 
@@ -113,7 +114,7 @@ def render_cards(run: TrainingRun) -> dict[str, str]:
     }
     headline = results.get("test") or results.get("validation")
     unused = ("prompt_model", "prompt") if facts.by_rules else ()
-    preset = run.manifest["settings"]["preset"]
+    preset = asdict(without_local_paths(recorded_preset(run)))
     index = model_index("TIE", _pipeline_scores(run, results, run.families))
     cards = {
         ".": render_card(
@@ -176,7 +177,7 @@ def _read_stage(run: TrainingRun, stage: Stage) -> _StageFacts:
 
 
 def _in_words(value: SettingValue) -> str:
-    """Write a setting, or a group of them, for a cell of a table. An early manifest may hold a model's whole path."""
+    """Write a setting, or a group of them, for a cell of a table."""
     if isinstance(value, Mapping):
         parts = []
         for key, inner in value.items():
@@ -184,7 +185,7 @@ def _in_words(value: SettingValue) -> str:
                 shown = f"({_in_words(inner)})" if isinstance(inner, Mapping) else _in_words(inner)
                 parts.append(f"{key.replace('_', ' ')} {shown}")
         return ", ".join(parts) or "the defaults"
-    return ", ".join(map(str, value)) if isinstance(value, list) else public_name(str(value))
+    return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _stage_of(metric: str) -> Stage:

@@ -48,7 +48,8 @@ def _local_checksums(preset: Preset) -> dict[str, str]:
     return {key: find_model(name).revision for key, name in local.items()}
 
 
-def _stored_preset(run: TrainingRun) -> Preset:
+def recorded_preset(run: TrainingRun) -> Preset:
+    """Read the preset that a run's manifest spells out."""
     try:
         return _STORED_PRESET.validate_python(run.manifest["settings"]["preset"])
     except ValidationError as error:
@@ -64,7 +65,7 @@ def _chosen_keys(manifest: RunManifest, preset: Preset) -> Collection[str]:
 
 
 def _check_same_run(run: TrainingRun, asked: RunManifest, asked_preset: Preset) -> None:
-    stored, stored_preset = run.manifest, without_local_paths(_stored_preset(run))
+    stored, stored_preset = run.manifest, without_local_paths(recorded_preset(run))
     chosen = sorted({*_chosen_keys(stored, stored_preset), *asked["changed_settings"]})
     # A local model that has since been deleted is not needed by the stages that are already trained.
     hashed = sorted(stored.get("checksums_of_sources", {}).keys() & asked["checksums_of_sources"].keys())
@@ -135,7 +136,7 @@ def open_run(
     _add_custom_grounders(run, code_checksums, to_train)
     run.manifest.pop("is_saved_copy", None)  # what is trained here must not be replaced by the next save
 
-    preset = _stored_preset(run)
+    preset = recorded_preset(run)
     if (stored_public := without_local_paths(preset)) != preset:  # an earlier release stored whole paths
         run.manifest["settings"]["preset"] = _STORED_PRESET.dump_python(stored_public, mode="json", by_alias=True)
     stored_names = _source_models(stored_public)

@@ -187,10 +187,9 @@ def trained(options: RunOptions, wanted: Sequence[Job], lender: TrainingRun | No
 
     `lender` is a run of another seed, whose SHARED_STAGES are taken over.
     """
-    quiet_transformers()
     accelerator, stages = make_accelerator(), [job.stage for job in wanted if isinstance(job, Train)]
     loop = _loop_options(options, accelerator)
-    with claim_output(options.out, RUN):
+    with claim_output(options.out, RUN), quiet_transformers():
         with accelerator.main_process_first():
             to_train = [stage for stage in stages if not (options.out / stage).is_dir()]
             _check_downloads(options.asked_preset, to_train)

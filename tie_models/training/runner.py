@@ -52,7 +52,6 @@ class JobRunner:
     """Does a run's jobs, making each stage from those before it. The test split plays no part in training."""
 
     def __init__(self, run: TrainingRun, preset: Preset, data: str | Path, options: LoopOptions) -> None:
-        quiet_transformers()
         use_all_cores()
         self.run, self.preset, self.data, self.options = run, preset, data, options
         self.accelerator = make_accelerator()
@@ -247,6 +246,7 @@ class JobRunner:
             grounder=list(self.run.named_grounders.values()) or None,
         )
 
+    @quiet_transformers()
     def do(self, job: Job) -> None:
         match job:
             case Train(stage):

@@ -41,6 +41,15 @@ def test_even_an_untrained_t5_only_adds_masks():
     assert [prompt.replace(f"{MASK} ", "") for prompt in prompts] == texts
 
 
+def test_t5_adds_no_mask_beside_a_value_that_the_text_states():
+    designer = tiny_designer(["color shape"])
+    mask = designer.tokenizer.mask_token_id
+    designer.model.lm_head.register_forward_hook(lambda *passed: passed[2].index_fill(-1, torch.tensor(mask), 99.0))
+    assert designer(["red color"])[0].startswith(MASK)
+    designer.values = ["red"]
+    assert designer(["Red, color", "red color shape"]) == ["Red, color", f"red color {f'{MASK} ' * 12}shape"]
+
+
 @pytest.mark.network
 def test_t5s_targets_are_its_inputs_with_a_sentinel_for_each_mask(tiny_dataset):
     rows, designer = load_split(tiny_dataset, "all"), load_t5("google-t5/t5-small")

@@ -86,13 +86,13 @@ def test_no_held_out_photograph_is_trained_on(board):
 def test_made_up_rows_are_true_and_their_tokens_solve_them(board):
     splits, schema = Splits(board, "default"), read_schema(board)
     photographs, real = LabelledImages(splits.photographs("train"), schema), Examples(splits.expressions("train"))
-    dealt, solved = synthetic_split(photographs, real, 100, bool, 0), 0
-    for number, row in enumerate(dealt.rows):
+    synthetic, solved = synthetic_split(photographs, real, 100, bool, 0), 0
+    for number, row in enumerate(synthetic.rows):
         assert solve_implicit(row["expression"], row["objects"], schema.stored()).target == row["target"]
         assert rule_designer(schema)([row["expression"]]) == [row["prompt"]]
-        box = solve(row["expression"], dealt.objects[row["image_id"]], schema)
-        solved += box_hits(to_pixels(box, dealt.size(number)), row["bbox"])
-    assert len(dealt.rows) == 100
+        box = solve(row["expression"], synthetic.objects[row["image_id"]], schema)
+        solved += box_hits(to_pixels(box, synthetic.size(number)), row["bbox"])
+    assert len(synthetic.rows) == 100
     assert solved >= 95  # a token is misread now and then, on purpose
 
 
