@@ -18,10 +18,11 @@ from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.scenes.schema import PLACE_FIELDS, Schema
 from clevr_implicit_builder.storage.configs import RENDERED_ROWS, features_of, photograph_features
-from hub_cards.storage.dataset_folder import quiet_datasets
 from vl_common.errors import UserError
 from vl_common.files import kinds
-from vl_common.files.formats import MANIFEST
+from vl_common.files.formats import MANIFEST, Format
+from vl_common.files.hub_tables import quiet_datasets
+from vl_common.files.splits import EVERY_SPLIT, chosen_split
 from vl_common.files.textfiles import read_json
 from vl_common.images import load_image
 from vl_common.models.hub import is_hub_name
@@ -54,8 +55,11 @@ def read_manifest(data: str | Path) -> dict[str, Any] | None:
     return manifest
 
 
-def find_manifest(data: str | Path) -> dict[str, Any] | None:
-    """Read the manifest of a dataset in a folder or on the Hub. It is None for a dataset that `build` did not make."""
+def find_manifest(data: str | Path, also: Format | None = None) -> dict[str, Any] | None:
+    """Read the manifest of a dataset in a folder or on the Hub. It is None for a dataset that `build` did not make.
+
+    The manifest of any other folder of this project is refused, unless that folder's format is `also`.
+    """
     path = Path(data) / MANIFEST
     if not Path(data).exists() and is_hub_name(str(data)):
         try:
@@ -67,7 +71,8 @@ def find_manifest(data: str | Path) -> dict[str, Any] | None:
     stored = read_json(path) if path.is_file() else None
     if not isinstance(stored, dict) or "format_version" not in stored:  # other tools write a manifest.json too
         return None
-    return DATASET.check(stored, path)
+    kind = also if also and also.is_called(stored.get("format")) else DATASET
+    return kind.check(stored, path)
 
 
 def read_schema(data: str | Path) -> Schema:
@@ -189,10 +194,9 @@ def load_split(data: str | Path, split: str, config: str = "default") -> dataset
         2000
     """
     splits = load_splits(data, config)
-    if split == "all":
+    split = chosen_split(splits, split, data)
+    if split == EVERY_SPLIT:
         return datasets.concatenate_datasets(list(splits.values()))
-    if split not in splits:
-        raise UserError(f"{data} has no split {split!r}; choose from {', '.join(splits)} or all")
     return splits[split]
 
 

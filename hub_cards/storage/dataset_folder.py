@@ -1,27 +1,14 @@
 """Turns a `datasets` builder into a folder of Parquet files that `load_dataset` reads."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import datasets
 
 from vl_common.errors import UserError, writing_to
+from vl_common.files.hub_tables import quiet_datasets
 
 MAX_SHARD_SIZE = "250MB"
-
-
-@contextmanager
-def quiet_datasets() -> Iterator[None]:
-    """Hide the library's own progress bars."""
-    were_shown = not datasets.are_progress_bars_disabled()
-    datasets.disable_progress_bars()
-    try:
-        yield
-    finally:
-        if were_shown:
-            datasets.enable_progress_bars()
 
 
 def write_shards(

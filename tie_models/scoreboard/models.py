@@ -25,7 +25,6 @@ from tie_models.scoreboard.interface import (
 from tie_models.scoreboard.measures.records import SELF, Answer
 from tie_models.scoreboard.options import AnswerOptions, check_run
 from tie_models.scoreboard.reading import as_json, ask_pipeline, read_answer
-from tie_models.scoreboard.tables import TABLE_SUFFIXES
 from vl_common.errors import UserError
 from vl_common.files.formats import MANIFEST
 from vl_common.files.kinds import TRAINING_RUN
@@ -38,6 +37,7 @@ from vl_common.models.options import ModelOptions, warn_of_unused
 from vl_common.models.processes import checked_device, process_group
 from vl_common.models.revisions import find_file, find_model, is_saved_model
 from vl_common.models.work import Output
+from vl_common.referring.tables import TABLE_SUFFIXES
 from vl_common.replies import BoxFormat
 
 

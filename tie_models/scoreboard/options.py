@@ -14,6 +14,7 @@ from vl_common.files.kinds import TRAINING_RUN
 from vl_common.models.hub import is_hub_name
 from vl_common.models.keywords import ModelKeywords, options_from
 from vl_common.models.options import ModelOptions, flag
+from vl_common.referring.options import TableOptions
 from vl_common.replies import PointFormat, named_format
 
 TEXTS = ("implicit", "tie", "explicit", "named", "plain")
@@ -22,7 +23,7 @@ STRATEGY_NAMES = ("base", "multi-step", "path-select")
 """The paper's three orders of filling masks."""
 DEFAULT_STRATEGY = "multi-step"
 
-_COMMON, _TABLES, _ANSWERS, _TIE = "Options", "Other referring sets", "Answers", "TIE"
+_COMMON, _ANSWERS, _TIE = "Options", "Answers", "TIE"
 """The panels of `--help`. The first is the command's own, at the top."""
 
 
@@ -36,20 +37,10 @@ def check_run(name: str | Path, argument: str) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RowOptions:
+class RowOptions(TableOptions):
     """Which rows of a dataset are scored, and which columns of another referring set hold what."""
 
     limit: int | None = flag(_COMMON, int, "Score a seeded sample of this many rows.")
-    split: str | None = flag(_COMMON, str, "Such as validation, or all. By default test, or else validation.")
-    config: str | None = flag(_COMMON, str, "One of the dataset's configs, such as diagnostic or unanswerable.")
-    truth_format: str | None = flag(_TABLES, str, "The format of the true boxes, such as xywh or xyxy.", "FORMAT")
-    images: str | Path | None = flag(_TABLES, Path, "The folder that holds a table's images.", "DIR")
-    id_column: str | None = flag(
-        _TABLES, str, "The column of ids, in the table and in a file of answers; or one for each, as a,b.", "NAME"
-    )
-    image_column: str | None = flag(_TABLES, str, "The column that holds each row's image, or its path.", "NAME")
-    text_column: str | None = flag(_TABLES, str, "The column that holds a sentence, or a list of them.", "NAME")
-    box_column: str | None = flag(_TABLES, str, "The column of true boxes; or four columns, as a,b,c,d.", "NAME")
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:

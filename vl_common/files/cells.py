@@ -15,7 +15,7 @@ from vl_common.replies.box_formats import BoxFormat
 from vl_common.replies.names import NamedNumbers, four_named, plain_name
 
 LARGEST_COORDINATE = 20_000
-"""No image is wider, so "48.000" can only be 48."""
+"""The largest coordinate that a table is expected to hold. No image is wider, so "48.000" can only be 48."""
 
 # How pandas, R, databases and spreadsheets write an empty cell.
 _EMPTY = frozenset({"", "nan", "NaN", "None", "NA", "<NA>", "N/A", "#N/A", "null", "NULL"})
@@ -34,6 +34,7 @@ _WRAPPER = re.compile(r"(np\.|numpy\.)?(array|list|tensor|str_|bool_?|u?int\d*|f
 
 
 def is_empty(cell: Any) -> bool:
+    """Say whether a cell holds nothing: None, NaN, or a word such as `NULL`."""
     return cell is None or cell != cell or (isinstance(cell, str) and cell.strip() in _EMPTY)
 
 
@@ -87,7 +88,8 @@ def read_box(
     >>> read_box({"xmin": "10", "ymin": "20", "xmax": "40", "ymax": "45"}, "line 2", BoxFormat("xywh"), (64, 48))
     [10.0, 20.0, 30.0, 25.0]
     """
-    values, layouts = parsed(cell, place), tuple[str, ...]()
+    values = parsed(cell, place)
+    layouts = values.layouts if isinstance(values, NamedNumbers) else ()
     if isinstance(values, Mapping):
         named = four_named({_coordinate_name(name): values[name] for name in sorted(values, key=_is_prefixed)})
         values, layouts = named or ([], ())
@@ -156,7 +158,7 @@ def _is_shortened(value: Any) -> bool:
 
 
 def unquoted(value: Any) -> Any:
-    """A CSV cell holds a list as JSON or, when pandas or `datasets` wrote it, as Python or NumPy prints it."""
+    """Return the list or mapping that a text spells, as JSON or as Python or NumPy prints it, or else the value."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{", "(", "array(")):
         for parse in (json.loads, _read_printed):
             with suppress(ValueError, RecursionError):
@@ -166,7 +168,7 @@ def unquoted(value: Any) -> Any:
 
 
 def _read_printed(text: str) -> Any:
-    """The value of `['a' 'b']` or `{'bbox': array([1., 2.], dtype=float32)}`. No code is run.
+    """Return the value of `['a' 'b']` or `{'bbox': array([1., 2.], dtype=float32)}`. No code is run.
 
     Where NumPy shortened a long list with `...`, the list holds `Ellipsis`.
 
@@ -182,7 +184,7 @@ def _read_printed(text: str) -> Any:
 
 
 def _with_commas(text: str) -> str:
-    """NumPy leaves them out, and Python would then join neighbouring strings into one."""
+    """Add the commas that NumPy leaves out, without which Python would join neighbouring strings into one."""
     pieces, position, after_value = [], 0, False
     while position < len(text):
         if (token := _TOKEN.match(text, position)) is None:

@@ -6,8 +6,9 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from vl_common.errors import UserError
 from vl_common.files.textfiles import DEFAULT_MAX_BYTES, read_text
@@ -16,20 +17,36 @@ MAX_PARQUET_ROWS = 2_000_000
 _MOST_TITLE_LINES = 20
 _BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff\x1a\x00]*")
 
-_Rows = Iterator[tuple[int, dict[str, Any]]]
+Cells = dict[str, Any]
+"""A row of a user's table, by the names of its columns. A cell of pixels is a function that gives the encoded image."""
+_Rows = Iterator[tuple[int, Cells]]
 _OnBadLine = Callable[[int, str], None]
 
 
+class _Dialect(TypedDict):
+    """The arguments of `csv.reader` that say how a file is written."""
+
+    delimiter: str
+    skipinitialspace: bool
+    strict: bool
+    quoting: Any
+
+
+@lru_cache(maxsize=4096)
 def column_key(name: object) -> str:
-    """`File Name`, `file-name` and `file_name` are one column."""
+    """Return a column's name in one spelling, so that `File Name`, `file-name` and `file_name` are one column."""
     return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
 
 
-def read_rows(path: Path, keys: Sequence[str], on_bad_line: _OnBadLine | None = None) -> _Rows:
-    """Each row, by `column_key`, with its line number, or its row number in Parquet.
+def read_rows(
+    path: Path, keys: Sequence[str], on_bad_line: _OnBadLine | None = None, keep_names: bool = False
+) -> _Rows:
+    """Yield each row's line number, or its row number in Parquet, and its cells by `column_key`.
 
-    A CSV's header is the first line that names one of `keys`. A line that cannot be read is an error, unless
-    `on_bad_line` takes its number and its fault.
+    Args:
+        keys: Names of columns. A CSV's header is the first line that has one of them.
+        on_bad_line: Takes the number and the fault of each line that cannot be read. Without it, that is an error.
+        keep_names: Leave the keys of JSON objects as they are written, since they may be ids.
     """
 
     def bad_line(line: int, fault: str) -> None:
@@ -41,11 +58,19 @@ def read_rows(path: Path, keys: Sequence[str], on_bad_line: _OnBadLine | None = 
         return _parquet_rows(path)
     text = re.sub(r"\r+\n?", "\n", read_text(path))
     is_csv = suffix in (".csv", ".tsv") or (suffix == ".txt" and not re.match(r"\s*[\[{]", text))
-    return _csv_rows(text, path, keys, bad_line) if is_csv else _json_rows(text, bad_line)
+    if is_csv:
+        return _csv_rows(text, path, keys, bad_line)
+    rows = _json_rows(text, bad_line)
+    return rows if keep_names else ((line, keyed_by_column(row)) for line, row in rows)
+
+
+def keyed_by_column(row: Cells) -> Cells:
+    """Return a row with each name replaced by its `column_key`."""
+    return {column_key(name): cell for name, cell in row.items()}
 
 
 def _parquet_rows(path: Path) -> _Rows:
-    """Without the columns of bytes, where a table of images keeps its pixels."""
+    """Yield a Parquet file's rows without the columns of bytes, where a table of images keeps its pixels."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -66,13 +91,13 @@ def _parquet_rows(path: Path) -> _Rows:
                 )
             batches = file.iter_batches(1000, columns=list(kept.values()), use_threads=False)
             for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                yield number, {column_key(name): cell for name, cell in row.items()}
+                yield number, keyed_by_column(row)
     except (OSError, pa.ArrowException, UnicodeError) as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from error
 
 
 def _json_rows(text: str, bad_line: _OnBadLine) -> _Rows:
-    """Objects one after another, however they are broken into lines, or one array of them."""
+    """Yield JSON objects that stand one after another, however they are broken into lines, or in one array."""
     decoder, position, line = json.JSONDecoder(strict=False), 0, 1
     while (gap := _BETWEEN_OBJECTS.match(text, position)) and gap.end() < len(text):
         line += gap.group().count("\n")
@@ -83,7 +108,7 @@ def _json_rows(text: str, bad_line: _OnBadLine) -> _Rows:
             value, position = [], text.find("\n", gap.end()) + 1 or len(text)
         for row in value if isinstance(value, list) else [value]:
             if isinstance(row, dict):
-                yield line, {column_key(name): cell for name, cell in row.items()}
+                yield line, row
             else:
                 bad_line(line, "is not a JSON object")
         line += text.count("\n", gap.end(), position)
@@ -92,7 +117,7 @@ def _json_rows(text: str, bad_line: _OnBadLine) -> _Rows:
 def _csv_rows(text: str, path: Path, keys: Sequence[str], bad_line: _OnBadLine) -> _Rows:
     lines = io.StringIO(text.rstrip("\x1a\x00")).readlines()
     skipped, delimiter, header = _find_header(lines, path, keys)
-    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True, "strict": True}
+    dialect = _Dialect(delimiter=delimiter, skipinitialspace=True, strict=True, quoting=csv.QUOTE_MINIMAL)
     if delimiter == "\t" and not _is_quoted(lines[skipped:], dialect):
         dialect["quoting"] = csv.QUOTE_NONE
     # Spreadsheets allow a column name twice; numbering keeps both cells.
@@ -105,10 +130,8 @@ def _csv_rows(text: str, path: Path, keys: Sequence[str], bad_line: _OnBadLine) 
             yield line, dict(zip(names, cells, strict=False))
 
 
-def _csv_lines(
-    lines: list[str], done: int, dialect: dict[str, Any], bad_line: _OnBadLine
-) -> Iterator[tuple[int, list[str]]]:
-    """Each record after the first `done` lines, with its last line's number. A bad one costs only its first line."""
+def _csv_lines(lines: list[str], done: int, dialect: _Dialect, bad_line: _OnBadLine) -> Iterator[tuple[int, list[str]]]:
+    """Yield each record after the first `done` lines, with its last line's number. A bad one costs only one line."""
     while done < len(lines):
         start, reader = done, csv.reader(map(lines.__getitem__, range(done, len(lines))), **dialect)
         try:
@@ -120,8 +143,8 @@ def _csv_lines(
             bad_line(done, f"is not valid CSV: {error}")
 
 
-def _is_quoted(lines: list[str], dialect: dict[str, Any]) -> bool:
-    """Most tab-separated files quote nothing, so a cell may begin with a quotation mark of its own."""
+def _is_quoted(lines: list[str], dialect: _Dialect) -> bool:
+    """Say whether quotation marks enclose cells. Most tab-separated files quote nothing, and keep their own marks."""
     try:
         deque(csv.reader(lines, **dialect), maxlen=0)
     except csv.Error:
@@ -130,7 +153,7 @@ def _is_quoted(lines: list[str], dialect: dict[str, Any]) -> bool:
 
 
 def _find_header(lines: list[str], path: Path, keys: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The first line that names one of `keys`, split by whichever delimiter gives the most columns."""
+    """Return the number, the delimiter and the columns of the first line that names one of `keys`."""
     for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
         splits = {mark: next(csv.reader([line[:10_000]], delimiter=mark, skipinitialspace=True)) for mark in ",;\t|"}
         headers = {mark: [column_key(cell.lstrip("\ufeff#")) for cell in cells] for mark, cells in splits.items()}

@@ -93,6 +93,12 @@ class BoxFormat:
         return [count * RESIZED_STEP for count in steps]
 
     def _extent(self, size: tuple[int, int]) -> Sequence[int]:
+        """Return the coordinates of the image's far corner."""
+        if tuple(size) == NO_SIZE:
+            raise UserError(
+                f"coordinates in {self} need each image's size. Name the folder of images with `images`, or give the "
+                "table the columns 'width' and 'height'"
+            )
         if self.scale == "resized":
             return self._resized(size)
         return [int(self.scale)] * 2 if self.scale else size
@@ -101,11 +107,6 @@ class BoxFormat:
         """Return where the coordinates start, and the length of one unit across and down, in the image's pixels."""
         if not self.scale:
             return 0, 0, 1, 1
-        if tuple(size) == NO_SIZE:
-            raise UserError(
-                f"coordinates in {self} need each image's size. Name the folder of images with `images`, or give the "
-                "table the columns 'width' and 'height'"
-            )
         width, height = (max(size), max(size)) if self.padded else size
         units_across, units_down = self._extent(size)
         return (size[0] - width) / 2, (size[1] - height) / 2, width / units_across, height / units_down

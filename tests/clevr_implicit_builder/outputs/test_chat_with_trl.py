@@ -8,6 +8,7 @@ import datasets
 import pytest
 
 from clevr_implicit_builder.outputs.exports import export_dataset
+from clevr_implicit_builder.scenes.schema import CLEVR
 
 pytestmark = pytest.mark.slow
 SCRIPT = Path(__file__).parents[3] / "scripts" / "finetune_chat.py"
@@ -18,6 +19,7 @@ TEMPLATE = (
 )
 # Every true box overlaps each of these a little, and by another amount, so completions differ in their reward.
 BOXES = [f"[0,0,1,1.{tenths}]" for tenths in range(10)]
+SAID = [*BOXES, *(f"{value}s" for name in ("color", "shape") for value in CLEVR.values[name])]
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def model(tmp_path, monkeypatch):
     import tiny_models
 
     words = tiny_models.VOCABULARY
-    monkeypatch.setattr(tiny_models, "VOCABULARY", [*words[: -len(BOXES)], *BOXES])
+    monkeypatch.setattr(tiny_models, "VOCABULARY", [*words[: -len(SAID)], *SAID])
 
     def chat_model():
         model, (processor,) = tiny_models.llava()
@@ -68,7 +70,7 @@ def test_the_manuals_ten_lines_step_on_the_stream_with_both_rewards(model, tmp_p
     monkeypatch.chdir(tmp_path)
     (code,) = re.findall(r"^```py\n(.*?)^```", MANUAL.read_text("utf-8"), re.DOTALL | re.MULTILINE)
     assert len(list(filter(None, code.splitlines()))) <= 10
-    small = "max_steps=3, max_completion_length=6, per_device_train_batch_size=8, logging_steps=1, use_cpu=True"
+    small = "max_steps=3, max_completion_length=6, per_device_train_batch_size=16, logging_steps=1, use_cpu=True"
     code = code.replace("HuggingFaceTB/SmolVLM-256M-Instruct", model).replace("max_steps=1000", small)
     names = {}
     exec(code, names)

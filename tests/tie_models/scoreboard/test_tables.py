@@ -8,6 +8,7 @@ import datasets
 import pytest
 from PIL import Image
 
+from clevr_implicit_builder import export_dataset
 from tie_models import evaluate, read_evaluation, results_markdown
 from tie_models.cli import main
 from tie_models.scoreboard.options import RowOptions
@@ -137,7 +138,10 @@ XYWH = ["--truth-format", "xywh"]
         ([{**ROW, "bbox": [1, 2, 3]}], XYWH, "line 1: the box [1, 2, 3] is not a list of four numbers"),
         ([ROW], [*XYWH, "--text-column", "words"], "--text-column: DATA has no column 'words'; it has id, sentence"),
         ([{"sentence": "the red", **SIZE}], XYWH, "no usual column for --box-column"),
-        ([{"sentence": "the red", "bbox": BOXES["red"]}], XYWH, "no image, and no 'width' and 'height'"),
+        ([{"sentence": "the red", "bbox": [0, 0, 1, 1]}], ["--truth-format", "xywh-1"], "need each image's size"),
+        ([{**ROW, "bbox": list(BOXES.values())}], XYWH, "line 1 has 2 true boxes"),
+        ([ROW], [*XYWH, "--images", "nowhere"], "--images: nowhere is not a folder"),
+        ([ROW], [*XYWH, "--id-column", "token"], "has no column 'token'"),
         ([{**ROW, "sentence": " "}], XYWH, "neither a sentence nor a list"),
         ([ROW, ROW], XYWH, "repeats the id '1'"),
         ([{**ROW, "id": 2}], XYWH, "the id '1' is not in this split, whose first id is '2'"),
@@ -179,3 +183,111 @@ def test_refcocos_is_read_in_its_own_layout(shared_data):
         shared_data / "refcocos", lambda image, text: truth[text], truth_format="xyxy", box_format="xyxy"
     )
     assert (results["rows"], accuracy(results), results["causes"]) == (43, 100, {})
+
+
+def opened(path, **options):
+    return open_rows(path, RowOptions(truth_format="xywh", **options)).rows
+
+
+def test_a_split_is_matched_in_any_letter_case_and_rows_with_none_are_named(lines_file, capsys):
+    path = lines_file({**ROW, "id": k, "split": name} for k, name in enumerate(["test", "Test ", "", "train", "TEST"]))
+    assert [row.id for row in opened(path)] == [row.id for row in opened(path, split="tEst")] == ["0", "1", "4"]
+    assert "have no split, and are left out: line 3." in " ".join(capsys.readouterr().err.split())
+    assert len(opened(path, split="All")) == 5
+
+
+def test_refcocos_splits_are_never_chosen_for_the_user(lines_file):
+    path = lines_file({**ROW, "id": name, "split": name} for name in ("val", "test", "testA", "testB"))
+    with pytest.raises(UserError, match="choose one of val, test, testA, testB or all with `split`"):
+        opened(path)
+    assert [row.id for row in opened(path, split="testa")] == ["testA"]
+
+
+def test_no_stored_file_holds_the_folders_of_a_tables_absolute_paths(lines_file, tmp_path):
+    paths = ["/home/secret/a/1.png", "C:\\Users\\secret\\1.png", "1.png", "https://host/secret/2.png?key=secret"]
+    data = lines_file(({**ROW, "id": path, "image": path} for path in paths), "set.jsonl")
+    answers = lines_file({"id": path, "answer": BOXES["red"]} for path in reversed(paths))
+    assert accuracy(evaluate(data, answers, truth_format="xywh", box_format="xywh", out=tmp_path / "out")) == 100
+    assert [row.image_id for row in read_evaluation(tmp_path / "out").rows] == ["1.png~2", "1.png~3", "1.png", "2.png"]
+    assert not any(b"secret" in file.read_bytes() for file in (tmp_path / "out").rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize("cells", [{"image": "a.png"}, {"img_filename": "/elsewhere/val/a.png"}, {"image_id": "a"}])
+def test_images_may_lie_in_a_folder_of_their_own(lines_file, tmp_path, cells):
+    (tmp_path / "apart").mkdir()
+    picture().save(tmp_path / "apart/a.png")
+    data = lines_file([{"instruction": "the red", "bbox": BOXES["red"], **cells}])
+    results = evaluate(data, finder, truth_format="xywh", images=tmp_path / "apart")
+    assert (accuracy(results), "apart" in json.dumps(results["columns"])) == (100, False)
+    with pytest.raises(UserError, match=r"has no image|`images` names the folder"):
+        evaluate(data, finder, truth_format="xywh")
+
+
+def test_two_paths_never_lead_to_one_file(lines_file, tmp_path):
+    picture().save(tmp_path / "a.png")
+    with pytest.raises(UserError, match=r"both one/a\.png and two/a\.png"):
+        opened(lines_file({**ROW, "id": name, "image": f"{name}/a.png"} for name in ("one", "two")), images=tmp_path)
+
+
+def test_pixels_against_pixels_need_no_size(lines_file):
+    data = lines_file([{"image": "absent.png", "text": "red", "bbox": BOXES["red"]}], "set.jsonl")
+    answers = lines_file([{"pred": [20, 30]}])
+    assert accuracy(evaluate(data, answers, truth_format="xywh", box_format="xy")) == 100
+    with pytest.raises(UserError, match="xy-100 need each image's size"):
+        evaluate(data, answers, truth_format="xywh", box_format="xy-100")
+
+
+def test_a_size_may_be_one_list(lines_file):
+    assert opened(lines_file([{"text": "red", "bbox": BOXES["red"], "img_size": [100, 60]}]))[0].size == (100, 60)
+
+
+def turns(*texts, names=("from", "value"), roles=("human", "gpt")):
+    return [dict(zip(names, (roles[number % 2], text), strict=True)) for number, text in enumerate(texts)]
+
+
+RED, BLUE = (("the " + color, box) for color, box in BOXES.items())
+ASKED = ["<image>\nthe red", f"It is at {RED[1]}.", "Find <ref>the blue</ref>", json.dumps([{"bbox_2d": BLUE[1]}])]
+LAYOUTS = {
+    "conversations": [{"id": 7, "conversations": turns(*ASKED, "the green", "There is none.")}],
+    "messages": [
+        {
+            "messages": turns(
+                [{"type": "image"}, {"text": text}], str(box), names=("role", "content"), roles=("user", "assistant")
+            )
+        }
+        for text, box in (RED, BLUE, ("the green", "no match"))
+    ],
+    "MDETR": {
+        "images": [{"id": k, "caption": text} for k, text in enumerate(["the red", "the blue", "the green"])],
+        "annotations": [
+            {"image_id": 1, "bbox": BLUE[1], "isfinal": 1},
+            {"image_id": 0, "bbox": BLUE[1], "isfinal": 0},
+            {"image_id": 0, "bbox": RED[1]},
+        ],
+        "categories": [{"id": 1}, {"id": 2}, {"id": 3}, {"id": 4}],
+    },
+    "texts in annotations": {
+        "images": [{"id": 5, **SIZE}],
+        "annotations": [{"image_id": 5, "phrase": text, "bbox": box} for text, box in (RED, BLUE, ("the green", None))],
+    },
+    "by split": {
+        "test": [{"text": text, "box": box} for text, box in (RED, BLUE, ("the green", None))],
+        "train": [{"text": "another", "box": [1, 2, 3, 4]}] * 4,
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_set_is_read_in_each_common_layout(tmp_path, layout):
+    (tmp_path / "set.json").write_text(json.dumps(LAYOUTS[layout], indent=1))
+    rows = opened(tmp_path / "set.json")
+    assert [(row.expression, row.label.bbox) for row in rows] == [RED, BLUE, ("the green", None)]
+
+
+def test_our_own_coco_export_is_a_referring_set(tiny_dataset, rows, tmp_path):
+    folder = export_dataset(tiny_dataset, tmp_path / "coco", "coco")
+    again = opened(folder / "test.json", id_column="original_id")
+    assert [(row.id, row.expression, row.label.bbox) for row in again] == [
+        (row["id"], row["expression"], row["bbox"]) for row in rows
+    ]
+    assert again[0].image().size == again[0].size

@@ -1,0 +1,276 @@
+"""Pairs the lines of a file of answers with the rows of a referring set.
+
+They are joined by a key: a column of ids, or else columns that both files share and that tell the rows apart. Only
+a file that has no key is paired by position. No pairing stands if another shared column contradicts it.
+"""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+from tie_models.scoreboard.interface import ReferringRow, ReferringSet
+from vl_common.errors import UserError
+from vl_common.files.cells import is_empty
+from vl_common.referring.batches import BATCH_ID_COLUMNS
+from vl_common.referring.columns import (
+    BOX_COLUMNS,
+    ID_COLUMNS,
+    IMAGE_COLUMNS,
+    QUESTION_COLUMNS,
+    TEXT_COLUMNS,
+    TRUTH_COLUMNS,
+)
+from vl_common.referring.pictures import path_in
+from vl_common.referring.sets import id_columns
+from vl_common.referring.tables import StoredTable, id_text
+from vl_common.replies import four_numbers
+
+NAMED_AS_ANSWER = re.compile(r"pred|answer|repl|response|output|completion|guess|generat|choice")
+"""Matches the name of a column that holds what a model said."""
+POSITION_COLUMNS = ("index", "idx", "row", "", "unnamed:_0")
+"""The names of a column that holds a row's position. pandas writes its index with no name."""
+
+Lines = Mapping[str, ReferringRow]
+"""The set's row for each place in the file, such as `line 3`."""
+_Values = Sequence[Hashable | None]
+
+
+@dataclass(frozen=True)
+class _Link:
+    """A column of the file beside the same fact about the set's rows. None stands for an empty cell."""
+
+    column: str
+    in_file: _Values
+    in_set: _Values
+
+    @cached_property
+    def positions(self) -> dict[Hashable, int]:
+        """The position in the set of a row with each value."""
+        return {value: position for position, value in enumerate(self.in_set) if value is not None}
+
+    @property
+    def tells_rows_apart(self) -> bool:
+        return len(self.positions) == len(self.in_set)
+
+    @property
+    def is_a_copy(self) -> bool:
+        """Whether most of the file's values are the set's. If not, the two columns share only their name."""
+        return 2 * sum(value in self.positions for value in self.in_file) > len(self.in_file)
+
+    def pairing(self) -> list[int] | None:
+        """Return the position of each line's row, or None if this column is no key."""
+        is_key = self.tells_rows_apart and len(set(self.in_file)) == len(self.in_file)
+        if not is_key or any(value not in self.positions for value in self.in_file):
+            return None
+        return [self.positions[value] for value in self.in_file]
+
+    def contradiction(self, pairing: Sequence[int]) -> int | None:
+        """Return the index of the first line whose value belongs to another row than the one that it is paired with."""
+        for line, (value, position) in enumerate(zip(self.in_file, pairing, strict=True)):
+            if value in self.positions and value != self.in_set[position]:
+                return line
+        return None
+
+
+def _scalar(cell: Any) -> str | None:
+    return id_text(cell) if isinstance(cell, str | int | float) and not is_empty(cell) else None
+
+
+def _sentence(cell: Any) -> str | None:
+    return " ".join(cell.casefold().split()).rstrip(".") if isinstance(cell, str) else None
+
+
+def _file_name(cell: Any) -> str | None:
+    path = path_in(cell)
+    return PurePosixPath(path).name if path else None
+
+
+def _numbers(cell: Any) -> tuple[str, ...] | None:
+    numbers = four_numbers(cell)
+    return tuple(sorted(f"{number:.4g}" for number in numbers)) if numbers else None
+
+
+@dataclass(frozen=True)
+class _Tables:
+    """The file and the set, with the ways in which their columns can be laid side by side."""
+
+    file: StoredTable
+    opened: ReferringSet
+
+    @property
+    def rows(self) -> Sequence[ReferringRow]:
+        return self.opened.whole_split
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [row.id for row in self.rows]
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the set's ids are only its rows' positions, as they are when it has none of its own."""
+        return self.ids == [str(position) for position in range(len(self.ids))]
+
+    def in_file(self, column: str, read: Callable[[Any], Hashable | None] = _scalar) -> _Values:
+        return [read(self.file.value(place, column)) for place in self.file.rows]
+
+    def in_set(self, column: str, read: Callable[[Any], Hashable | None] = _scalar) -> _Values:
+        return [read(row.cells.get(column)) for row in self.rows]
+
+    def to_ids(self, column: str) -> _Link:
+        return _Link(column, self.in_file(column), self.ids)
+
+    def by_name(self, column: str, set_column: str | None = None) -> _Link:
+        return _Link(column, self.in_file(column), self.in_set(set_column or column))
+
+    def _by_meaning(self) -> Iterator[_Link]:
+        """Link the columns that repeat a row's text, its image or its true box, under whatever usual name."""
+        columns = self.opened.description.get("columns") or {}
+        for name in self.file.present(*TEXT_COLUMNS, *QUESTION_COLUMNS, columns.get("text_column", "text")):
+            yield _Link(name, self.in_file(name, _sentence), [_sentence(row.expression) for row in self.rows])
+        for name in self.file.present(*IMAGE_COLUMNS, columns.get("image_column", "image")):
+            yield _Link(
+                name, self.in_file(name, _file_name), self.in_set(columns.get("image_column", name), _file_name)
+            )
+        for name in self.file.present(*TRUTH_COLUMNS):
+            yield _Link(name, self.in_file(name, _numbers), self.in_set(columns.get("box_column", "bbox"), _numbers))
+
+    @cached_property
+    def shared(self) -> list[_Link]:
+        """The file's copies of the set's columns. A box, a status or an answer may be the model's own, and is none."""
+        names = [name for name in self.file.names if name in self.opened.column_names]
+        names = [name for name in names if name not in (*BOX_COLUMNS, "status") and not NAMED_AS_ANSWER.search(name)]
+        return [link for link in map(self.by_name, names) if link.is_a_copy]
+
+    @cached_property
+    def identifying(self) -> list[_Link]:
+        """The columns that say which row a line is about: unique ones, the image, the text and the true box.
+
+        Another shared column, such as a category, may hold the model's guess.
+        """
+        unique = [link for link in self.shared if link.tells_rows_apart or link.column == "image_id"]
+        return unique + [link for link in self._by_meaning() if link.is_a_copy]
+
+
+def _named_keys(tables: _Tables) -> list[_Link]:
+    """Return the keys that the user named, or that a batch's output or a column `id` in both files settles."""
+    file, names = tables.file, id_columns(tables.opened.id_column)
+    in_set = [name for name in names[:1] if name in tables.opened.column_names]
+    if names and (len(names) > 1 or not in_set):
+        names[-1] = file.named_column("id_column", names[-1])
+    if len(names) > 1 and not in_set:
+        raise UserError(f"`id_column`: {tables.opened.data} has no column {names[0]!r}")
+    shared_id = ["id"] if in_set or "id" in tables.opened.column_names else []
+    columns = [name for name in names[-1:] if name in file.names or "." in name] + file.present("custom_id", *shared_id)
+    if not columns:
+        return []
+    return [tables.to_ids(columns[0]), tables.by_name(columns[0], in_set[0] if in_set else "id")]
+
+
+def _likely_keys(tables: _Tables) -> list[_Link]:
+    """Return the columns that may be the key, starting with the surest."""
+    file, links = tables.file, tables.identifying
+    keys = [*map(tables.to_ids, file.present("id")), *links]
+    if len(links) > 1:
+        in_file, in_set = (
+            zip(*(link.in_file for link in links), strict=True),
+            zip(*(link.in_set for link in links), strict=True),
+        )
+        keys.append(_Link(" and ".join(link.column for link in links), list(in_file), list(in_set)))
+    others = [name for name in file.present(*ID_COLUMNS, *BATCH_ID_COLUMNS) if name != "id"]
+    others += file.present(*POSITION_COLUMNS) if tables.is_numbered else []
+    return keys + [tables.to_ids(name) for name in others if name not in tables.opened.column_names]
+
+
+def _key_under_another_name(tables: _Tables) -> tuple[str, _Link] | None:
+    """Find a column of the file that has the values of one of the set's, and the `id_column` that joins them."""
+    scalar = [name for name in tables.opened.column_names if _scalar(tables.rows[0].cells.get(name))]
+    in_set = {None: tables.ids} | {name: tables.in_set(name) for name in scalar}
+    for column in (name for name in tables.file.names if not NAMED_AS_ANSWER.search(name)):
+        in_file = tables.in_file(column)
+        for set_column, values in in_set.items() if None not in in_file else ():
+            if (link := _Link(column, in_file, values)).pairing():
+                return f"{set_column},{column}" if set_column else column, link
+    return None
+
+
+def _id_fault(tables: _Tables, key: _Link) -> UserError:
+    """Say why a column of ids does not join the file to the set."""
+    tables.file.places_by_id(key.column)  # refuses an id that is repeated or empty
+    lines = zip(tables.file.rows, key.in_file, strict=True)
+    place, name = next((place, value) for place, value in lines if value not in key.positions)
+    found = _key_under_another_name(tables)
+    advice = f"to join the files by their common values, pass `id_column={found[0]}`" if found else None
+    return UserError(
+        f"{tables.file.source}, {place}: the id {str(name)[:80]!r} is not in this split, whose first id is "
+        f"{tables.ids[0]!r}; {advice or 'check `split`, `config` and `id_column`'}"
+    )
+
+
+def _by_position(tables: _Tables) -> list[int]:
+    """Pair the lines with the rows in order, if nothing speaks against that."""
+    source, in_order = tables.file.source, list(range(len(tables.rows)))
+    found = _key_under_another_name(tables)
+    if found and found[1].pairing() != in_order:
+        raise UserError(
+            f"{source} is not in the order of the set's rows, as its column {found[1].column!r} shows. To join the "
+            f"files by it, pass `id_column={found[0]}`"
+        )
+    for column in tables.file.present(*POSITION_COLUMNS) if not (found or tables.identifying) else ():
+        numbers = [int(value) for value in map(str, tables.in_file(column)) if value.isdecimal()]
+        if numbers != sorted(numbers):
+            raise UserError(f"the column {column!r} of {source} numbers its lines in another order, and not from 0")
+    advice = f"The dataset's first id is {tables.ids[0]!r}, and `id_column` names the column of ids"
+    if len(tables.file.rows) != len(tables.rows):
+        counts = f"{len(tables.file.rows):,} lines for {len(tables.rows):,} rows"
+        raise UserError(f"{source} has no column of ids, and has {counts}. {advice}")
+    if not (found or tables.is_numbered or tables.identifying):
+        raise UserError(f"{source} has no column of ids. {advice}")
+    return in_order
+
+
+def _pairing(tables: _Tables) -> tuple[list[int], _Link | None]:
+    """Return the position in the set of each line's row, and the key that gave it, if one did."""
+    named = _named_keys(tables)
+    for key in named or _likely_keys(tables):
+        if pairing := key.pairing():
+            return pairing, key
+    if named:
+        raise _id_fault(tables, named[0])
+    if (column := tables.file.id_column()) and not tables.identifying:
+        raise _id_fault(tables, tables.to_ids(column))
+    if "id" in tables.file.names and len(tables.file.rows) != len(tables.rows):
+        raise _id_fault(tables, tables.to_ids("id"))
+    return _by_position(tables), None
+
+
+def _refuse_ids_from_one(tables: _Tables, key: _Link, pairing: Sequence[int]) -> None:
+    """Refuse ids that run from 1 where the set's rows are counted from 0, and no other column can check them."""
+    is_counted = (
+        key.in_set is tables.ids and tables.is_numbered and set(tables.opened.column_names).isdisjoint(ID_COLUMNS)
+    )
+    if is_counted and not tables.identifying and sorted(pairing) == list(range(1, len(pairing) + 1)):
+        raise UserError(
+            f"the column {key.column!r} of {tables.file.source} seems to count from 1, and the rows of a set with no "
+            "ids count from 0. Give the set a column 'id'"
+        )
+
+
+def joined_lines(file: StoredTable, opened: ReferringSet) -> Lines:
+    """Return the row that each line of a file answers. A row may have no line, but every line must have a row."""
+    tables = _Tables(file, opened)
+    pairing, key = _pairing(tables)
+    places = list(file.rows)
+    for link in tables.identifying if key else (*tables.identifying, *tables.shared):
+        is_services_own = link.column == "id" and key is not None and key.column != "id"
+        if not is_services_own and (line := link.contradiction(pairing)) is not None:
+            raise UserError(
+                f"{file.source}, {places[line]}: by its {repr(key.column) if key else 'position'} it answers the row "
+                f"{tables.ids[pairing[line]]!r}, but its {link.column!r} is that of another row. Check the order and "
+                "the ids of both files; `id_column` names the column to join them by"
+            )
+    if key:
+        _refuse_ids_from_one(tables, key, pairing)
+    return {place: tables.rows[position] for place, position in zip(places, pairing, strict=True)}
