@@ -1,4 +1,5 @@
 from . import evaluate_modules as evaluate_modules
+from .finetuning.run import finetune as finetune
 from .loading.stages import load_stage as load_stage
 from .predictor.drawing import draw_box as draw_box
 from .predictor.photographs import PhotographPipeline as PhotographPipeline

@@ -1,0 +1,132 @@
+"""What one step of supervised training computes."""
+
+import pytest
+import torch
+from datasets import Dataset
+from trl import SFTConfig, SFTTrainer
+
+from tie_models.finetuning import smolvlm as smolvlm_parts
+from tie_models.finetuning.batches import Packer, pixels_of, plain_batch
+from tie_models.finetuning.features import FeatureStore
+from tie_models.finetuning.lessons import LISTING_QUESTION, Course
+from tie_models.finetuning.losses import AnswerLoss, answer_logits
+from tie_models.finetuning.material import open_material
+from tie_models.finetuning.optimizer import AdapterOptimizer
+from tie_models.finetuning.options import FinetuneOptions
+from tie_models.finetuning.plan import Pace, fit_length, make_plan
+from tie_models.finetuning.student import Student, chat_encoder
+from vl_common.models.processes import ProcessGroup
+from vl_common.models.revisions import find_model
+
+import tiny_chat
+
+
+def prepared(model, on_cpu=True, **keywords):
+    options, version = FinetuneOptions(**keywords), find_model(model)
+    material = open_material(options, on_cpu)
+    plan = make_plan(options, version, material, on_cpu, 1)
+    return version, plan, Course(material, plan.style, 0, scenes=10, length=100)
+
+
+def loss_and_gradients(student, loss):
+    student.model.zero_grad()
+    loss.backward()
+    weights = [weight for weight in student.model.parameters() if weight.requires_grad]
+    return loss.item(), torch.cat([weight.grad.flatten() for weight in weights])
+
+
+@pytest.mark.parametrize("way", ["plain", "packed", "packed with kept features"])
+def test_a_batch_gives_the_loss_and_gradients_of_trls_own_loop(way, smolvlm, tmp_path):
+    version, plan, course = prepared(smolvlm, image_size=32, tower="frozen" if "kept" in way else "trained")
+    student = Student.load(version, chat_encoder(version, False), plan, "cpu", False)
+    for name, weight in student.model.named_parameters():
+        if "lora_B" in name:  # at 0, it would leave lora_A without a gradient
+            torch.nn.init.normal_(weight, std=0.1)
+    lessons = [course.lesson(number) for number in (50, 51)]
+    rows = [
+        {
+            "images": [lesson.image],
+            "prompt": [{"role": "user", "content": exchange.question}],
+            "completion": [{"role": "assistant", "content": exchange.answer}],
+        }
+        for lesson in lessons
+        for exchange in lesson.exchanges
+    ]
+    config = SFTConfig(str(tmp_path), use_cpu=True, bf16=False, max_length=None, activation_checkpointing=False)
+    peer = SFTTrainer(student.model, config, None, Dataset.from_list(rows), None, student.encoder.processor)
+    their_batch = peer.data_collator(rows)
+    their_loss, their_gradients = loss_and_gradients(student, peer.compute_loss(student.model, dict(their_batch)))
+
+    def encode(scene):
+        pixels = pixels_of(student.encoder, [course.material.scene(scene).image])
+        return smolvlm_parts.tower_features(student.network, pixels)[0]
+
+    store = FeatureStore(tmp_path / "features", course.scenes)
+    store.fill(encode, ProcessGroup())
+    batch = Packer(student.encoder, store if "kept" in way else None)(lessons)
+    if way == "plain":
+        batch = plain_batch(student.encoder, lessons)
+    else:
+        assert batch["inputs"]["input_ids"].numel() < their_batch["attention_mask"].sum()
+    logits = answer_logits(student.model, student.network, batch)
+    loss, gradients = loss_and_gradients(student, AnswerLoss()(logits, batch["targets"]))
+    assert len(logits) == (their_batch["labels"] != -100).sum()
+    assert loss == pytest.approx(their_loss, rel=1e-4)
+    assert (gradients - their_gradients).norm() < (2e-3 if "kept" in way else 1e-4) * their_gradients.norm()
+
+
+def test_a_near_miss_of_a_number_costs_less_than_a_far_one():
+    tokenizer = tiny_chat.tokenizer()
+    loss, targets = AnswerLoss.for_tokenizer(tokenizer), torch.tensor(tokenizer.encode("41,"))
+
+    def cost(said):
+        return loss(10.0 * torch.eye(len(tokenizer))[tokenizer.encode(said)], targets)
+
+    assert cost("41,") < cost("49,") < cost("31,") < cost("91,")
+
+
+def test_the_whitened_step_is_adams_step_on_a_layer_that_reads_whitened_patches():
+    torch.manual_seed(0)
+    patches, whitening, start = torch.randn(20, 4, 6), torch.randn(3, 6), torch.randn(5, 24)
+    weight, addition = start.clone().requires_grad_(), torch.zeros(5, 12, requires_grad=True)
+    ours, adam = AdapterOptimizer([torch.zeros(1)], 0.1), torch.optim.Adam([addition], 0.01, betas=(0.9, 0.98))
+    ours.add_whitened(weight, whitening, 0.01)
+
+    def with_addition():
+        return patches.flatten(1) @ start.T + (patches @ whitening.T).flatten(1) @ addition.T
+
+    for _ in range(5):
+        weight.grad = addition.grad = None
+        (patches.flatten(1) @ weight.T).square().mean().backward()
+        with_addition().square().mean().backward()
+        ours.step()
+        adam.step()
+    assert not torch.allclose(weight, start, atol=1e-2)
+    assert torch.allclose(patches.flatten(1) @ weight.T, with_addition(), atol=1e-4)
+
+
+def test_a_course_first_lists_the_objects_and_then_asks_about_them(smolvlm):
+    course = prepared(smolvlm)[2]
+    assert [exchange.question for exchange in course.lesson(0).exchanges] == [LISTING_QUESTION]
+    questions = [exchange.question for exchange in course.lesson(50).exchanges]
+    assert ["only two" in question for question in questions[:4]] == [False, False, False, True]
+    assert sorted(course.lesson(number).scene for number in range(20, 30)) == list(range(10))
+
+
+def test_no_lesson_compares_a_combination_that_is_held_out(smolvlm):
+    course = prepared(smolvlm, objects=3, compare="color,shape", hold_out="color+shape")[2]
+    questions = [exchange.question for number in range(20, 40) for exchange in course.lesson(number).exchanges]
+    compared = {("color" in question, "shape" in question) for question in questions if "only two" in question}
+    assert compared == {(True, False), (False, True)}
+
+
+def test_a_gpu_trains_the_tower_on_the_whole_datasets_recipe_and_a_cpu_does_not(smolvlm):
+    (_, small, easy), (_, large, whole) = prepared(smolvlm), prepared(smolvlm, on_cpu=False)
+    assert (small.trains_tower, easy.material.recipe.objects) == (False, (3, 6))
+    assert (large.trains_tower, bool(whole.material.recipe)) == (True, False)
+
+
+@pytest.mark.parametrize("available", [None, 10_000])
+def test_the_steps_and_the_encoding_together_fill_the_minutes(smolvlm, available):
+    length = fit_length(prepared(smolvlm, minutes=30)[1], Pace(step=4.0, image=0.5), available)
+    assert 4.0 * length.steps + 0.5 * length.scenes == pytest.approx(1800, rel=0.01)

@@ -1,0 +1,60 @@
+"""What fine-tuning knows about SmolVLM, the one family that it packs and whose features it keeps.
+
+SmolVLM's tower turns an image into patches. Its connector, one linear layer, turns each square of 16 patches into a
+token for the language model.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from vl_common.errors import UserError
+from vl_common.models.revisions import ModelVersion
+
+MODEL_TYPES = ("idefics3", "smolvlm")
+CONNECTOR = "modality_projection.proj"
+_CPU_IMAGE_SIZE = 256
+"""Half of the tower's own side, which costs a quarter as much and gives 16 tokens."""
+
+
+def usual_image_size(model: ModelVersion, on_cpu: bool) -> int | None:
+    """Return the side of an image where the user gave none. None keeps that of the model's own processor."""
+    largest = model.config.get("vision_config", {}).get("image_size", 0)
+    return _CPU_IMAGE_SIZE if on_cpu and not model.has_adapter and largest == 2 * _CPU_IMAGE_SIZE else None
+
+
+def set_image_size(processor: Any, config: Any, side: int | None) -> None:
+    """Make the processor show each image once, as a square of `side` pixels. None keeps the size.
+
+    The setting is saved with the processor, so whoever loads the adapter resizes images as its training did.
+    """
+    images = processor.image_processor
+    images.do_image_splitting = False
+    if side is None:
+        return
+    token_side, largest = config.vision_config.patch_size * config.scale_factor, config.vision_config.image_size
+    if side % token_side or side > largest:
+        raise UserError(f"`image_size` must be a multiple of {token_side} up to {largest} for this model, not {side}")
+    images.size, images.max_image_size = type(images.size)(longest_edge=2 * side), {"longest_edge": side}
+    processor.image_seq_len = (side // token_side) ** 2
+
+
+def connector(network: Any) -> Any:
+    """Return the linear layer between the tower and the language model."""
+    return network.model.connector.get_submodule(CONNECTOR)
+
+
+@torch.no_grad()
+def tower_features(network: Any, pixels: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """Return what the connector reads of each image: (images, tokens, patches of a token, width)."""
+    patches = network.get_image_features(**pixels, return_dict=True).last_hidden_state
+    tokens = network.model.connector.pixel_shuffle(patches, network.config.scale_factor)
+    return tokens.unflatten(-1, (-1, patches.shape[-1]))
+
+
+def image_inputs(network: Any, features: torch.Tensor) -> dict[str, Any]:
+    """Return the arguments that stand in for the pixels of the images that have these `tower_features`."""
+    tokens = connector(network)(features.flatten(2).to(connector(network).weight.dtype))
+    return {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=list(tokens))}}

@@ -1,0 +1,131 @@
+"""The chat model that is being taught: how it is loaded, given an adapter, asked and saved."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForImageTextToText
+
+from clevr_implicit_builder.outputs.chat_examples import ChatExample
+from tie_models.finetuning import smolvlm
+from tie_models.finetuning.plan import Plan
+from vl_common.errors import UserError
+from vl_common.files.kinds import CARD
+from vl_common.models.hub import loading_model
+from vl_common.models.local.encoding import Encoder
+from vl_common.models.local.generation import generate_replies
+from vl_common.models.local.weights import choose_precision, has_bfloat16, load_checkpoint
+from vl_common.models.options import ModelOptions
+from vl_common.models.revisions import ModelVersion
+
+REPLY_TOKENS = 96
+"""The longest reply. TIE's reasoning about four attributes, with three boxes, takes about 60 tokens."""
+_REPLIES_AT_A_TIME = 16
+_WIDENING_LAYERS = ("gate_proj", "up_proj", "gate_up_proj")
+"""LoRA leaves out these layers of the language model, whose wide outputs cost the most."""
+
+
+def chat_encoder(model: ModelVersion, trust_remote_code: bool) -> Encoder:
+    """Load a model's processor, and refuse a model that cannot hold a conversation. No weights are loaded."""
+    encoder = None
+    if "vision_config" in model.config and not model.family.only_captions:
+        encoder = Encoder(model.name, model.family, ModelOptions(trust_remote_code=trust_remote_code))
+    if encoder is None or not encoder.is_chat:
+        raise UserError(
+            f"{model.name} is not a chat model that takes images, so it cannot be fine-tuned. "
+            "Name one that has a chat template, such as HuggingFaceTB/SmolVLM-256M-Instruct"
+        )
+    if model.has_adapter and model.base is None:
+        raise UserError(f"{model.name} holds an adapter beside a model's weights: move the adapter to its own folder")
+    return encoder
+
+
+@dataclass(frozen=True)
+class Student:
+    """A chat model with an adapter that can learn."""
+
+    model: PeftModel
+    encoder: Encoder
+    base: ModelVersion
+    mixed_precision: torch.dtype | None
+    """The 16-bit type in which it computes, or None for float32. The adapter's weights stay in float32."""
+
+    @classmethod
+    def load(cls, version: ModelVersion, encoder: Encoder, plan: Plan, device: str, trust_remote_code: bool) -> Self:
+        """Load a model and give it a new adapter, or load an adapter so that it goes on learning."""
+        base, dtype = version.base or version, choose_precision(None, device, version.config)
+        network = load_checkpoint(
+            AutoModelForImageTextToText, base.name, device=device, dtype=dtype, trust_remote_code=trust_remote_code
+        )
+        if version.model_type in smolvlm.MODEL_TYPES:
+            smolvlm.set_image_size(encoder.processor, network.config, plan.image_size)
+        torch.manual_seed(plan.seed)
+        if version.has_adapter:
+            with loading_model(version.name):
+                model = PeftModel.from_pretrained(network, version.location, revision=version.branch, is_trainable=True)
+            # At each checkpoint peft looks the base up by this name, and would ask the Hub for a relative path.
+            model.peft_config["default"].base_model_name_or_path = base.location
+        else:
+            model = get_peft_model(network, _lora_config(network, plan))
+        for weight in model.parameters():
+            if weight.requires_grad:
+                weight.data = weight.data.float()
+        if has_bfloat16(device):
+            return cls(model, encoder, base, torch.bfloat16)
+        return cls(model, encoder, base, None if device == "cpu" else torch.float16)
+
+    @property
+    def network(self) -> Any:
+        """The `transformers` model, with the adapter's layers in it."""
+        return self.model.get_base_model()
+
+    def autocast(self) -> torch.autocast:
+        """Return the context in which the model computes as it does in training."""
+        return torch.autocast(self.network.device.type, self.mixed_precision, enabled=bool(self.mixed_precision))
+
+    def replies(self, examples: Sequence[ChatExample]) -> list[str]:
+        """Ask the model each example's question, as `tie evaluate` would."""
+        was_training, texts = self.model.training, []
+        decoding: Any = {"do_sample": False, "num_beams": 1, "max_new_tokens": REPLY_TOKENS}
+        self.model.eval()
+        for start in range(0, len(examples), _REPLIES_AT_A_TIME):
+            batch = examples[start : start + _REPLIES_AT_A_TIME]
+            prompts = [self.encoder.full_text(example["prompt"][0]["content"]) for example in batch]
+            inputs = self.encoder.inputs([example["images"][0] for example in batch], prompts)
+            inputs = inputs.to(self.network.device, self.network.dtype)
+            with torch.no_grad(), self.autocast():
+                replies = generate_replies(self.network, self.encoder.tokenizer, inputs, decoding, True)
+            texts += [reply.text for reply in replies]
+        self.model.train(was_training)
+        return texts
+
+    def save(self, folder: Path, destination: Path) -> None:
+        """Write the adapter and its processor into `folder`, which is to become `destination`."""
+        config = self.model.peft_config["default"]
+        config.revision = self.base.commit
+        config.base_model_name_or_path = self.base.location
+        if self.base.commit is None:
+            beside = os.path.relpath(Path(self.base.location).resolve(), destination.resolve().parent)
+            config.base_model_name_or_path = Path(beside).as_posix()
+        self.model.save_pretrained(folder, save_embedding_layers=False)
+        self.encoder.processor.save_pretrained(folder)
+        (folder / CARD).unlink(missing_ok=True)  # peft's empty form
+
+
+def _lora_config(network: Any, plan: Plan) -> LoraConfig:
+    """Put LoRA on the language model and the connector, and on the vision tower if that is trained.
+
+    SmolVLM's connector is trained whole, since a low rank would let little more of the image through.
+    """
+    left_out = {network.get_output_embeddings()}
+    if not plan.trains_tower:
+        left_out.update(network.get_encoder("image").modules())
+    whole = [smolvlm.CONNECTOR] if network.config.model_type in smolvlm.MODEL_TYPES else []
+    linear = {name: layer for name, layer in network.named_modules() if isinstance(layer, torch.nn.Linear)}
+    endings = (*_WIDENING_LAYERS, *whole)
+    layers = [name for name, layer in linear.items() if layer not in left_out and not name.endswith(endings)]
+    return LoraConfig(r=plan.rank, lora_alpha=plan.rank, target_modules=layers, modules_to_save=whole or None)
