@@ -32,7 +32,7 @@ from vl_common.models import contrastive
 from vl_common.models.asking import Question, ask
 from vl_common.models.cache import ReplyCache, open_cache
 from vl_common.models.functions import names_a_function, open_function
-from vl_common.models.hub import public_name
+from vl_common.models.hub import is_hub_name, public_name, split_revision
 from vl_common.models.options import ModelOptions, warn_of_unused
 from vl_common.models.processes import checked_device, process_group
 from vl_common.models.revisions import find_file, find_model, is_saved_model
@@ -139,11 +139,13 @@ def _open_detector_and_reader(request: ModelRequest) -> OpenedModel:
 
 
 def _is_run(request: ModelRequest) -> bool:
-    """Say whether the model is a training run: its manifest says so, or it is no `transformers` model or adapter."""
+    """Say whether the model is a training run: its manifest says so, or it is no saved model or adapter."""
     if request.model is None:
         return True
     name = str(request.model)
-    if not is_saved_model(name):
+    location, _ = split_revision(name)
+    is_missing = not (Path(location).is_dir() or is_hub_name(location))
+    if is_missing or not is_saved_model(name):
         return True
     with suppress(UserError):  # a model in the cache is used offline, where nobody can say whether it has a manifest
         manifest = find_file(name, MANIFEST)
