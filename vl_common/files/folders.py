@@ -94,15 +94,15 @@ def claim_folder(folder: Path, kind: Format, fields: Mapping[str, Any]) -> dict[
 
 
 @contextmanager
-def exclusive(folder: Path, shown: Path | None = None) -> Iterator[None]:
-    """Refuse a second command on a folder that one is already writing. Messages call the folder `shown`."""
+def _exclusive(folder: Path, shown: Path) -> Iterator[None]:
+    """Hold the lock in a staging folder, or refuse if another command holds it. Messages name the output `shown`."""
     lock = FileLock(folder / ".lock")
     try:
-        with writing_to(shown or folder):
+        with writing_to(shown):
             lock.acquire(timeout=0, blocking=False)
     except UserError as error:
         if isinstance(error.__cause__, Timeout):
-            raise UserError(f"another command is writing to {shown or folder}") from None
+            raise UserError(f"another command is writing to {shown}") from None
         raise
     try:
         yield
@@ -164,7 +164,7 @@ def check_destination(out: Path, kind: Format, overwrite: bool) -> None:
     with writing_to(out):
         # After a crash between the renames, the earlier result or the user's own files would stay out of sight.
         if ((staging := outer_staging(out.resolve())) / OLD).exists():
-            with exclusive(staging, out):
+            with _exclusive(staging, out):
                 finish_swap(staging, out.resolve())
         if not _is_vacant(out) and _check_ours(out, kind) and not overwrite:
             raise UserError(f"{out} already holds a {kind.name}: pass `overwrite=True` to replace it")
@@ -212,7 +212,7 @@ def locked_folder(out: Path, kind: Format) -> Iterator[LockedFolder]:
     with writing_to(out):
         check_destination(out, kind, overwrite=True)
         staging = make_staging(out.resolve())
-    with exclusive(staging, out):
+    with _exclusive(staging, out):
         try:
             with writing_to(out):
                 # This comes first, since finishing a swap must not make the repeated command need --overwrite.
