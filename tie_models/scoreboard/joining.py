@@ -12,6 +12,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from tie_models.scoreboard.interface import ReferringRow, ReferringSet
+from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.files.cells import is_empty
 from vl_common.referring.batches import BATCH_ID_COLUMNS
@@ -32,6 +33,7 @@ NAMED_AS_ANSWER = re.compile(r"pred|answer|repl|response|output|completion|guess
 """Matches the name of a column that holds what a model said."""
 POSITION_COLUMNS = ("index", "idx", "row", "", "unnamed:_0")
 """The names of a column that holds a row's position. pandas writes its index with no name."""
+_PROMPTS_LOOKED_AT = 20
 
 Lines = Mapping[str, ReferringRow]
 """The set's row for each place in the file, such as `line 3`."""
@@ -148,9 +150,10 @@ class _Tables:
     def identifying(self) -> list[_Link]:
         """The columns that say which row a line is about: unique ones, the image, the text and the true box.
 
-        Another shared column, such as a category, may hold the model's guess.
+        Another shared column may hold the model's guess, as a category does, or only number its own file's lines.
         """
         unique = [link for link in self.shared if link.tells_rows_apart or link.column == "image_id"]
+        unique = [link for link in unique if link.column not in POSITION_COLUMNS]
         return unique + [link for link in self._by_meaning() if link.is_a_copy]
 
 
@@ -181,7 +184,8 @@ def _likely_keys(tables: _Tables) -> list[_Link]:
         keys.append(_Link(" and ".join(link.column for link in links), list(in_file), list(in_set)))
     others = [name for name in file.present(*ID_COLUMNS, *BATCH_ID_COLUMNS) if name != "id"]
     others += file.present(*POSITION_COLUMNS) if tables.is_numbered else []
-    return keys + [tables.to_ids(name) for name in others if name not in tables.opened.column_names]
+    keys += [tables.to_ids(name) for name in others if name not in tables.opened.column_names]
+    return keys + [link for link in tables.shared if link.column in POSITION_COLUMNS]
 
 
 def _key_under_another_name(tables: _Tables) -> tuple[str, _Link] | None:
@@ -209,6 +213,25 @@ def _id_fault(tables: _Tables, key: _Link) -> UserError:
     )
 
 
+def _shows_another_order(tables: _Tables) -> str | None:
+    """Return a column that cannot be a key, but shows that the file is not in the set's order.
+
+    Such a column numbers the lines out of order, or holds questions that quote other rows' expressions.
+    """
+    for column in tables.file.present(*POSITION_COLUMNS):
+        numbers = [int(value) for value in map(str, tables.in_file(column)) if value.isdecimal()]
+        if numbers != sorted(numbers):
+            return column
+    expressions = [str(_sentence(row.expression)) for row in tables.rows]
+    for column in tables.file.present("prompt", "input", *QUESTION_COLUMNS):
+        lines = list(zip(map(str, tables.in_file(column, _sentence)), expressions, strict=True))
+        lines = lines[:: 1 + len(lines) // _PROMPTS_LOOKED_AT]
+        misplaced = [own not in asked and any(each in asked for each in expressions) for asked, own in lines]
+        if sum(misplaced) > len(lines) / 4:
+            return column
+    return None
+
+
 def _by_position(tables: _Tables) -> list[int]:
     """Pair the lines with the rows in order, if nothing speaks against that."""
     source, in_order = tables.file.source, list(range(len(tables.rows)))
@@ -218,16 +241,19 @@ def _by_position(tables: _Tables) -> list[int]:
             f"{source} is not in the order of the set's rows, as its column {found[1].column!r} shows. To join the "
             f"files by it, pass `id_column={found[0]}`"
         )
-    for column in tables.file.present(*POSITION_COLUMNS) if not (found or tables.identifying) else ():
-        numbers = [int(value) for value in map(str, tables.in_file(column)) if value.isdecimal()]
-        if numbers != sorted(numbers):
-            raise UserError(f"the column {column!r} of {source} numbers its lines in another order, and not from 0")
     advice = f"The dataset's first id is {tables.ids[0]!r}, and `id_column` names the column of ids"
     if len(tables.file.rows) != len(tables.rows):
         counts = f"{len(tables.file.rows):,} lines for {len(tables.rows):,} rows"
         raise UserError(f"{source} has no column of ids, and has {counts}. {advice}")
-    if not (found or tables.is_numbered or tables.identifying):
+    if found or tables.identifying:
+        return in_order
+    if not tables.is_numbered:
         raise UserError(f"{source} has no column of ids. {advice}")
+    if column := _shows_another_order(tables):
+        raise UserError(
+            f"{source} has no column of ids, and its {column!r} shows another order than the set's. {advice}"
+        )
+    note(f"{source} has no ids, so its lines are taken to answer the rows in order.")
     return in_order
 
 

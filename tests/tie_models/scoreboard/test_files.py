@@ -106,6 +106,23 @@ def test_a_likelier_format_is_named_and_not_used(tiny_dataset, rows, lines_file,
     assert (results["scores"]["accuracy"]["all"]["mean"], results["likelier_box_format"]) == (100, None)
 
 
+def test_a_perfect_qwen_behind_ollama_is_told_its_format(tiny_dataset, rows, lines_file):
+    def as_enlarged(x, y, width, height):
+        """Ollama enlarges 480 by 320 pixels to 1,120 by 756."""
+        return [
+            round(x * 1120 / 480),
+            round(y * 756 / 320),
+            round((x + width) * 1120 / 480),
+            round((y + height) * 756 / 320),
+        ]
+
+    path = lines_file({"id": row["id"], "reply": json.dumps([{"bbox_2d": as_enlarged(*row["bbox"])}])} for row in rows)
+    results = evaluate_model(tiny_dataset, path, box_format="xyxy-resized")
+    hint = results["likelier_box_format"]
+    assert (hint["box_format"], hint["accuracy"]) == ("xyxy-resized,min_pixels=802816", 100)
+    assert "Ollama" in scoreboard_markdown(results)
+
+
 def test_a_scored_folders_own_lines_score_the_same_again_or_anew_in_another_format(
     tiny_dataset, rows, lines_file, tmp_path
 ):
