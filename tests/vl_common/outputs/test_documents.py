@@ -1,4 +1,5 @@
 import math
+import re
 from html import escape
 
 import numpy as np
@@ -53,6 +54,17 @@ def test_a_table_compiles_whatever_the_names(tmp_path, packages):
     table = Table(["Model", "A − B (%)", "p"], rows, caption=" ".join(NAMES), baselines=[0])
     (tmp_path / "tables.tex").write_text(to_latex([table]), encoding="utf-8")
     assert "Output written" in compile_tables(tmp_path / "tables.tex", packages)
+
+
+def test_every_table_reaches_the_latex_with_a_label_of_its_own_and_a_long_one_is_split(tmp_path):
+    long = Table(["Pair", "Gap"], [[f"pair {number}", "1.0"] for number in range(80)], label="pairs")
+    short = Table(["Model"], [["mine"]])
+    latex = to_latex([Heading("By kind & 100%"), short, short, long], prefix="comparison")
+    labels = ["by-kind-100", "by-kind-100-2", "pairs", "pairs-2", "pairs-3"]
+    assert re.findall(r"\\label\{tab:comparison-(.*?)\}", latex) == labels
+    assert latex.count("pair ") == 80
+    (tmp_path / "tables.tex").write_text(latex)
+    assert "too large" not in compile_tables(tmp_path / "tables.tex")
 
 
 def test_intervals_and_p_values_have_one_style():
