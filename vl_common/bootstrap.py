@@ -60,6 +60,13 @@ class Interval(NamedTuple):
         return cls(stored["mean"], math.nan if low is None else low, math.nan if high is None else high)
 
 
+class StoredDifference(StoredInterval):
+    """A `Difference` as JSON holds it."""
+
+    p: float | None
+    p_holm: float | None
+
+
 class Difference(NamedTuple):
     """One score minus another on the same images, with the test that says whether either beats the other.
 
@@ -96,6 +103,19 @@ class Difference(NamedTuple):
         """Return the second score minus the first."""
         mean, low, high = self.interval
         return self._replace(interval=Interval(0 - mean, 0 - high, 0 - low))  # `-mean` would turn 0.0 into -0.0
+
+    def stored(self) -> StoredDifference:
+        """Give the fields for JSON."""
+        return {**self.interval.stored(), "p": self.p, "p_holm": self.p_holm}
+
+    @classmethod
+    def of(cls, stored: StoredDifference) -> "Difference":
+        """Read a difference from the form that `stored` gives."""
+        return cls(Interval.of(stored), stored["p"], stored["p_holm"])
+
+    def as_best_of(self, count: int) -> "Difference":
+        """Allow for this being the clearest of `count` differences that were searched, as Holm's method does."""
+        return self._replace(p_holm=None if self.p is None else min(1.0, count * self.p))
 
 
 class _Images(NamedTuple):
@@ -235,13 +255,6 @@ def paired_difference(
     redrawn = _redrawn_means(images, resamples, seed)
     p = _p_value(images, redrawn)
     return Difference(_interval(mean, redrawn), p, p)
-
-
-def clustered_p_value(
-    differences: Sequence[float], clusters: Sequence[Hashable], bounds: Bounds | None = None
-) -> float | None:
-    """Give the p-value of `paired_difference`."""
-    return paired_difference(differences, clusters, bounds=bounds).p
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

@@ -7,7 +7,7 @@ import typer
 
 from hub_cards.options import Public, PushToHub, publisher
 from tie_models.cli.options import check_out
-from tie_models.scoreboard.options import AnswerOptions
+from tie_models.scoreboard.options import AnswerOptions, RowOptions, ScoringOptions
 from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.models.options import ModelOptions, with_model_options
@@ -27,10 +27,11 @@ def compare(
 ) -> None:
     """Rank scored models on the same rows, say who beats whom, and show every miss."""
 
-    from tie_models.scoreboard import compare_models, comparison_markdown
-
     check_out(out, overwrite, push_to_hub)
     publish = publisher(push_to_hub, "dataset", public)
+
+    from tie_models.scoreboard import compare_models, comparison_markdown
+
     print(comparison_markdown(compare_models(folders, out, data=data, shared_rows=shared_rows, overwrite=overwrite)))
     if out:
         note(f"Open {out / 'comparison.html'}")
@@ -58,20 +59,25 @@ def diagnose(
     answering: AnswerOptions,
     options: ModelOptions,
 ) -> None:
-    """Say why a model fails a comparison: ask for the same objects in steps that each add one demand."""
+    """Say why a model misses: ask for the same objects in steps that each add one demand, and account for every miss.
 
-    from tie_models import scoreboard
+    With --tie self, a chat model is also asked after it has filled in the values itself.
+    """
 
     check_out(out, overwrite, push_to_hub)
     publish = publisher(push_to_hub, "dataset", public)
-    given = {"config": config, "split": split, "limit": limit, **vars(answering), **options.given()}
-    found = scoreboard.diagnose(data, model, out=out, name=name, stage=stage, overwrite=overwrite, **given)
+    scoring = ScoringOptions(RowOptions(config=config, split=split, limit=limit), answering, options)
+
+    from tie_models.scoreboard.diagnosis.report import diagnosis_markdown
+    from tie_models.scoreboard.diagnosis.running import run_diagnosis
+
+    diagnosis = run_diagnosis(data, model, scoring, out=out, name=name, stage=stage, overwrite=overwrite)
     if not process_group().is_main:
         return
-    print(scoreboard.diagnosis_markdown(found))
+    print(diagnosis_markdown(diagnosis))
     if out:
         note(f"Open {out / 'diagnosis.html'}")
-    if failed := found["failed_requests"]:
+    if failed := diagnosis.failed_requests:
         unpublished = ", and nothing was published" if push_to_hub else ""
         raise UserError(f"the diagnosis is incomplete, since {failed:,} request(s) failed{unpublished}. Run it again")
     if out:

@@ -1,7 +1,7 @@
 from .comparison.leaderboard import compare_models as compare_models
 from .comparison.report import comparison_markdown as comparison_markdown
 from .diagnosis.report import diagnosis_markdown as diagnosis_markdown
-from .diagnosis.steps import diagnose as diagnose
+from .diagnosis.running import diagnose as diagnose
 from .engine import evaluate as evaluate
 from .engine import evaluate_model as evaluate_model
 from .folders import read_evaluation as read_evaluation

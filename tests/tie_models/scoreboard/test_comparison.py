@@ -11,6 +11,8 @@ from clevr_implicit_builder.storage.dataset import annotations, load_split
 from hub_cards.publish import push
 from tie_models.cli import main
 from tie_models.scoreboard import compare_models, comparison_markdown, evaluate_model
+from tie_models.scoreboard.measures.judging import judge
+from tie_models.scoreboard.measures.records import REQUEST_FAILED, Answer
 from vl_common.errors import UserError
 
 from latex_tables import compile_tables
@@ -79,6 +81,20 @@ def test_all_against_none_is_significant_among_eleven_models(scored, tmp_path):
     assert pairs[0]["p_holm"] < 0.001
 
 
+def test_failing_never_raises_a_rank_and_the_verdict_says_whose_requests_failed(tiny_dataset, tmp_path, monkeypatch):
+    rows = list(annotations(load_split(tiny_dataset, "all")))
+    truth, few = {row["id"]: row["bbox"] for row in rows}, len(rows) // 5
+    score_boxes(tiny_dataset, tmp_path / "steady", truth | dict.fromkeys(list(truth)[:few], "no box"), name="steady")
+    failures = iter([Answer(status=REQUEST_FAILED, reason="timed out")] * 2 * few)
+    monkeypatch.setattr(
+        "tie_models.scoreboard.engine.judge", lambda answer, label: judge(next(failures, answer), label)
+    )
+    score_boxes(tiny_dataset, tmp_path / "flaky", truth, name="flaky")
+    comparison = compare_models([tmp_path / "flaky", tmp_path / "steady"])
+    assert (comparison["rows"], [model["rank"] for model in comparison["models"]]) == (len(rows), [2, 1])
+    assert f"The requests of flaky failed on {2 * few} rows" in comparison["verdicts"]["box"]
+
+
 def test_a_choice_is_never_ranked_with_drawn_boxes(scored):
     comparison = compare_models([scored / "zero", scored / "chooser"])
     assert [model["rank"] for model in comparison["models"]] == [1, 1]
@@ -123,10 +139,12 @@ def test_misses_are_filtered_by_model_and_cause_on_a_phone(scored, tmp_path):
         page.goto((tmp_path / "out/comparison.html").as_uri())
         shown = page.locator(".miss:visible")
         assert (shown.count(), page.evaluate("document.documentElement.scrollWidth")) == (11, 390)
-        page.select_option("#cause", label="partner (2)")
-        assert shown.count() == 2
+        page.select_option("#cause", label="partner")
+        assert (shown.count(), "Partner: 2." in page.locator(".counts:visible").text_content()) == (2, True)
         page.select_option("#model", label="close (1)")
         assert "close: partner, IoU 0." in shown.text_content()
+        assert page.locator(".counts:visible").text_content() == "Misses of close: 1. Partner: 1."
+        assert page.evaluate("[...document.querySelectorAll('.table')].every(t => t.scrollWidth <= t.clientWidth)")
 
 
 def test_different_rows_are_refused_unless_the_shared_ones_are_asked_for(scored):

@@ -1,8 +1,10 @@
 """The part of the leaderboard's page in which a reader browses every miss, by model and by cause."""
 
 import io
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
 
 from markupsafe import escape
 
@@ -16,16 +18,28 @@ from vl_common.seeds import Stream
 MOST_BYTES = 25 * 10**6
 """The limit on the page's size. The misses' text may take half, and their pictures what is left."""
 _REPORT_BYTES = 10**6
-"""At most, for the rest of the page."""
+"""The most bytes that the rest of the page takes."""
 _MARKUP_BYTES = 650
-"""At most, for one miss."""
+"""The most bytes that the markup of one miss takes."""
 _LONGEST_TEXT = 400
 _LONGEST_SIDE = 400
 
-Miss = tuple[int, ScoredRow]
-"""A model's place on the page, and its answer."""
-Picture = tuple[int, tuple[int, int], bytes]
-"""A number for an image, its own size, and a small JPEG of it."""
+
+class Miss(NamedTuple):
+    """One model's wrong answer to one row."""
+
+    model: int
+    """The model's place on the page."""
+    row: ScoredRow
+
+
+class Picture(NamedTuple):
+    """An image, which the page holds once however many misses show it."""
+
+    number: int
+    size: tuple[int, int]
+    """The size of the dataset's image, in whose pixels the boxes are."""
+    jpeg: bytes
 
 
 def _shortened(text: str | None) -> str:
@@ -45,7 +59,7 @@ def _misses_that_fit(models: Mapping[str, Sequence[ScoredRow]]) -> tuple[list[Mi
                 size += _MARKUP_BYTES + len(escape("".join(texts)).encode(errors="replace"))
                 if size > MOST_BYTES // 2:
                     return shown, size
-                shown.append((place, row))
+                shown.append(Miss(place, row))
     return shown, size
 
 
@@ -63,8 +77,17 @@ def _pictures_that_fit(misses: Sequence[Miss], dataset: Mapping[str, ReferringRo
             room -= buffer.tell() * 4 // 3 + 100  # as Base64, in a style rule
             if room < 0:
                 break
-            pictures[row.image_id] = len(pictures), dataset[row.id].size, buffer.getvalue()
+            pictures[row.image_id] = Picture(len(pictures), dataset[row.id].size, buffer.getvalue())
     return pictures
+
+
+def _counts(misses: Sequence[Miss], solved: Collection[str]) -> dict[tuple[int | str, str], Counter[str | None]]:
+    """Count the misses by cause, for each choice of a model and of rows in the page's filters."""
+    counts: dict[tuple[int | str, str], Counter[str | None]] = defaultdict(Counter)
+    for place, row in misses:
+        for choice in product(("all", place), ("all", "solved") if row.id in solved else ("all",)):
+            counts[choice][row.cause] += 1
+    return counts
 
 
 def miss_blocks(models: Mapping[str, Sequence[ScoredRow]], dataset: Mapping[str, ReferringRow]) -> list[Block]:
@@ -75,13 +98,13 @@ def miss_blocks(models: Mapping[str, Sequence[ScoredRow]], dataset: Mapping[str,
         dataset: By id, the rows whose images are at hand.
     """
     misses, size = _misses_that_fit(models)
+    solved = {row.id for rows in models.values() for row in rows if row.hit}
     context = {
         "names": list(models),
         "misses": misses,
         "total": sum(not row.hit for rows in models.values() for row in rows),
-        "by_model": Counter(place for place, _ in misses),
-        "by_cause": dict(Counter(row.cause for _, row in misses).most_common()),
-        "solved": {row.id for rows in models.values() for row in rows if row.hit},
+        "counts": _counts(misses, solved),
+        "solved": solved,
         "pictures": _pictures_that_fit(misses, dataset, MOST_BYTES - _REPORT_BYTES - size),
         "megabytes": MOST_BYTES // 10**6,
         "colors": {"truth": TRUTH_COLOR, "answer": ANSWER_COLOR, "partner": OTHER_COLOR},

@@ -1,153 +1,129 @@
-"""A leaderboard's figures, and the sentences on who beats whom. Scores and differences are in percent."""
+"""Computes a leaderboard's figures: each model's scores and rank, and the paired difference of every two models."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import combinations, pairwise
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 
-from tie_models.scoreboard.diagnosis.steps import read_diagnosis
-from tie_models.scoreboard.folders import Evaluation, format_of
+import numpy as np
+
+from tie_models.scoreboard.breakdowns import accuracy_by_group, baseline_scores
+from tie_models.scoreboard.comparison.lineup import Entrant
+from tie_models.scoreboard.comparison.records import DiagnosisSummary, Pair, Standing
+from tie_models.scoreboard.diagnosis.records import IMPLICIT
+from tie_models.scoreboard.diagnosis.steps import points_gap, step_hits, twin_places
 from tie_models.scoreboard.measures.judging import CAUSES
-from tie_models.scoreboard.measures.records import TIE_RUN_KIND, Results
+from tie_models.scoreboard.measures.records import ScoredRow, Scores
 from tie_models.scoreboard.measures.scoring import (
     RIGHTLY_DECLINED,
+    TWINS,
     WRONGLY_DECLINED,
+    Outcomes,
     answer_outcomes,
+    mean_score,
     score,
     shortcut_outcomes,
+    twin_scores,
 )
 from tie_models.scoreboard.report import what_ran
-from tie_models.scoreboard.reporting import LEVEL, accuracy_by_group, paired_difference
-from vl_common.bootstrap import MIN_IMAGES, holm
-from vl_common.files.kinds import DIAGNOSIS
-
-RANKINGS = {"box": "Models that draw a box", "point": "Models that point", "choice": "Models given the true boxes"}
-"""These are three different tasks, so each has its own ranking."""
-_MOST_NAMED = 4
-
-Figures = Mapping[str, Any]
-"""What comparison.json holds: all of it, or one of its models or pairs."""
+from vl_common.bootstrap import Difference, as_one_family
 
 
-def _ranking_of(results: Results) -> str:
-    return "choice" if results.given_true_boxes else results.protocol
+def _headline_step(rows: Sequence[ScoredRow]) -> str:
+    """Name the step that ranks the models. Position alone often solves one twin, so on twins both must be right."""
+    return TWINS if twin_places(rows) else IMPLICIT
 
 
-def _label(results: Results, models: Sequence[Evaluation]) -> str:
-    """Give the model's name, with its text where another model read another, unless the name already tells."""
-    is_told = results.text == "implicit" or f"{results.text} text" in results.name or results.kind == TIE_RUN_KIND
-    all_alike = all(model.results.text == results.text for model in models)
-    return results.name if is_told or all_alike else f"{results.name} ({results.text} text)"
+def _hits(model: Entrant) -> dict[str, np.ndarray]:
+    """Give each row 100 or 0 at each step. A model that is no diagnosis has its one text in the place of `implicit`."""
+    return step_hits({**model.other_texts, IMPLICIT: model.rows})
 
 
-def _diagnosis(model: Evaluation) -> dict[str, Any] | None:
-    if model.folder is None or not DIAGNOSIS.is_called(format_of(model.folder)):
-        return None
-    stored = read_diagnosis(model.folder)
-    return {name: stored[name] for name in ("sentence", "steps")}
+def _headline_shortcuts(rows: Sequence[ScoredRow]) -> Outcomes:
+    """Return the function that scores the shortcuts on a row as the models are ranked."""
+    by_id = {row.id: row for row in rows} if twin_places(rows) else {}
+
+    def outcomes(row: ScoredRow) -> Iterator[tuple[str, float]]:
+        on_twin = dict(shortcut_outcomes(by_id[row.label.twin or ""].label)) if by_id else {}
+        return ((name, hit * on_twin.get(name, 1)) for name, hit in shortcut_outcomes(row.label))
+
+    return outcomes
 
 
-def accuracy_of(model: Figures) -> Figures:
-    return model["scores"]["accuracy"]["all"]
+def twin_baselines(rows: Sequence[ScoredRow]) -> Scores:
+    """Score the shortcuts by whether they get both twins right. Rows that are no twins have no such scores."""
+    return baseline_scores(rows, _headline_shortcuts(rows)) if twin_places(rows) else {}
 
 
-def model_figures(models: Sequence[Evaluation], best_baseline: str | None) -> list[dict[str, Any]]:
-    """Give each model's rank, scores and misses by cause. How often it declines is on all of its own rows."""
-    figures = []
-    hits = [(_ranking_of(model.results), sum(bool(row.hit) for row in model.rows)) for model in models]
-    for model, (ranking, own_hits) in zip(models, hits, strict=True):
-        results, rows = model.results, model.rows
-        scores = score(rows, answer_outcomes)
-        scores["accuracy"] |= accuracy_by_group(rows)
-        if RIGHTLY_DECLINED in results.scores:
-            scores |= {name: results.scores[name] for name in (RIGHTLY_DECLINED, WRONGLY_DECLINED)}
-        causes, lead = Counter(row.cause for row in rows), None
-        if best_baseline:
-            points = [100 * (bool(row.hit) - dict(shortcut_outcomes(row.label))[best_baseline]) for row in rows]
-            lead = paired_difference(points, rows)
-        figures.append(
-            {
-                **results.model_dump(include={"name", "protocol", "given_true_boxes", "text", "settings"}),
-                "label": _label(results, models),
-                "ranking": ranking,
-                "rank": 1 + sum(other == ranking and their_hits > own_hits for other, their_hits in hits),
-                "description": what_ran(results),
-                "scores": scores,
-                "errors": {cause: causes[cause] for cause in CAUSES if causes[cause]},
-                "over_best_baseline": lead,
-                "diagnosis": _diagnosis(model),
-            }
+def _scores(model: Entrant) -> Scores:
+    """Score a model on the compared rows. How often it declines is on all of its own rows."""
+    scores = score(model.rows, answer_outcomes) | twin_scores(model.rows)
+    scores["accuracy"] |= accuracy_by_group(model.rows)
+    if RIGHTLY_DECLINED in (own := model.results.scores):
+        scores |= {name: own[name] for name in (RIGHTLY_DECLINED, WRONGLY_DECLINED) if name in own}
+    return scores
+
+
+def standings(models: Sequence[Entrant], best_baseline: str | None) -> list[Standing]:
+    """Give each model's rank, its scores, its misses by cause and its lead over the best baseline."""
+    rows, hits = models[0].rows, list(map(_hits, models))
+    headlines, clusters = [own[_headline_step(rows)] for own in hits], [row.cluster for row in rows]
+    leads: Sequence[Difference | None] = [None] * len(models)
+    if best_baseline:
+        baseline = 100 * np.array([dict(own)[best_baseline] for own in map(_headline_shortcuts(rows), rows)])
+        leads = as_one_family([points_gap(own - baseline, rows) for own in headlines])
+    found = []
+    for model, by_step, headline, lead in zip(models, hits, headlines, leads, strict=True):
+        causes, diagnosis = Counter(row.cause for row in model.rows), model.diagnosis
+        rivals = [theirs for other, theirs in zip(models, headlines, strict=True) if other.ranking == model.ranking]
+        standing = Standing(
+            **model.results.model_dump(include={"name", "protocol", "given_true_boxes", "text", "settings"}),
+            label=model.label,
+            ranking=model.ranking,
+            rank=1 + sum(bool(theirs.sum() > headline.sum()) for theirs in rivals),
+            description=what_ran(model.results),
+            scores=_scores(model),
+            errors={cause: causes[cause] for cause in CAUSES if causes[cause]},
+            failed_requests=sum(row.failed for row in model.rows),
+            over_best_baseline=lead.stored() if lead else None,
         )
-    return figures
+        if diagnosis:
+            standing.diagnosis = DiagnosisSummary(sentence=diagnosis.sentence, steps=diagnosis.steps)
+            standing.steps = {step: mean_score(own.tolist(), clusters) for step, own in by_step.items()}
+        found.append(standing)
+    return found
 
 
-def paired_differences(models: Sequence[Evaluation]) -> list[dict[str, Any]]:
-    """Give a's accuracy minus b's for every two models. Only two in the same ranking get Holm's p, and a verdict."""
-    pairs: list[dict[str, Any]] = []
-    for a, b in combinations(models, 2):
-        points = [100 * (bool(x.hit) - bool(y.hit)) for x, y in zip(a.rows, b.rows, strict=True)]
-        test = paired_difference(points, a.rows)
-        pairs.append(
-            {"a": a.results.name, "b": b.results.name, "difference": test.pop("mean"), **test}
-            | {"only_a_right": points.count(100), "only_b_right": points.count(-100)}
-            | {"same_ranking": _ranking_of(a.results) == _ranking_of(b.results)}
+def paired_differences(models: Sequence[Entrant]) -> list[Pair]:
+    """Give a's score minus b's for every two models, and at every step for every two diagnoses.
+
+    All the tests within rankings are one family. Two models of different rankings get no Holm's p, and so no verdict.
+    """
+    rows, hits = models[0].rows, list(map(_hits, models))
+    headline, every_two = _headline_step(rows), list(combinations(range(len(models)), 2))
+    gaps: dict[tuple[int, int, str], Difference] = {}
+    for a, b in every_two:
+        are_diagnoses = models[a].diagnosis and models[b].diagnosis
+        for step in hits[a]:
+            if step == headline or (are_diagnoses and step in hits[b]):
+                gaps[a, b, step] = points_gap(hits[a][step] - hits[b][step], rows)._replace(p_holm=None)
+    judged = [(a, b, step) for a, b, step in gaps if models[a].ranking == models[b].ranking]
+    gaps |= zip(judged, as_one_family([gaps[key] for key in judged]), strict=True)
+    pairs = []
+    for a, b in every_two:
+        gap, points = gaps[a, b, headline].stored(), hits[a][headline] - hits[b][headline]
+        pair = Pair(
+            a=models[a].results.name,
+            b=models[b].results.name,
+            difference=gap["mean"],
+            low=gap["low"],
+            high=gap["high"],
+            p=gap["p"],
+            p_holm=gap["p_holm"],
+            only_a_right=int((points > 0).sum()),
+            only_b_right=int((points < 0).sum()),
+            same_ranking=models[a].ranking == models[b].ranking,
         )
-    adjusted = holm([pair["p"] if pair["same_ranking"] else None for pair in pairs])
-    return [{**pair, "p_holm": p} for pair, p in zip(pairs, adjusted, strict=True)]
-
-
-def rankings(comparison: Figures) -> dict[str, list[Figures]]:
-    """Give the models of each of the `RANKINGS` that has any, the best first."""
-    ranked = sorted(comparison["models"], key=lambda model: -accuracy_of(model)["mean"])
-    found = {name: [model for model in ranked if model.get("ranking", "box") == name] for name in RANKINGS}
-    return {name: models for name, models in found.items() if models}
-
-
-def label_of_model(model: Figures) -> str:
-    return model.get("label", model["name"])
-
-
-def pair_of(comparison: Figures, a: Figures, b: Figures) -> Figures:
-    """Give the paired difference of two models, as a minus b."""
-    pair = next(pair for pair in comparison["pairs"] if {pair["a"], pair["b"]} == {a["name"], b["name"]})
-    if pair["a"] == a["name"]:
-        return pair
-    opposites = {"difference": "difference", "low": "high", "high": "low"}
-    negated = {name: pair[opposite] and -pair[opposite] for name, opposite in opposites.items()}
-    return {**pair, **negated, "only_a_right": pair["only_b_right"], "only_b_right": pair["only_a_right"]}
-
-
-def is_clear(pair: Figures) -> bool:
-    return pair["p_holm"] is not None and pair["p_holm"] < LEVEL
-
-
-def _listed(models: Sequence[Figures]) -> str:
-    names = list(map(label_of_model, models))
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def verdict(comparison: Figures, ranked: Sequence[Figures]) -> list[str]:
-    """Say who leads a ranking, whom it beats, who is too close to call, and who does not beat the best baseline."""
-    leader, *others = ranked
-    start = f"{label_of_model(leader)} scores {accuracy_of(leader)['mean']:.1f}%"
-    if accuracy_of(leader)["low"] is None:
-        return [f"{start}.", f"Fewer than {MIN_IMAGES} images give no interval, so no difference can be called."]
-    beaten = [model for model in others if is_clear(pair_of(comparison, leader, model))]
-    close = [model for model in others if model not in beaten]
-    claims = [f"beats {_listed(beaten)}"] if beaten else []
-    claims += [f"is too close to call against {_listed(close)}"] if close else []
-    sentences = [f"{start}. It {', and '.join(claims)}." if claims else f"{start}."]
-    for a, b in pairwise(others[:_MOST_NAMED]):
-        first, second, clear = label_of_model(a), label_of_model(b), is_clear(pair_of(comparison, a, b))
-        sentences.append(f"{first} beats {second}." if clear else f"{first} and {second} are too close to call.")
-    if leader.get("over_best_baseline"):
-        best = max(groups["all"]["mean"] for groups in comparison["baselines"].values())
-        behind = [model for model in ranked if model["over_best_baseline"]["low"] <= 0]
-        if behind:
-            who = f"{_listed(behind) if others else 'It'} {'does' if len(behind) == 1 else 'do'} not clearly beat"
-        else:
-            who = "Every model beats" if others else "It beats"
-        sentences.append(f"{who} the best baseline, which scores {best:.1f}%.")
-    return sentences
+        if models[a].diagnosis and models[b].diagnosis:
+            pair.steps = {step: gaps[a, b, step].stored() for step in hits[a] if step in hits[b]}
+        pairs.append(pair)
+    return pairs

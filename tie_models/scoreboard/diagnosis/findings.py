@@ -1,286 +1,322 @@
-"""Reads a model's weaknesses from its answers at each step, and words them. Each claim rests on a test over images.
+"""Reads a model's weaknesses from the outcomes of its answers. Each rests on a test over images.
 
-A weakness on one attribute or one pair of sides also makes the model drop between two steps. So those are looked
-for first, their misses are then forgiven, and a drop is a finding only if it remains.
+Each kind of error is searched for the patterns in which it gathers. The answers on a wrong object are explained in
+turn, by the wrong side, the outermost object, look-alikes, and at last by any wrong object. A later error sees only the
+misses that are left, so no miss is explained twice. Arrays have the shape (steps, rows).
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
-from tie_models.scoreboard.measures.judging import ANOTHER_OBJECT, NO_ANSWER, PARTNER, is_on
-from tie_models.scoreboard.measures.records import ScoredRow
-from tie_models.scoreboard.reporting import LEVEL, paired_difference
-from vl_common.bootstrap import MIN_IMAGES, clustered_interval, clustered_p_value, holm
+from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
+from clevr_implicit_builder.scenes.rows import DatasetRow
+from clevr_implicit_builder.scenes.schema import PLACE_FIELDS
+from tie_models.scoreboard.diagnosis.outcomes import Outcome, read_outcome
+from tie_models.scoreboard.diagnosis.patterns import Group, Pattern, Search, View, stands_out
+from tie_models.scoreboard.diagnosis.records import PLAIN, STEPS, Answers
+from tie_models.scoreboard.diagnosis.steps import twin_places
+from tie_models.scoreboard.measures.records import Box, ScoredRow
 
-TWINS = "twins"
-STEPS = ("plain", "named", "explicit", "implicit", TWINS)
-"""Each but the last is a text. The last takes the answers to the implicit text in pairs."""
+POSITION, CHANCE = "position", "chance"
+AXES = {"left and right": ("left", "right"), "front and rear": ("front", "behind")}
+"""The weaknesses of picking a side, each with its values of a row's `side`."""
+LEAST_POINTS = 5
+"""The fewest points at one step that a finding must explain."""
+MOST_NOISE = 1 / 3
+"""The highest rate of scattered wrong objects that is called noise. Above it, the model does not find objects."""
+MOST_RECURRING_NOISE = 1 / 5
+"""The same limit for errors that recur on the same rows at every step."""
+_NEGLIGIBLE = 0.01
+"""The rate that any other error must measurably exceed."""
+_MOST_OF_ITS_WORST = 0.75
+"""A finding is told at the first step where it costs this part of what it costs at its worst step."""
 
-_DEMANDS = {
-    "named": ("picking a side", "when it must pick a side"),
-    "explicit": ("wording", "when the text is worded as a comparison"),
-    "implicit": ("comparing", "when it must compare"),
-}
-"""For each step: the weakness that a drop at it shows, and the words that end its sentence."""
-_FINDS_OBJECTS = 80
-"""From this accuracy on plain text, a model is said to find described objects."""
-_BEYOND_CHANCE = 20
-"""This many points above chance is well above it."""
-_HABIT = 80
-"""A habit, such as answering by position, holds on this percentage of rows, and on measurably more than half."""
-
-Answers = Mapping[str, Sequence[ScoredRow]]
-"""By text step, a model's answers to the same rows in the same order."""
-Steps = Mapping[str, Mapping[str, Any]]
-Hits = dict[str, np.ndarray]
-"""By step, 100 or 0 for each row."""
+Look = Mapping[str, object]
+"""An object's value of each attribute."""
 
 
-class Finding(NamedTuple):
+def looks_of(row: DatasetRow) -> list[Look]:
+    """List the attributes of each of a row's objects."""
+    return [{name: value for name, value in thing.items() if name not in PLACE_FIELDS} for thing in row["objects"]]
+
+
+class Error(Enum):
+    """What a model does wrong."""
+
+    NO_ANSWER = auto()
+    DECLINING = auto()
+    LOOSE = auto()
+    WRONG_SIDE = auto()
+    OUTERMOST = auto()
+    SAME_IN_TWINS = auto()
+    LOOK_ALIKE = auto()
+    NO_OBJECT = auto()
+    WRONG_OBJECT = auto()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One error in one pattern, with the misses that it explains."""
+
     weakness: str
-    clause: str
-    """The rest of a sentence that starts with "It"."""
-    points: float
-    """Roughly what the weakness costs, by which findings are ordered."""
+    error: Error
+    pattern: Pattern
+    shown: np.ndarray
+    """Whether each answer shows the error, inside the pattern or not."""
+    explained: np.ndarray
+    """The part of each answer's miss that is put down to this pattern, from 0 to 1."""
+    about: str = ""
+    """The axis of a wrong side, or the attribute in which a look-alike differs."""
+    rows: np.ndarray | None = None
+    """The rows on which the error can happen at all, if not on all: (rows,)."""
 
 
-def _twin_places(rows: Sequence[ScoredRow]) -> list[int] | None:
-    """Give the place of each row's twin, if the rows are twins."""
-    places = {row.id: place for place, row in enumerate(rows)}
-    return [places[row.label.twin] for row in rows if row.label.twin] or None
+class Weakness(NamedTuple):
+    """All the evidence that bears one name."""
+
+    name: str
+    evidence: Evidence
+    """The piece that explains the most at `step`."""
+    step: int
+    """The index of the step at which it is told."""
+    points: np.ndarray
+    """The points that it explains at each step: (steps,)."""
 
 
-def _hits(answers: Answers) -> Hits:
-    hits = {step: np.array([100.0 * bool(row.hit) for row in rows]) for step, rows in answers.items()}
-    if twins := _twin_places(answers["implicit"]):
-        hits[TWINS] = np.minimum(hits["implicit"], hits["implicit"][twins])
-    return hits
+class Analysis(NamedTuple):
+    """What the answers show."""
+
+    steps: list[str]
+    weaknesses: list[Weakness]
+    """The one that explains the most points is first."""
+    noise: float
+    """The percentage of all answers that are on a wrong object, and that no weakness explains."""
+    usable: np.ndarray
+    """Whether each answer could support a finding."""
+    failed: float
+    """The share of the requests that failed."""
 
 
-def _chance(rows: Sequence[ScoredRow]) -> np.ndarray:
-    return np.array([100 / len(row.label.candidate_boxes) for row in rows])
+def _groups(rows: Sequence[ScoredRow], steps: Sequence[str]) -> list[Group]:
+    """List the groups of rows that could hold a weakness. Only crowding bears on plain text, which compares nothing."""
+    compared = [row.label.attributes or [] for row in rows]
+    counts, kinds = np.array(list(map(len, compared))), np.array([row.label.kind for row in rows])
+    objects = np.array([len(row.label.candidate_boxes) for row in rows])
+    groups = [
+        Group(name, f"rows that compare {name}", np.array([name in names for names in compared]))
+        for name in sorted({name for names in compared for name in names})
+    ]
+    groups += [Group(kind, f"rows of the kind '{kind}'", kinds == kind) for kind in COMPARISON_KINDS]
+    groups += [
+        Group("many attributes", f"rows that compare {least} attributes or more", counts >= least)
+        for least in np.unique(counts)[1:]
+    ]
+    groups = [group._replace(first_step=int(steps[0] == PLAIN)) for group in groups]
+    # At most eight limits are tried, since a photograph may hold any number of objects.
+    limits = np.unique(objects) if np.ptp(objects) < 9 else np.quantile(objects, np.arange(1, 10) / 9, method="lower")
+    groups += [Group("crowding", f"scenes of more than {most} objects", objects > most) for most in np.unique(limits)]
+    return [group for group in groups if 0 < group.rows.sum() < len(rows)]
 
 
-def _interval(percent: np.ndarray, rows: Sequence[ScoredRow]) -> dict[str, Any]:
-    """Give a mean and its interval, with as many draws as a scored folder takes, so that the two agree."""
-    return clustered_interval(percent.tolist(), [row.cluster for row in rows], 1000, bounds=(0, 100)).stored()
+def _place(box: Box | None, row: ScoredRow) -> int:
+    """Give the index of one of a row's objects, or -1."""
+    boxes = row.label.boxes or []
+    return boxes.index(box) if box in boxes else -1
 
 
-def _paired_tests(points: Mapping[str, np.ndarray], rows: Sequence[ScoredRow]) -> dict[str, dict[str, Any]]:
-    """Test several differences as one family. A difference is clear if it is above 0 by Holm's p."""
-    tests = [paired_difference(each.tolist(), rows) for each in points.values()]
-    for test, p in zip(tests, holm([test["p"] for test in tests]), strict=True):
-        test |= {"p_holm": p, "is_clear": p is not None and p < LEVEL and test["low"] > 0}
-    return dict(zip(points, tests, strict=True))
+class _Inquiry:
+    """Goes through the errors in turn, and keeps track of the misses that are still unexplained."""
 
+    def __init__(self, answers: Answers, looks: Sequence[Sequence[Look]], usable: np.ndarray) -> None:
+        self.steps, self.rows, self.looks = list(answers), next(iter(answers.values())), looks
+        readings = [list(map(read_outcome, rows)) for rows in answers.values()]
+        self.outcomes = np.array([[str(reading.outcome) for reading in step] for step in readings])
+        self.places = np.array([[-1 if each.place is None else each.place for each in step] for step in readings])
+        self.usable = usable & (self.outcomes != Outcome.FAILED)
+        self.on_referent, self.on_nothing = self._are(Outcome.HIT, Outcome.LOOSE), self._are(Outcome.NO_OBJECT)
+        self.on_wrong_object = self._are(Outcome.PARTNER, Outcome.ANOTHER_OBJECT)
+        self.unexplained = self.on_wrong_object.astype(float)
+        """The part of each answer on a wrong object that no weakness has explained so far."""
+        self.wrong_objects = np.array([len(row.label.candidate_boxes) - 1 for row in self.rows])
+        self.partners = [_place(row.label.partner, row) for row in self.rows]
+        self.claimed: list[Pattern] = []
+        """The groups in which the model picks wrong objects, once they are known."""
+        self.search = Search(len(self.steps), _groups(self.rows, self.steps), [row.cluster for row in self.rows])
 
-def _clear(points: Mapping[str, np.ndarray], rows: Sequence[ScoredRow]) -> list[str]:
-    return [name for name, test in _paired_tests(points, rows).items() if test["is_clear"]]
+    def _are(self, *outcomes: Outcome) -> np.ndarray:
+        return np.isin(self.outcomes, list(map(str, outcomes))) & self.usable
 
+    def _name_of_step(self, pattern: Pattern) -> str:
+        """Name an error after the step where it begins. With one text that is not known, and the name is empty."""
+        return STEPS[self.steps[pattern.steps.start]].weakness if self.steps[0] == PLAIN else ""
 
-def _drops(hits: Hits) -> Hits:
-    return {step: hits[before] - hits[step] for before, step in pairwise(hits)}
+    def _evidence(self, error: Error, name: str, shown: np.ndarray, views: Sequence[View]) -> list[Evidence]:
+        """Find an error's patterns. Each is named after its group, or else `name`, or else its first step."""
+        patterns = self.search.patterns(views, self.claimed)
+        shares, rest = self.search.shares(views[0], shown, patterns), self.search.rest(patterns)
+        if self._is_more_than_noise(error, views, rest):
+            patterns.append(self.search.everywhere)
+        return [
+            Evidence(
+                pattern.group.weakness if pattern.group else name or self._name_of_step(pattern),
+                error,
+                pattern,
+                shown > 0,
+                shares[pattern],
+            )
+            for pattern in patterns
+        ]
 
+    def _is_more_than_noise(self, error: Error, views: Sequence[View], rest: np.ndarray) -> bool:
+        """Say whether the errors outside every pattern are themselves a weakness."""
+        if error is not Error.WRONG_OBJECT:
+            return self.search.exceeds(views[0], rest, _NEGLIGIBLE)
+        view = views[0]
+        if not all(self.search.exceeds(each, rest, MOST_RECURRING_NOISE) for each in views):
+            return False
+        later = rest & rest[0] & (np.arange(len(self.steps)) > 0)[:, None]
+        after_a_miss, after_a_hit = later & self.on_wrong_object[0], later & self.on_referent[0]
+        recurs = self.search.contrast(view, after_a_miss, after_a_hit)
+        if recurs and recurs.beats and stands_out(view.rate(after_a_miss), view.rate(after_a_hit)):
+            return True
+        return self.search.exceeds(view, rest, MOST_NOISE)
 
-def step_scores(answers: Answers) -> dict[str, dict[str, Any]]:
-    """Give each step's accuracy, what a random choice of object would get, and the paired drop from the step before."""
-    hits, rows = _hits(answers), answers["implicit"]
-    chance = {step: _chance(rows) ** 2 / 100 if step == TWINS else _chance(rows) for step in hits}
-    above_chance = _clear({step: hits[step] - chance[step] for step in hits}, rows)
-    drops = _paired_tests(_drops(hits), rows)
-    return {
-        step: _interval(hits[step], rows)
-        | {
-            "rows": len(rows),
-            "chance": float(chance[step].mean()),
-            "above_chance": step in above_chance,
-            "drop": drops.get(step),
-        }
-        for step in hits
-    }
+    def _outcome(self, error: Error, name: str, outcome: Outcome, counted: np.ndarray) -> list[Evidence]:
+        """Find the patterns of an outcome. They must show both among the answers `counted`, and among all answers."""
+        shown = self._are(outcome).astype(float)
+        return self._evidence(error, name, shown, [View(shown, counted), View(shown, self.usable)])
 
+    def _open_answers(self) -> np.ndarray:
+        """Weigh each answer that names an object by the part of it that no weakness has explained."""
+        return self.on_referent + self.unexplained
 
-def _habit(has_it: Sequence[bool], rows: Sequence[ScoredRow]) -> float | None:
-    """Give the percentage of rows that show a habit, if they are enough to call it one."""
-    if not rows:
-        return None
-    share = _interval(100.0 * np.array(has_it), rows)
-    return share["mean"] if (share["low"] or 0) > 50 and share["mean"] >= _HABIT else None
+    def _lure(self, error: Error, name: str, lures: Sequence[set[int]], at: np.ndarray) -> list[Evidence]:
+        """Find where the model picks certain wrong objects, the lures, more often than it picks any other wrong one.
 
+        Args:
+            lures: For each row, the indices of its lures.
+            at: The answers to look at.
+        """
+        sizes = np.array(list(map(len, lures)))
+        is_lured = np.array([list(map(set.__contains__, lures, step)) for step in self.places.tolist()])
+        shown = self.unexplained * is_lured * at
+        # Luck is measured on the wrong objects that are neither lures nor the partner, which many models seek or shun.
+        others = self.wrong_objects - [len(own | {partner}) for own, partner in zip(lures, self.partners, strict=True)]
+        on_others = self.unexplained * ~is_lured * (self.outcomes != Outcome.PARTNER)
+        is_pair = self.wrong_objects == 1  # of two objects, a lure can only be held against the referent
+        luck = sizes * np.where(is_pair, self.on_referent, on_others / np.maximum(others, 1))
+        possible = at & (sizes > 0) & ((others > 0) | is_pair)
+        views = [View(shown - luck, possible & (self._open_answers() > 0)), View(shown - luck, possible & self.usable)]
+        found = self._evidence(error, name, shown, views)
+        return [each for each in found if self.search.exceeds(views[0], each.pattern.answers, 0)]
 
-def _objects_under(row: ScoredRow) -> set[int]:
-    """Give the places of the objects that the answer is on. Twins list their objects in the same order."""
-    return {place for place, box in enumerate(row.label.candidate_boxes) if (row.bbox or row.point) and is_on(row, box)}
+    def _explain(self, found: Sequence[Evidence]) -> Sequence[Evidence]:
+        for evidence in found:
+            self.unexplained = np.maximum(0, self.unexplained - evidence.explained)
+        return found
 
+    def _wrong_sides(self) -> Iterator[Evidence]:
+        partners = [{place} for place in self.partners]
+        for axis, sides in AXES.items():
+            rows = np.array([row.label.side in sides for row in self.rows])
+            found = self._lure(Error.WRONG_SIDE, axis, partners, self.usable & rows)
+            with_a_side = [each for each in found if self.steps[each.pattern.steps[-1]] != PLAIN]
+            yield from self._explain([replace(each, about=axis, rows=rows) for each in with_a_side])
 
-def _position(rows: Sequence[ScoredRow]) -> str | None:
-    """Give the evidence that the answers follow the layout and not the attributes, if they do."""
-    if twins := _twin_places(rows):
-        # Twins share their partner, so a model that only mistakes the side also picks one object in both.
-        same = [bool(_objects_under(row) & _objects_under(rows[twin])) for row, twin in zip(rows, twins, strict=True)]
-        telling = [place for place, row in enumerate(rows) if row.cause != PARTNER]
-        is_habit = _habit([same[place] for place in telling], [rows[place] for place in telling])
-        return f"it picks the same object in both scenes of {np.mean(same):.0%} of the twins" if is_habit else None
-    inner = [(row, box) for row in rows if (box := row.label.outermost) and box != row.label.bbox]
-    outermost = [row.label.candidate_boxes.index(box) in _objects_under(row) for row, box in inner]
-    share = _habit(outermost, [row for row, _ in inner])
-    return f"it picks the outermost object on {share:.0f}% of the rows where that is wrong" if share else None
+    def _is_positional(self, evidence: Evidence) -> bool:
+        """Say whether a habit of position is the weakness itself, and no fallback for texts that are too hard."""
+        return evidence.pattern.group is None and evidence.pattern.steps.start <= 1
 
-
-def _harder(features: Mapping[str, np.ndarray], accuracy: np.ndarray, rows: Sequence[ScoredRow]) -> str | None:
-    """Name the feature whose rows are most clearly the harder ones, if any are.
-
-    They must be harder outright, and also among rows of one kind and number of attributes, since those matter too.
-    """
-    alike: dict[Hashable, list[int]] = defaultdict(list)
-    for place, row in enumerate(rows):
-        alike[row.label.kind, len(row.label.attributes or ())].append(place)
-
-    def harm(has_it: np.ndarray, groups: Iterable[Sequence[int]]) -> list[float]:
-        """Give each row's share of the covariance of the feature and the misses, within groups."""
-        result = np.zeros(len(rows))
-        for places in map(list, groups):
-            result[places] = (has_it[places] - has_it[places].mean()) * (accuracy[places].mean() - accuracy[places])
-        return result.round(9).tolist()
-
-    p_values, sizes = {}, {}
-    for name, has_it in features.items():
-        both = harm(has_it, [range(len(rows))]), harm(has_it, alike.values())
-        p_values[name] = max(clustered_p_value(each, [row.cluster for row in rows]) or 1 for each in both)
-        sizes[name] = min(map(sum, both))
-    adjusted = dict(zip(features, holm(list(p_values.values())), strict=True))
-    found = [name for name in features if (adjusted[name] or 1) < LEVEL and sizes[name] > 0]
-    return max(found, key=sizes.__getitem__, default=None)
-
-
-def _weak_attributes(answers: Answers, hits: Hits) -> Iterator[Finding]:
-    """Find the attributes that the model fails on, the worst first, and forgive their rows in `hits`.
-
-    An attribute explains nothing unless the model is well above chance on the other rows.
-    """
-    rows, comparing = answers["implicit"], [step for step in reversed(list(answers)) if step != "plain"]
-    accuracy, left = np.mean([hits[step] for step in comparing], axis=0), np.arange(len(rows))
-    names = sorted({name for row in rows for name in row.label.attributes or ()})
-    while True:
-        remaining = [rows[place] for place in left.tolist()]
-        features = {name: np.array([name in (row.label.attributes or ()) for row in remaining]) for name in names}
-        if (name := _harder(features, accuracy[left], remaining)) is None:
-            return
-        weak, left = left[features[name]], left[~features[name]]
-        if (accuracy - _chance(rows))[left].mean() < _BEYOND_CHANCE:
-            return
-        gaps = {step: hits[step][left].mean() - hits[step][weak].mean() for step in comparing}
-        worst = max(gaps, key=gaps.__getitem__)
-        on_it, rest = hits[worst][weak].mean(), hits[worst][left].mean()
-        clause = f"is weak on {name}: it gets {on_it:.0f}% of the {worst} texts about it, and {rest:.0f}% of the rest"
-        yield Finding(name, clause, gaps[worst] * len(weak) / len(rows))
-        for step in hits:
-            hits[step][weak] = 100
-
-
-def _confused_sides(answers: Answers, hits: Hits) -> Iterator[Finding]:
-    """Find the sides on which the model picks the wrong one of the right pair, and forgive that in `hits`."""
-    first = next(step for step in answers if step != "plain")
-    rows, missed = answers[first], hits[first] == 0
-    partner = 100.0 * np.array([row.cause == PARTNER for row in rows]) * missed
-    wrong_objects = np.array([len(row.label.candidate_boxes) - 1 for row in rows])
-    by_luck = 100 * np.array([row.cause in (PARTNER, ANOTHER_OBJECT) for row in rows]) * missed / wrong_objects
-    across = np.array([row.label.side in ("left", "right") for row in rows])
-    axes = {"left and right": across, "front and rear": ~across}
-    swapped = _clear({name: (partner - hits[first]) * on_it for name, on_it in axes.items()}, rows)
-    # With two candidates every miss is the partner, so only a swap can show.
-    confused = _clear({name: (partner - by_luck) * on_it for name, on_it in axes.items()}, rows)
-    for name in dict.fromkeys(swapped + confused):
-        share = np.mean([row.cause == PARTNER for row, on_it in zip(rows, axes[name], strict=True) if on_it])
-        clause = f"confuses {name}: it picks the wrong one of the right pair on {share:.0%} of those rows"
-        yield Finding(name, clause, float((partner * axes[name]).mean()))
-        for step, answered in answers.items():
-            hits[step][axes[name] & np.array([row.cause == PARTNER for row in answered])] = 100
-
-
-def _costly_steps(steps: Steps, hits: Hits, rows: Sequence[ScoredRow]) -> Iterator[Finding]:
-    """Find the drops that remain in `hits`. One that a later step makes up for shows only a dislike of that text."""
-    remaining = _drops(hits)
-    lasting = _clear({step: hits[before] - hits["implicit"] for before, step in pairwise(hits)}, rows)
-    for step in _clear(remaining, rows):
-        if (drop := steps[step]["drop"])["is_clear"]:
-            weakness, when = _DEMANDS[step] if step in lasting else (f"{step} text", f"on the {step} text")
-            yield Finding(weakness, f"loses {drop['mean']:.0f} points {when}", float(remaining[step].mean()))
-
-
-def _crowding(answers: Answers, hits: Hits) -> Iterator[Finding]:
-    """Find whether scenes with more than the median number of objects are harder."""
-    rows = answers["implicit"]
-    counts = np.array([len(row.label.candidate_boxes) for row in rows])
-    few = int(np.median(counts))
-    if _harder({"crowding": counts > few}, hits["implicit"], rows):
-        accuracy = _hits(answers)["implicit"]
-        sparse, crowded = accuracy[counts <= few].mean(), accuracy[counts > few].mean()
-        clause = f"falls from {sparse:.0f}% to {crowded:.0f}% on the implicit text in scenes of more than {few} objects"
-        if crowded < sparse:
-            yield Finding("crowding", clause, (sparse - crowded) * float((counts > few).mean()))
-
-
-def _spread_losses(answers: Answers, steps: Steps) -> Iterator[Finding]:
-    """Find what there is to say of a model that has no particular weakness."""
-    hits, first = _hits(answers), next(iter(answers))
-    loss = hits[first] - hits["implicit"]
-    if _clear({first: loss}, answers["implicit"]):
-        clause = f"loses {loss.mean():.0f} points by the implicit text, though no one step clearly explains it"
-        yield Finding("several steps", clause, float(loss.mean()))
-    elif TWINS in steps and steps[TWINS]["drop"]["is_clear"]:
-        clause = (
-            f"solves {steps['implicit']['mean']:.0f}% of the comparisons, but {steps[TWINS]['mean']:.0f}% of the twins"
+    def _outermost(self) -> Sequence[Evidence]:
+        lures = [{_place(row.label.outermost, row)} - {_place(row.label.bbox, row), -1} for row in self.rows]
+        found = self._lure(Error.OUTERMOST, "", lures, self.usable)
+        with_a_side = [each for each in found if self.steps[each.pattern.steps[-1]] != PLAIN]
+        return self._explain(
+            [replace(each, weakness=POSITION) if self._is_positional(each) else each for each in with_a_side]
         )
-        yield Finding(TWINS, clause, steps[TWINS]["drop"]["mean"])
+
+    def _look_alikes(self) -> Iterator[Evidence]:
+        """Find the attributes that the model overlooks in plain text, which names every attribute of the referent."""
+        if self.steps[0] != PLAIN or not self.looks:
+            return
+        lures: dict[str, list[set[int]]] = defaultdict(lambda: [set() for _ in self.rows])
+        for number, (row, looks) in enumerate(zip(self.rows, self.looks, strict=True)):
+            referent = looks[_place(row.label.bbox, row)]
+            for place in row.label.candidates or range(len(looks)):
+                differing = [name for name, value in referent.items() if looks[place].get(name) != value]
+                if len(differing) == 1:
+                    lures[differing[0]][number].add(place)
+        on_plain_text = self.usable & (np.arange(len(self.steps)) == 0)[:, None]
+        for name in sorted(lures):
+            found = self._lure(Error.LOOK_ALIKE, name, lures[name], on_plain_text)
+            rows = np.array(list(map(bool, lures[name])))
+            yield from self._explain([replace(each, weakness=name, about=name, rows=rows) for each in found])
+
+    def _same_in_twins(self) -> np.ndarray | None:
+        """Mark the answers that are on the same object in both twins, which list their objects in the same order."""
+        twins = twin_places(self.rows)
+        return (self.places >= 0) & (self.places == self.places[:, twins]) if twins else None
+
+    def _wrong_objects(self) -> Iterator[Evidence]:
+        """Explain the wrong objects that are left. A guess is wrong more often in a crowd, which is no weakness."""
+        counted, wrong_guesses = self._open_answers(), self.wrong_objects / (self.wrong_objects + 1)
+        view = View(self.unexplained / np.maximum(counted, 1e-9), counted)
+        guessed = View(view.values / wrong_guesses, counted)
+        views = [view, View(self.unexplained, self.usable), guessed]
+        found, same_in_twins = self._evidence(Error.WRONG_OBJECT, "", self.unexplained, views), self._same_in_twins()
+        rest = self.search.rest([each.pattern for each in found if each.pattern is not self.search.everywhere])
+        for evidence in self._explain(found):
+            evidence = replace(evidence, shown=self.on_wrong_object)
+            is_everywhere = evidence.pattern is self.search.everywhere
+            answers = rest if is_everywhere else evidence.pattern.answers
+            if not self._is_positional(evidence) or self.search.exceeds(view, answers, wrong_guesses):
+                yield evidence  # a rule that ignores the attributes would be right as often as a guess is
+            elif same_in_twins is not None and self.search.exceeds(View(same_in_twins, view.values), answers, 0.5):
+                yield replace(evidence, weakness=POSITION, error=Error.SAME_IN_TWINS, shown=same_in_twins)
+            elif is_everywhere and not self.search.exceeds(View(1 - view.values, counted), answers, 1 - wrong_guesses):
+                yield replace(evidence, weakness=CHANCE)
+            else:
+                yield evidence
+
+    def evidence(self) -> Iterator[Evidence]:
+        """Yield all the evidence, one error after another."""
+        wrong_objects = [*self._wrong_sides(), *self._outermost(), *self._look_alikes(), *self._wrong_objects()]
+        yield from wrong_objects
+        self.claimed = [each.pattern for each in wrong_objects if each.pattern.group]
+        answered = self.usable & ~self._are(Outcome.NO_ANSWER)
+        yield from self._outcome(Error.NO_ANSWER, "no answer", Outcome.NO_ANSWER, self.usable)
+        yield from self._outcome(Error.DECLINING, "declining", Outcome.DECLINED, answered)
+        yield from self._outcome(Error.LOOSE, "loose boxes", Outcome.LOOSE, self.on_referent)
+        yield from self._outcome(Error.NO_OBJECT, "", Outcome.NO_OBJECT, answered & ~self._are(Outcome.DECLINED))
 
 
-def weaknesses(answers: Answers, steps: Steps) -> list[Finding]:
-    """List what the answers show to be wrong with the model, the most costly first. A perfect model has nothing."""
-    rows, implicit = answers["implicit"], steps["implicit"]
-    if implicit["low"] is None:
-        return []
-    every_answer = [row for own in answers.values() for row in own]
-    if share := _habit([row.cause == NO_ANSWER for row in every_answer], every_answer):
-        return [Finding("no answer", f"gives no readable answer to {share:.0f}% of the questions", share)]
-    hits = {step: each for step, each in _hits(answers).items() if step != TWINS}
-    found = list(_weak_attributes(answers, hits))
-    position = None if found else _position(rows)
-    if position and _position(answers.get("named", rows)):
-        return [Finding("position", f"answers by position: {position}", 100 - implicit["mean"])]
-    if not found and not any(step["above_chance"] for step in steps.values()):
-        clause = f"is not measurably above chance ({implicit['chance']:.0f}%) at any step"
-        return [Finding("chance", clause, 100 - implicit["mean"])]
-    found += [*_confused_sides(answers, hits), *_costly_steps(steps, hits, rows)]
-    if position:
-        found.append(Finding("position", f"falls back on position when it must compare: {position}", 0))
-    elif implicit["above_chance"]:
-        found += _crowding(answers, hits)
-    return sorted(found or _spread_losses(answers, steps), key=lambda finding: -finding.points)
+def _weakness(name: str, pieces: Sequence[Evidence], usable: np.ndarray) -> Weakness:
+    points = 100 * np.sum([piece.explained.sum(1) for piece in pieces], axis=0) / usable.shape[1]
+    step = int(np.argmax(points >= _MOST_OF_ITS_WORST * points.max()))
+    return Weakness(name, max(pieces, key=lambda piece: piece.explained[step].sum()), step, points)
 
 
-def opening_sentence(steps: Steps, findings: Sequence[Finding]) -> str:
-    """Say in one sentence how well the model finds described objects, and what costs it most after that."""
-    plain, implicit = steps.get("plain"), f"{steps['implicit']['mean']:.0f}%"
-    if steps["implicit"]["low"] is None:
-        return (
-            f"It gets {implicit} on the implicit text, but fewer than {MIN_IMAGES} images or twins support no finding."
-        )
-    if findings and (plain is None or findings[0].weakness in ("chance", "no answer")):
-        return f"It {findings[0].clause}."
-    if plain is None:
-        return f"It gets {implicit} on the implicit text, and no weakness shows."
-    if not plain["above_chance"]:
-        start = f"It is not measurably above chance on described objects ({plain['mean']:.0f}%)"
-    elif plain["mean"] >= _FINDS_OBJECTS:
-        start = f"It finds described objects ({plain['mean']:.0f}%)"
-    else:
-        start = f"It finds {plain['mean']:.0f}% of described objects"
-    if findings:
-        return f"{start} and {findings[0].clause}."
-    is_level = all(step["drop"]["low"] <= 0 for step in steps.values() if step["drop"])
-    return f"{start} and gets {implicit} when it must compare{', with no measurable drop at any step' * is_level}."
+def analyse(answers: Answers, looks: Sequence[Sequence[Look]] = (), usable: np.ndarray | None = None) -> Analysis:
+    """Find what is wrong with a model. A perfect model has no weakness, and nor has one that only slips at random.
+
+    Args:
+        answers: By text, from the plainest on, the model's judged answers to the same rows in the same order.
+        looks: For each row, the attributes of each of its objects. Without them, look-alikes are not looked for.
+        usable: Whether each answer is the model's own, as (steps, rows). By default all are.
+    """
+    shape = len(answers), len(next(iter(answers.values())))
+    inquiry = _Inquiry(answers, looks, np.ones(shape, bool) if usable is None else usable)
+    by_name = defaultdict(list)
+    for evidence in inquiry.evidence():
+        by_name[evidence.weakness].append(evidence)
+    found = [_weakness(name, pieces, inquiry.usable) for name, pieces in by_name.items() if name]
+    kept = [weakness for weakness in found if weakness.points[weakness.step] >= LEAST_POINTS]
+    explained = sum((piece.explained for each in kept for piece in by_name[each.name]), np.zeros(shape))
+    noise = 100 * float((inquiry.on_wrong_object * (1 - explained)).mean())
+    kept.sort(key=lambda each: -each.points[each.step])
+    return Analysis(inquiry.steps, kept, noise, inquiry.usable, float((inquiry.outcomes == Outcome.FAILED).mean()))
