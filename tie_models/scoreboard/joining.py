@@ -5,6 +5,7 @@ a file that has no key is paired by position. No pairing stands if another share
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from tie_models.scoreboard.interface import ReferringRow, ReferringSet
 from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.files.cells import is_empty
+from vl_common.files.rows import column_key
 from vl_common.referring.batches import BATCH_ID_COLUMNS
 from vl_common.referring.columns import (
     BOX_COLUMNS,
@@ -31,9 +33,11 @@ from vl_common.replies import four_numbers
 
 NAMED_AS_ANSWER = re.compile(r"pred|answer|repl|response|output|completion|guess|generat|choice")
 """Matches the name of a column that holds what a model said."""
-POSITION_COLUMNS = ("index", "idx", "row", "", "unnamed:_0")
+POSITION_COLUMNS = ("index", "idx", "row", "doc_id", "", "unnamed:_0")
 """The names of a column that holds a row's position. pandas writes its index with no name."""
-_PROMPTS_LOOKED_AT = 20
+_NAMES_AN_IMAGE = re.compile(r"image|img|photo|picture|file|path|scene|frame|video|sample")
+"""Matches the name of a column that says which image a row is about, such as `scene_id`. No model guesses that."""
+_PROMPT_COLUMNS = ("prompt", "input", *QUESTION_COLUMNS)
 
 Lines = Mapping[str, ReferringRow]
 """The set's row for each place in the file, such as `line 3`."""
@@ -62,6 +66,11 @@ class _Link:
         """Whether most of the file's values are the set's. If not, the two columns share only their name."""
         return 2 * sum(value in self.positions for value in self.in_file) > len(self.in_file)
 
+    @property
+    def is_rearranged(self) -> bool:
+        """Whether the file has every value exactly as often as the set has, which a model's guesses hardly do."""
+        return Counter(self.in_file) == Counter(self.in_set)
+
     def pairing(self) -> list[int] | None:
         """Return the position of each line's row, or None if this column is no key."""
         is_key = self.tells_rows_apart and len(set(self.in_file)) == len(self.in_file)
@@ -75,6 +84,13 @@ class _Link:
             if value in self.positions and value != self.in_set[position]:
                 return line
         return None
+
+
+def _combined(links: Sequence[_Link]) -> _Link:
+    """Return the link whose values are those of several columns together."""
+    in_file = zip(*(link.in_file for link in links), strict=True)
+    in_set = zip(*(link.in_set for link in links), strict=True)
+    return _Link(" and ".join(link.column for link in links), list(in_file), list(in_set))
 
 
 def _scalar(cell: Any) -> str | None:
@@ -127,6 +143,22 @@ class _Tables:
     def by_name(self, column: str, set_column: str | None = None) -> _Link:
         return _Link(column, self.in_file(column), self.in_set(set_column or column))
 
+    def to_true_boxes(self, column: str) -> _Link:
+        box_column = (self.opened.description.get("columns") or {}).get("box_column", "bbox")
+        return _Link(column, self.in_file(column, _numbers), self.in_set(box_column, _numbers))
+
+    def _to_quoted_expressions(self, column: str) -> _Link:
+        """Link a column of prompts to the expressions that they quote. The first prompt shows the wording around it."""
+        expressions = [_sentence(row.expression) or "" for row in self.rows]
+        prompts = [str(prompt or "") for prompt in self.in_file(column, _sentence)]
+        quoted = max((expression for expression in expressions if expression in prompts[0]), key=len, default="")
+        if not quoted or len(set(prompts)) == 1:  # one question for all rows quotes none of them
+            return _Link(column, [None] * len(prompts), expressions)
+        # Numbers in the wording may differ from row to row, as an image's size does.
+        before, after = (re.sub(r"\d+", r"\\d++", re.escape(part)) for part in prompts[0].split(quoted, 1))
+        matches = map(re.compile(f"{before}(.*){after}").fullmatch, prompts)
+        return _Link(column, [_sentence(match[1]) if match else None for match in matches], expressions)
+
     def _by_meaning(self) -> Iterator[_Link]:
         """Link the columns that repeat a row's text, its image or its true box, under whatever usual name."""
         columns = self.opened.description.get("columns") or {}
@@ -136,8 +168,8 @@ class _Tables:
             yield _Link(
                 name, self.in_file(name, _file_name), self.in_set(columns.get("image_column", name), _file_name)
             )
-        for name in self.file.present(*TRUTH_COLUMNS):
-            yield _Link(name, self.in_file(name, _numbers), self.in_set(columns.get("box_column", "bbox"), _numbers))
+        yield from map(self.to_true_boxes, self.file.present(*TRUTH_COLUMNS))
+        yield from map(self._to_quoted_expressions, self.file.present(*_PROMPT_COLUMNS))
 
     @cached_property
     def shared(self) -> list[_Link]:
@@ -152,9 +184,15 @@ class _Tables:
 
         Another shared column may hold the model's guess, as a category does, or only number its own file's lines.
         """
-        unique = [link for link in self.shared if link.tells_rows_apart or link.column == "image_id"]
-        unique = [link for link in unique if link.column not in POSITION_COLUMNS]
-        return unique + [link for link in self._by_meaning() if link.is_a_copy]
+        named = [link for link in self.shared if link.tells_rows_apart or _NAMES_AN_IMAGE.search(link.column)]
+        named = [link for link in named if link.column not in POSITION_COLUMNS and len(link.positions) > 1]
+        return named + [link for link in self._by_meaning() if link.is_a_copy]
+
+    @cached_property
+    def copied(self) -> list[_Link]:
+        """The columns that no pairing may contradict: the identifying ones, and others that have the set's values."""
+        others = [link for link in self.shared if link.is_rearranged and link.column not in POSITION_COLUMNS]
+        return self.identifying + [link for link in others if link not in self.identifying]
 
 
 def _named_keys(tables: _Tables) -> list[_Link]:
@@ -176,12 +214,7 @@ def _likely_keys(tables: _Tables) -> list[_Link]:
     """Return the columns that may be the key, starting with the surest."""
     file, links = tables.file, tables.identifying
     keys = [*map(tables.to_ids, file.present("id")), *links]
-    if len(links) > 1:
-        in_file, in_set = (
-            zip(*(link.in_file for link in links), strict=True),
-            zip(*(link.in_set for link in links), strict=True),
-        )
-        keys.append(_Link(" and ".join(link.column for link in links), list(in_file), list(in_set)))
+    keys += [_combined(several) for several in (links, tables.copied) if len(several) > 1]
     others = [name for name in file.present(*ID_COLUMNS, *BATCH_ID_COLUMNS) if name != "id"]
     others += file.present(*POSITION_COLUMNS) if tables.is_numbered else []
     keys += [tables.to_ids(name) for name in others if name not in tables.opened.column_names]
@@ -189,10 +222,13 @@ def _likely_keys(tables: _Tables) -> list[_Link]:
 
 
 def _key_under_another_name(tables: _Tables) -> tuple[str, _Link] | None:
-    """Find a column of the file that has the values of one of the set's, and the `id_column` that joins them."""
+    """Find a column or field of the file that has the values of a set's column, and the `id_column` that joins them."""
+    first_line = next(iter(tables.file.rows.values()))
+    nested = {name: cell for name, cell in first_line.items() if isinstance(cell, Mapping)}
+    fields = [f"{name}.{column_key(key)}" for name, cell in nested.items() for key in cell]
     scalar = [name for name in tables.opened.column_names if _scalar(tables.rows[0].cells.get(name))]
     in_set = {None: tables.ids} | {name: tables.in_set(name) for name in scalar}
-    for column in (name for name in tables.file.names if not NAMED_AS_ANSWER.search(name)):
+    for column in (name for name in (*tables.file.names, *fields) if not NAMED_AS_ANSWER.search(name)):
         in_file = tables.in_file(column)
         for set_column, values in in_set.items() if None not in in_file else ():
             if (link := _Link(column, in_file, values)).pairing():
@@ -216,18 +252,15 @@ def _id_fault(tables: _Tables, key: _Link) -> UserError:
 def _shows_another_order(tables: _Tables) -> str | None:
     """Return a column that cannot be a key, but shows that the file is not in the set's order.
 
-    Such a column numbers the lines out of order, or holds questions that quote other rows' expressions.
+    Such a column numbers the lines out of order, or holds all the true boxes in another order.
     """
     for column in tables.file.present(*POSITION_COLUMNS):
         numbers = [int(value) for value in map(str, tables.in_file(column)) if value.isdecimal()]
         if numbers != sorted(numbers):
             return column
-    expressions = [str(_sentence(row.expression)) for row in tables.rows]
-    for column in tables.file.present("prompt", "input", *QUESTION_COLUMNS):
-        lines = list(zip(map(str, tables.in_file(column, _sentence)), expressions, strict=True))
-        lines = lines[:: 1 + len(lines) // _PROMPTS_LOOKED_AT]
-        misplaced = [own not in asked and any(each in asked for each in expressions) for asked, own in lines]
-        if sum(misplaced) > len(lines) / 4:
+    for column in tables.file.present(*BOX_COLUMNS):
+        link = tables.to_true_boxes(column)
+        if link.is_rearranged and link.in_file != link.in_set:
             return column
     return None
 
@@ -245,9 +278,9 @@ def _by_position(tables: _Tables) -> list[int]:
     if len(tables.file.rows) != len(tables.rows):
         counts = f"{len(tables.file.rows):,} lines for {len(tables.rows):,} rows"
         raise UserError(f"{source} has no column of ids, and has {counts}. {advice}")
-    if found or tables.identifying:
+    if found:
         return in_order
-    if not tables.is_numbered:
+    if not (tables.is_numbered or tables.identifying):
         raise UserError(f"{source} has no column of ids. {advice}")
     if column := _shows_another_order(tables):
         raise UserError(
@@ -257,12 +290,25 @@ def _by_position(tables: _Tables) -> list[int]:
     return in_order
 
 
+def _are_words(values: _Values) -> bool:
+    """Say whether values are names or tokens. Two columns of numbers may agree only because both count."""
+    return all(re.search(r"[^\W\d]", str(value)) for value in values)
+
+
 def _pairing(tables: _Tables) -> tuple[list[int], _Link | None]:
     """Return the position in the set of each line's row, and the key that gave it, if one did."""
     named = _named_keys(tables)
     for key in named or _likely_keys(tables):
         if pairing := key.pairing():
             return pairing, key
+    found = None if tables.opened.id_column else _key_under_another_name(tables)
+    if found and named and found[1].column != named[0].column:
+        found = None  # the file's own ids say that it answers other rows
+    if found and _are_words(found[1].in_file) and (pairing := found[1].pairing()):
+        note(
+            f"{tables.file.source} is joined to the rows by its column {found[1].column!r}, as `id_column={found[0]}`."
+        )
+        return pairing, found[1]
     if named:
         raise _id_fault(tables, named[0])
     if (column := tables.file.id_column()) and not tables.identifying:
@@ -285,11 +331,19 @@ def _refuse_ids_from_one(tables: _Tables, key: _Link, pairing: Sequence[int]) ->
 
 
 def joined_lines(file: StoredTable, opened: ReferringSet) -> Lines:
-    """Return the row that each line of a file answers. A row may have no line, but every line must have a row."""
+    """Return the row that each line of a file answers. A row may have no line, but every line must have a row.
+
+    Raises:
+        UserError: a line has no row, or a column that both files share says that it is about another row.
+    """
     tables = _Tables(file, opened)
     pairing, key = _pairing(tables)
     places = list(file.rows)
-    for link in tables.identifying if key else (*tables.identifying, *tables.shared):
+    if key is None:
+        checks = [*tables.identifying, *tables.shared]
+    else:
+        checks = tables.identifying if opened.id_column else tables.copied
+    for link in checks:
         is_services_own = link.column == "id" and key is not None and key.column != "id"
         if not is_services_own and (line := link.contradiction(pairing)) is not None:
             raise UserError(

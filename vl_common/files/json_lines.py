@@ -3,17 +3,16 @@
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from vl_common.errors import writing_to
 
 
-def json_lines(records: Iterable[Mapping[str, Any]]) -> str:
+def json_lines(records: Iterable[Mapping[str, object]]) -> str:
     """Return the records as JSON, one on each line."""
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-def write_json_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+def write_json_lines(path: Path, records: Iterable[Mapping[str, object]]) -> None:
     """Stream `records` into a file of a staged folder. A failure to make a record is not called a failure to write."""
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -215,7 +215,7 @@ class ServedModel:
             return Failure(f"HTTP {status}: {said}{advice}")
         try:
             completion = response.json()
-            outcome = _read_completion(completion)
+            outcome = read_completion(completion)
         except (ValueError, LookupError, TypeError, AttributeError):
             return self._fault(f"not a chat completion: {said}")
         self._faults_in_a_row = 0
@@ -300,7 +300,7 @@ def data_url(image: Image.Image) -> str:
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _read_completion(completion: _Completion) -> Reply | Failure:
+def read_completion(completion: _Completion) -> Reply | Failure:
     """Read the body of a 200, which may still say that the request failed."""
     if error := completion.get("error") or completion["choices"][0].get("error"):
         return Failure(f"the server sent an error: {error}")

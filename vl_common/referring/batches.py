@@ -28,7 +28,7 @@ def batch_outcome(cells: Cells) -> Reply | Failure | None:
 
 
 def _outcome(cells: Cells) -> Reply | Failure | None:
-    from vl_common.models.endpoint import _read_completion as read_completion
+    from vl_common.models.endpoint import read_completion
 
     match cells:
         case {"response": {"body": {"choices": [_, *_]} as completion}} | {

@@ -45,16 +45,35 @@ def _rows_in(objects: list[Cells], usual_names: Collection[str], ids: Collection
     (whole,) = objects
     if _is_list_of_objects(whole.get("images")) and isinstance(whole.get("annotations"), list):
         return _coco_rows(whole["images"], [each for each in whole["annotations"] if isinstance(each, dict)])
+    if rows := _rows_of_columns(whole):
+        return rows
     if not keyed_by_column(whole).keys().isdisjoint([*usual_names, *CONVERSATION_COLUMNS]):
         return objects
-    if any(key in ids for key in whole):
-        return _rows_by_id(whole)
+    for mapping in (whole, *whole.values()):
+        if isinstance(mapping, dict) and any(key in ids for key in mapping):
+            return _rows_by_id(mapping)
     lists = {name: value for name, value in whole.items() if _is_list_of_objects(value)}
     if lists and all(map(_SPLIT_NAME.fullmatch, lists)):
         return [{"split": name, **row} for name, rows in lists.items() for row in rows]
     if 0 < len(lists) <= _MOST_LISTS_IN_A_WRAPPER:
         return max(lists.values(), key=len)
     return _rows_by_id(whole) if len(whole) > 1 else objects
+
+
+def _rows_of_columns(whole: Cells) -> list[Cells] | None:
+    """Return the rows of a table that is stored column by column, or None if this object is no such table.
+
+    pandas writes each column as `{index: cell}`. A column may also be a list, if the table has a column of ids.
+    """
+    columns, names = list(whole.values()), keyed_by_column(whole).keys()
+    if len(columns) < 2 or names.isdisjoint([*ID_COLUMNS, *TEXT_COLUMNS]):
+        return None
+    if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
+        return [{name: column[index] for name, column in whole.items()} for index in columns[0]]
+    are_lists = all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns)
+    if are_lists and not names.isdisjoint(ID_COLUMNS):
+        return [dict(zip(whole, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return None
 
 
 def _rows_by_id(mapping: Cells) -> list[Cells]:

@@ -48,7 +48,7 @@ def _one_box(cell: Any, where: str) -> Any:
 
 
 def _in_pixels(
-    table: StoredTable, cells: Mapping[str, Any], sizes: _Sizes, box_format: BoxFormat
+    table: StoredTable, cells: Mapping[str, object], sizes: _Sizes, box_format: BoxFormat
 ) -> dict[str, list[float]]:
     """Return the true boxes in pixels, and refuse a format under which they make no sense."""
     boxes, outside = {}, []

@@ -121,19 +121,19 @@ def _box_of_list(items: Sequence[Any]) -> list[float] | None:
     return _corners(*items) if len(items) == 2 and not isinstance(items[0], Mapping) else None
 
 
-def _box_of_fields(fields: Mapping[str, Any]) -> list[float] | None:
+def _box_of_fields(fields: Mapping[str, object]) -> list[float] | None:
     if (named := four_named(fields)) and (numbers := _numbers(named[0])):
         return NamedNumbers(numbers, named[1])
     corners = _corners(fields.get("topleft"), fields.get("bottomright"))
     return NamedNumbers(corners, ("xyxy",)) if corners and isinstance(fields["topleft"], Mapping) else corners
 
 
-def _point_of_fields(fields: Mapping[str, Any]) -> list[float] | None:
+def _point_of_fields(fields: Mapping[str, object]) -> list[float] | None:
     numbers = None if "width" in fields else _point(fields)
     return NamedNumbers(numbers, ("xy",)) if numbers else None
 
 
-def _is_thought_or_prompt(fields: Mapping[str, Any]) -> bool:
+def _is_thought_or_prompt(fields: Mapping[str, object]) -> bool:
     """Say whether an object is a part of a conversation that holds no answer: thinking, or a turn by the user."""
     is_thought = fields.get("type") in ("thinking", "reasoning") or fields.get("thought") is True
     return is_thought or fields.get("role", fields.get("from")) in ("user", "system", "human")
@@ -150,7 +150,7 @@ class _Search:
     other_key: re.Pattern[str]
     """Matches the JSON keys whose numbers are something else."""
     in_text: Callable[[str, bool], list[list[float]]]
-    of_fields: Callable[[Mapping[str, Any]], list[float] | None]
+    of_fields: Callable[[Mapping[str, object]], list[float] | None]
     of_list: Callable[[Sequence[Any]], list[float] | None] = lambda items: None
 
     def distinct(self, reply: Any) -> list[list[float]]:
@@ -184,7 +184,7 @@ class _Search:
         for value in values:
             yield from self._anywhere(value, depth + 1)
 
-    def _in_fields(self, fields: Mapping[str, Any], depth: int) -> _Numbers:
+    def _in_fields(self, fields: Mapping[str, object], depth: int) -> _Numbers:
         yield from self._in_each((value for name, value in fields.items() if _ANSWER_KEY.fullmatch(name)), depth)
         if own := [value for name, value in fields.items() if self.own_key.fullmatch(name)]:
             yield from self._in_each(own, depth)

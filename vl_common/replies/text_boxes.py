@@ -169,7 +169,7 @@ def _named_points(text: str) -> _Found:
 
 def _numbered_points(text: str) -> _Found:
     """Find Molmo2's `<points coords="1 1 250 600 2 900 800">`: the image's number, then an id, x and y for each."""
-    for tag in re.finditer(r"<points? [^<>]{0,200}?coords=[\"']\d{1,3}((?: \d{1,4}){3,3000})", text):
+    for tag in re.finditer(r"<points? [^<>]{0,200}?coords=[\"'][\d.]{1,6}((?: \d{1,4}){3,3000})", text):
         for found in re.finditer(r" \d+ (\d+) (\d+)", tag[1]):
             yield _Mention(tag.start(1) + found.start(), tag.start(1) + found.end(), _floats(found.groups()))
 

@@ -47,7 +47,16 @@ def score(lines_file, tmp_path):
         (lambda k: {"token": token(k)}, lambda k: {"token": token(k)}, {}),
         (lambda k: {"sent_id": k, "question_id": 5 - k}, lambda k: {"question_id": 5 - k}, {}),
         (lambda k: {"id": token(k)}, lambda k: {"question_id": token(k)}, {}),
-        (lambda k: {"id": k}, lambda k: {"id": k, "kind": 1 - k % 2}, {}),
+        (lambda k: {"id": k}, lambda k: {"id": k, "kind": int(k < 2)}, {}),
+        (lambda k: {"id": k}, lambda k: {"id": k, "kind": 1 - k % 2}, {"id_column": "id"}),
+        (lambda k: {"scene": k // 2}, lambda k: {"scene": k // 2, "kind": k % 2}, {}),
+        (lambda k: {"token": token(k)}, lambda k: {"name": token(k)}, {}),
+        (lambda k: {"token": token(k)}, lambda k: {"id": token(k)}, {}),
+        (lambda k: {"token": token(k)}, lambda k: {"doc": {"token": token(k)}}, {}),
+        (lambda k: {"text": f"cup {k}"}, lambda k: {"prompt": f"Find cup {k}. The image is {k} wide."}, {}),
+        (nothing, lambda k: {"id": k, "prompt": "Find the jug."}, {}),
+        (nothing, lambda k: {"doc_id": k}, {}),
+        (lambda k: {"category_id": k % 2}, lambda k: {"id": k, "category_id": 1}, {}),
         (nothing, text_and_image, {}),
         (nothing, lambda k: {"id": k + 1, **text_and_image(k)}, {}),
         (nothing, lambda k: {"ground_truth": ROWS[k]["bbox"]}, {}),
@@ -81,10 +90,14 @@ def test_a_file_with_no_key_is_scored_in_the_sets_own_order(score, in_file):
         (nothing, lambda k: {"id": k + 1, **text_and_image(k)}, range(5), "by its 'id' it answers the row '1'"),
         (nothing, lambda k: {"id": k + 1}, range(5), "seems to count from 1"),
         (nothing, lambda k: {"index": k + 1}, SHUFFLED, "its 'index' shows another order"),
-        (nothing, lambda k: {"prompt": f"Find {ROWS[k]['text']}."}, SHUFFLED, "its 'prompt' shows another order"),
+        (nothing, lambda k: {"prompt": f"Find {ROWS[k]['text']}."}, SHUFFLED, "its 'prompt' is that of another row"),
+        (nothing, lambda k: {"id": SHUFFLED.index(k), "input": f"Find {ROWS[k]['text']}!"}, SHUFFLED, "its 'input'"),
+        (nothing, lambda k: {"id": SHUFFLED.index(k), "kind": k % 2}, SHUFFLED, "its 'kind' is that of another row"),
+        (lambda k: {"scene": k // 2}, lambda k: {"id": k - 1, "scene": k // 2}, (1, 2, 3), "its 'scene'"),
+        (nothing, lambda k: {"bbox": ROWS[k]["bbox"]}, SHUFFLED, "its 'bbox' shows another order"),
         (nothing, nothing, range(5), "5 lines for 6 rows"),
-        (lambda k: {"token": token(k)}, lambda k: {"name": token(k)}, SHUFFLED, "pass `id_column=token,name`"),
-        (lambda k: {"token": token(k)}, lambda k: {"id": token(k)}, SHUFFLED, "pass `id_column=token,id`"),
+        (lambda k: {"number": 10 + k}, lambda k: {"name": 10 + k}, SHUFFLED, "pass `id_column=number,name`"),
+        (lambda k: {"number": 10 + k}, lambda k: {"id": 10 + k}, SHUFFLED, "pass `id_column=number,id`"),
         (lambda k: {"id": k}, lambda k: {"id": 5 - k, **text_and_image(k)}, IN_ORDER, "is that of another row"),
         (lambda k: {"id": k}, lambda k: {"id": k}, (0, 1, 1), "repeats the id '1'"),
     ],
@@ -97,6 +110,21 @@ def test_rows_are_never_paired_against_the_evidence(score, in_set, in_file, orde
 @pytest.mark.parametrize("form", [list, str, lambda box: {"bbox": box}, lambda box: [{"bbox_2d": box}] * 2])
 def test_a_mapping_from_ids_to_answers_is_read(score, tmp_path, form):
     (path := tmp_path / "mapping.json").write_text(json.dumps({token(k): form(ROWS[k]["bbox"]) for k in SHUFFLED}))
+    assert score(lambda k: {"id": token(k)}, path) == 100
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda ids, boxes: {"model": "mine", "predictions": dict(zip(ids, boxes, strict=True))},
+        lambda ids, boxes: {"id": ids, "prediction": boxes},
+        lambda ids, boxes: {"id": dict(enumerate(ids)), "prediction": dict(enumerate(boxes))},
+    ],
+    ids=["a wrapped mapping", "a list for each column", "pandas"],
+)
+def test_one_json_object_may_hold_all_the_answers(score, tmp_path, layout):
+    whole = layout([token(k) for k in SHUFFLED], [ROWS[k]["bbox"] for k in SHUFFLED])
+    (path := tmp_path / "whole.json").write_text(json.dumps(whole))
     assert score(lambda k: {"id": token(k)}, path) == 100
 
 

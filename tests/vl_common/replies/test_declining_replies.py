@@ -21,6 +21,17 @@ A kite is absent from the scene.
 The kite is nowhere to be seen.
 The kite is out of frame.
 I failed to detect a kite.
+I looked but didn't find a kite.
+A kite isn't among the objects.
+The kite is off-screen.
+The description doesn't correspond to anything here.
+I only see balloons, not a kite.
+I doubt that there is a kite.
+This is a picture of a beach without any kites.
+Don't see one.
+Target missing
+[null, null, null, null]
+Error: object not found
 **Not found**
 图中无风筝
 未找到风筝"""
@@ -37,6 +48,10 @@ The woman on the left does not see the ball.
 The kite is not fully visible, and lies at the top.
 A no parking sign.
 The cube is not on the left.
+I see it on the left, not the right.
+[0.0 1.5, 0 2
+Error 404: model not found
+APIConnectionError: no response
 图中无人机在左边"""
 
 
@@ -92,6 +107,10 @@ def test_an_unreadable_reply_or_a_box_does_not_decline(reply):
         f'{{"status": "no match", "bbox": {RIGHT}}}',
         f'[{{"status": "NOT_FOUND", "bbox": {RIGHT}}}]',
         f'My result is {{"found": false, "bbox": {RIGHT}}}',
+        f"{{'status': 'no match', 'bbox': {RIGHT}}}",
+        f"Status: not found\nBox: {RIGHT}",
+        f'{{"answer": "no match", "bbox": {RIGHT}}}',
+        f'{{"visible": "no", "bbox": {RIGHT}}}',
         f"{RIGHT}? Answer: no match",
         "[-1, -1, -1, -1]",
     ],
