@@ -132,7 +132,7 @@ def build_benchmark(
                 shards=shards,
                 skipped=benchmark.skipped,
                 fills=benchmark.fills,
-                sources=[describe_source(source, located, selection)],
+                sources=[describe_source(source, located, selection, isinstance(benchmark, MaskedReferringSet))],
                 **provenance(),
             )
             if isinstance(benchmark, MaskedReferringSet):

@@ -14,6 +14,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vl_common.referring.batches import BATCH_ID_COLUMNS, batch_outcome
+
 from masking_bench.benchmark import StoredBenchmark
 from masking_bench.captioning import Index
 from masking_bench.records import WHOLE, BenchmarkRow, Shard, storable, version_2_mask_id
@@ -28,8 +30,8 @@ from vl_common.models.protocol import Failure, Reply
 _MASK_COLUMNS = ("block_size", "color", "repeat", "region")
 _NUMBER_COLUMNS = ("ratio", "block_size", "repeat")
 _CAPTION_COLUMNS = ("text", "generated_text", "output", "response", "answer", "reply", "description")
-_ID_COLUMNS = ("mask_id", "custom_id", "id")
-"""The columns that may hold a `mask_id`. The last two count only where their cell has the form of one."""
+_ID_COLUMNS = ("mask_id", *BATCH_ID_COLUMNS, "id")
+"""The columns that may hold a `mask_id`. The others count only where their cell has the form of one."""
 _MASK_ID = re.compile(r"m[0-9a-f]{16}")
 _RATIO_TOLERANCE = 0.0051
 """How far a file's `achieved_ratio` may be off, since a spreadsheet may have rounded it to two places."""
@@ -200,12 +202,14 @@ def read_caption_file(
     join, strays, first_lines = _Join(index, id_column), [], dict[_Proof, int]()
     captions: dict[str, dict[int, Reply | Failure]] = defaultdict(dict)
     for line in _lines(path, id_column):
-        column = column or _caption_column(line)
+        if not (outcome := batch_outcome(line.cells)):
+            column = column or _caption_column(line)
         if not (positions := join.positions(line)):
             strays.append(line.number)
         for position in positions:
             first_lines.setdefault(join.proof(line, position), line.number)
-            name, outcome = storable(public_name(str(line.cells.get("captioner") or path.stem))), line.outcome(column)
+            name = storable(public_name(str(line.cells.get("captioner") or path.stem)))
+            outcome = outcome or line.outcome(str(column))
             if captions[name].setdefault(position, outcome) != outcome:
                 raise UserError(f"{line} gives a second, different caption for {_describe(index.rows[position])}")
     if not captions:
@@ -223,7 +227,9 @@ def read_caption_file(
     _check_proofs(path, first_lines, isinstance(index.benchmark, StoredBenchmark))
     if strays and shard == WHOLE:
         warn(f"{path}: {about_strays}")
-    note(f"Read {len(index.rows) * len(captions):,} captions from the column {column!r} of {path}.")
+    note(
+        f"Read {len(index.rows) * len(captions):,} captions from {f'the column {column!r} of ' if column else ''}{path}."
+    )
     return [(name, [found[position] for position in range(len(index.rows))]) for name, found in captions.items()]
 
 

@@ -83,11 +83,21 @@ class SourceFlags:
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class TableFlags:
+    """The flags that say how a referring set's table is read. They are fields of `Selection` too."""
+
+    text_column: str | None = flag(REFERRING, str, "The column of expressions, if it has an unusual name.", "NAME")
+    box_column: str | None = flag(REFERRING, str, "The column of true boxes, or four columns as a,b,c,d.", "NAME")
+    id_column: str | None = flag(REFERRING, str, "The column of ids.", "NAME")
+    images: Path | None = flag(REFERRING, Path, "The folder that holds the table's images.", "DIR")
+
+
 SourceArgument = Annotated[
     str | None,
     typer.Argument(
         help="A folder of images, an image, a dataset on disk or the Hub, a CLEVR-Implicit folder, a recipe, "
-        "or paper-sources. Without it, five photographs from scikit-image are used.",
+        "or paper-sources. build also takes the table of a referring set. Without it, five photographs from scikit-image are used.",
         show_default=False,
     ),
 ]
@@ -138,10 +148,11 @@ def build(
     public: Public = False,
     *,
     masks: GridFlags,
-    images: SourceFlags,
+    chosen: SourceFlags,
+    table: TableFlags,
 ) -> None:
     """Write masked images as a dataset, for load_dataset, masking-bench run or tie evaluate."""
-    grid, selection = masks.grid(block_sizes, exact), Selection(**vars(images))
+    grid, selection = masks.grid(block_sizes, exact), Selection(**vars(chosen), **vars(table))
     publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.builder import build_benchmark
 
@@ -195,11 +206,11 @@ def run(
     public: Public = False,
     *,
     masks: GridFlags,
-    images: SourceFlags,
+    chosen: SourceFlags,
     options: ModelOptions,
 ) -> None:
     """Caption masked images, score the captions and write a report. SOURCE may also be what build wrote."""
-    grid, selection = masks.grid(block_sizes, exact), Selection(**vars(images))
+    grid, selection = masks.grid(block_sizes, exact), Selection(**vars(chosen))
     check_feature_model(_unless_none(feature_model))
     publish = publisher(push_to_hub, "dataset", public)
     from masking_bench.runner import run_benchmark

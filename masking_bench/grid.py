@@ -14,7 +14,7 @@ import numpy as np
 from masking_bench.masks import COLORS, FILLS, PLACEMENTS, FillFunction
 from masking_bench.regions import ALL_REGIONS, DEFAULT_REGIONS, OBJECT_REGIONS, REFERRING_REGIONS
 from vl_common.errors import UserError
-from vl_common.provenance import without_private_details
+from vl_common.privacy import without_private_details
 from vl_common.seeds import Stream
 
 MAX_MASKS_PER_IMAGE = 100_000

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
@@ -18,7 +17,7 @@ from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST
 from vl_common.files.json_lines import write_json_lines
-from vl_common.provenance import without_private_details
+from vl_common.privacy import scrubbed
 from vl_common.seeds import derive_seed
 
 DATASET = kinds.MASKED_IMAGES
@@ -229,8 +228,8 @@ def storable(text: str) -> str:
 
 
 def publishable(message: object) -> str:
-    """Write a message that is to be stored, with no local path and no password or query in an address."""
-    return storable(re.sub(r"""[^\s'"()\[\]<>]+""", lambda word: without_private_details(word[0]), str(message)))
+    """Write a message so that it can be stored, without any local path or secret."""
+    return storable(scrubbed(str(message)))
 
 
 def stored_grid(stored: StoredGrid, folder: Path) -> Grid:

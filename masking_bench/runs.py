@@ -14,7 +14,6 @@ from typing import NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 from PIL import Image
-from pydantic import JsonValue
 
 from masking_bench.grid import PRESETS, Grid, StoredGrid
 from masking_bench.masks import COLORS
@@ -32,12 +31,21 @@ from vl_common.errors import UserError
 from vl_common.files.folders import file_checksum, write_atomic
 from vl_common.files.formats import MANIFEST
 from vl_common.images import load_image
+from vl_common.models.protocol import ModelSettings
 
 PREVIEW_SIDE, MASKED_PREVIEW_SIDE, PREVIEW_QUALITY = 448, 320, 88
 
 Key = TypeVar("Key", bound=Hashable)
 Vectors = Mapping[str, np.ndarray]
 """Unit vectors, by image id."""
+
+
+class CaptionerSettings(ModelSettings, total=False):
+    """What a run records about one captioner, beyond the settings of its model."""
+
+    prompt: str | None
+    captions: str
+    """Where its captions came from, if no model was asked."""
 
 
 class Scorer(TypedDict):
@@ -54,7 +62,7 @@ class Study(TypedDict, total=False):
     shard: Shard
     images: str
     """A hash of every image's pixels and annotations."""
-    captioners: Mapping[str, Mapping[str, JsonValue] | str]
+    captioners: Mapping[str, CaptionerSettings | str]
     """Each model's settings, or the hash of a file's captions, by the captioner's name."""
     captions: str
     """A hash of all the captions. A merged run has this in place of the four keys above."""
@@ -85,7 +93,7 @@ class CaptionRun:
     """The unmasked images, by id."""
     results: Sequence[Result]
     """A row for each captioner and image. Where a request failed, the row has a `failure` and no caption."""
-    captioners: Mapping[str, Mapping[str, JsonValue]] = field(default_factory=dict)
+    captioners: Mapping[str, CaptionerSettings] = field(default_factory=dict)
     """Each captioner's revision, prompt and decoding settings, by its name."""
     embedder: Scorer = field(default_factory=lambda: Scorer(name="", revision=""))
     """The sentence embedder that gave the similarities."""

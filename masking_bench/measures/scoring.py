@@ -27,7 +27,7 @@ from vl_common.models.functions import open_function
 from vl_common.models.hub import loading_model, public_name
 from vl_common.models.local.weights import quiet_transformers
 from vl_common.models.options import ModelOptions
-from vl_common.models.processes import process_group
+from vl_common.models.processes import checked_device, process_group
 from vl_common.models.revisions import find_model
 
 if TYPE_CHECKING:
@@ -75,12 +75,11 @@ class SentenceEmbedder:
         if self._model is None:
             from sentence_transformers import SentenceTransformer
 
-            quiet_transformers()
-            with loading_model(self._given):
+            with quiet_transformers(), loading_model(self._given):
                 self._model = SentenceTransformer(
                     self._version.location,
                     revision=self._version.branch,
-                    device=self._device or process_group().device,
+                    device=checked_device(self._device or process_group().device),
                     trust_remote_code=self._trust_remote_code,
                     model_kwargs={"weights_only": True, "dtype": "float32"},
                 )

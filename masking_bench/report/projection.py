@@ -29,10 +29,10 @@ def image_features(images: Iterable[Image.Image], name: str) -> np.ndarray:
     import torch
     from transformers import AutoImageProcessor, AutoModel
 
-    processor, model = load_part(AutoImageProcessor, name), load_checkpoint(AutoModel, name, dtype="float32")
+    processor = load_part(AutoImageProcessor, name)
+    model = load_checkpoint(AutoModel, name, device=best_device(), dtype="float32")
     if model.main_input_name != "pixel_values":
         raise UserError(f"`feature_model`: {name} is not a vision model")
-    model.to(best_device())
     with torch.inference_mode():
         inputs = (processor(images=image, return_tensors="pt").to(model.device) for image in images)
         return np.stack([model(**each).pooler_output.flatten().cpu().numpy() for each in inputs])

@@ -1,22 +1,24 @@
 """Lists the images of a CLEVR-Implicit folder: rendered scenes or photographs, with or without their expressions."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import datasets
+from vl_common.files.splits import EVERY_SPLIT
 
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import Schema, Thing
 from clevr_implicit_builder.storage.dataset import StoredImages, annotations, load_splits, read_manifest, read_schema
 from masking_bench.records import Annotations, Expression, ReferringSource
-from masking_bench.regions import ReferringBoxes
+from masking_bench.regions import Box, ReferringBoxes
 from masking_bench.sources.listing import (
     DEFAULT_DATASET_SAMPLE,
     Listing,
     Selection,
-    chosen_split,
     seeded_sample,
+    split_of_images,
 )
 from vl_common.console import note
 from vl_common.errors import UserError
@@ -115,8 +117,9 @@ def list_expressions(listing: Listing, folder: Path, selection: Selection, seed:
     listing.kept_columns = {"bbox": datasets.List(datasets.Value("int32")), **kept}  # unanswerable rows have no box
 
 
-def _expression(row: Mapping[str, Any]) -> Expression:
-    boxes = dict(enumerate(thing["bbox"] for thing in row["objects"]))
+def _expression(row: DatasetRow) -> Expression:
+    """Give a row its regions' boxes. A row with no referent or no partner has only the others."""
+    boxes: dict[int | None, Box] = dict(enumerate(thing["bbox"] for thing in row["objects"]))
     referent, partner = boxes.pop(row.get("target"), None), boxes.pop(row.get("partner"), None)
     return Expression(
         id=row["id"],
@@ -137,14 +140,12 @@ def _config_of_images(folder: Path, selection: Selection) -> str:
 def _load(folder: Path, config: str, asked: str | None) -> tuple[str, datasets.Dataset]:
     """Load the split that was asked for, or every row for "all", and give its name too."""
     splits = load_splits(folder, config)
-    if asked and asked.lower() == "all":
-        return "all", datasets.concatenate_datasets(list(splits.values()))
-    split = chosen_split(splits, asked, folder)
-    return split, splits[split]
+    split = split_of_images(splits, asked, folder)
+    return split, datasets.concatenate_datasets(list(splits.values())) if split == EVERY_SPLIT else splits[split]
 
 
 def _about_photographs(folder: Path) -> dict[str, _AboutPhotograph]:
-    _, table = _load(folder, _EVERY_PHOTOGRAPH, "all")
+    _, table = _load(folder, _EVERY_PHOTOGRAPH, EVERY_SPLIT)
     rows = annotations(table, ["image_id", "ruled_out", "credit"])
     return {row["image_id"]: _AboutPhotograph(row["credit"] or "", not row["ruled_out"]) for row in rows}
 

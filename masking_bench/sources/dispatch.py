@@ -1,4 +1,4 @@
-"""Tells the kinds of source apart. Only datasets import the `datasets` library."""
+"""Tells the kinds of source apart, and lists each with its own reader. Only a dataset imports `datasets`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 
 from masking_bench.records import DATASET, RUN, SourceRecord
 from masking_bench.sources.folders import list_folder, list_shipped_photos
-from masking_bench.sources.listing import MAX_IMAGES, Listing, Selection, loading_dataset
+from masking_bench.sources.listing import MAX_IMAGES, TABLE_OPTIONS, Listing, Selection, loading_dataset
 from vl_common.console import note
 from vl_common.errors import UserError
 from vl_common.files import kinds
@@ -20,16 +20,19 @@ from vl_common.images import IMAGE_SUFFIXES
 from vl_common.labels.formats.known import format_of_file
 from vl_common.labels.walk import format_of, start_of, visible_files
 from vl_common.models.hub import is_repo_id
-from vl_common.provenance import without_private_details
+from vl_common.privacy import scrubbed, without_private_details
 
 PAPER_SOURCES = "paper-sources"
 
 Source = str | Path | Any
-"""A path, a Hub name, `PAPER_SOURCES`, a `datasets` object, or None for scikit-image's photographs."""
+"""Where images come from: a path, a Hub name, `PAPER_SOURCES`, a `datasets` object, or None for scikit-image's photographs."""
 
 
 def locate(source: Source) -> Source:
-    """Return a `Path` for what is on disk, having downloaded any Hub dataset that this project wrote; else `source`."""
+    """Return a `Path` for a source that is on disk, and any other source as it is.
+
+    A Hub dataset that this project wrote is downloaded first, and so becomes a `Path`.
+    """
     if not isinstance(source, str | Path):
         return source
     path, name = Path(source).expanduser(), str(source)
@@ -49,7 +52,9 @@ def locate(source: Source) -> Source:
         return Path(snapshot_download(name, repo_type="dataset"))
 
 
-def describe_source(given: Source, located: Source, selection: Selection) -> SourceRecord:
+def describe_source(
+    given: Source, located: Source, selection: Selection, is_referring_set: bool = False
+) -> SourceRecord:
     """Record where the images came from, with nothing private in the record."""
     if isinstance(given, str | Path):
         name = without_private_details(str(given))
@@ -59,12 +64,15 @@ def describe_source(given: Source, located: Source, selection: Selection) -> Sou
     if isinstance(located, Path) and (located / MANIFEST).is_file() and format_of(located):
         manifest = read_json(located / MANIFEST)
         recipe = {key: manifest[key] for key in ("settings", "fingerprint", "command", "sources") if manifest.get(key)}
-    elif isinstance(located, Path) and _is_recipe(located):
-        recipe = read_json(located)
-        for entry in recipe["sources"]:
-            entry["dataset"] = without_private_details(entry["dataset"])
+    elif isinstance(located, Path) and _is_recipe(located) and not is_referring_set:
+        stored = read_json(located)
+        sources = [{**entry, "dataset": without_private_details(entry["dataset"])} for entry in stored["sources"]]
+        recipe = {key: stored[key] for key in ("format", "format_version", "sample") if key in stored}
+        recipe["sources"] = sources
     chosen = {option: value for option, value in asdict(selection).items() if value is not None}
-    return SourceRecord(name=name, selection=chosen, recipe=recipe)
+    if selection.images:
+        chosen["images"] = without_private_details(str(selection.images))
+    return SourceRecord(name=name, selection=chosen, recipe=scrubbed(recipe))
 
 
 def is_clevr_implicit(source: Source) -> bool:
@@ -80,6 +88,7 @@ def is_built_benchmark(source: Source) -> bool:
 def list_source(source: Source, selection: Selection, seed: int, scratch: Path) -> Listing:
     """List the images of a source that `locate` returned."""
     listing = Listing(scratch)
+    selection.warn_if_given(TABLE_OPTIONS, "it is for building from a referring set, and this source is read as images")
     if source is None:
         list_shipped_photos(listing, selection, seed)
     elif isinstance(source, Path):

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
+from vl_common.files.splits import EVERY_SPLIT, split_key
+
 from masking_bench.records import Annotations, storable
 from masking_bench.sources.listing import (
     MAX_IMAGES,
@@ -34,6 +36,7 @@ _SHIPPED = {
 
 
 def list_shipped_photos(listing: Listing, selection: Selection, seed: int) -> None:
+    """Add the five photographs that scikit-image ships."""
     selection.warn_if_given(READING_OPTIONS, "without a source, the images are scikit-image's five photographs")
     for name in seeded_sample(_SHIPPED, selection.sample, seed):
         data = (resources.files("skimage") / "data" / name).read_bytes()
@@ -87,7 +90,7 @@ def _in_split(asked: str, root: Path, splits: Mapping[Path, str]) -> list[Path]:
     """Take the split of that very name, or else of another spelling, or else the folder of that name."""
     name, usual_name = asked.lower(), split_named(asked) if asked.isalpha() else None
     chosen = (
-        [image for image, split in splits.items() if name in (split, "all")]
+        [image for image, split in splits.items() if split_key(asked) in (split_key(split), EVERY_SPLIT)]
         or [image for image, split in splits.items() if usual_name and split_named(split) == usual_name]
         or [image for image in splits if not usual_name and name in map(str.lower, image.parts[len(root.parts) : -1])]
     )

@@ -11,7 +11,7 @@ from importlib import resources
 from itertools import islice
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any
+from typing import Any, TypedDict
 
 import datasets
 from datasets.utils.file_utils import xopen
@@ -24,9 +24,9 @@ from masking_bench.sources.listing import (
     Listing,
     Selection,
     annotations_of,
-    chosen_split,
     loading_dataset,
     sample_order,
+    split_of_images,
 )
 from vl_common.console import note
 from vl_common.errors import UserError
@@ -49,13 +49,24 @@ _PATTERN = re.compile(r"[\[*?]|::")
 _RECIPE_KEYS = ("name", "dataset", "url_column", *READING_OPTIONS)
 
 
+class _ImageCell(TypedDict):
+    """An image as `datasets` stores it, before it is decoded."""
+
+    bytes: bytes | None
+    path: str
+
+
 def list_paper_sources(listing: Listing, selection: Selection, seed: int) -> None:
+    """Add a sample of each of the paper's six datasets."""
     with resources.as_file(resources.files("masking_bench") / "paper-sources.json") as path:
         list_recipe(listing, path, selection, seed)
 
 
 def list_recipe(listing: Listing, path: Path, selection: Selection, seed: int) -> None:
-    """Add a sample of each dataset that a JSON file names. One that fails stops the run: five must not pass for six."""
+    """Add a sample of each dataset that a JSON file names.
+
+    A dataset that fails stops the run, so that a study of five sources is never taken for one of six.
+    """
     recipe = RECIPE.read(path)
     entries, sample = recipe.get("sources"), selection.sample or recipe.get("sample")
     if not isinstance(entries, list) or not isinstance(sample, int | None):
@@ -226,8 +237,8 @@ def _pick_split(loaded: Any, selection: Selection, shown: object) -> tuple[str, 
     if not isinstance(loaded, Mapping):
         selection.warn_if_given(["split"], f"{shown} has no splits, so all of its rows are used")
         return "", loaded
-    split = chosen_split(loaded, selection.split, shown)
-    return split, loaded[split]
+    split = split_of_images(loaded, selection.split, shown)
+    return split, loaded[split] if split in loaded else datasets.concatenate_datasets(list(loaded.values()))
 
 
 def _image_column(table: Any, asked: str | None, shown: object) -> str:
@@ -242,7 +253,10 @@ def _image_column(table: Any, asked: str | None, shown: object) -> str:
 
 
 def _sample(table: Any, count: int, seed: int, on_hub: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield rows with their numbers. On the Hub, where reading to the end could take days, these number the draws."""
+    """Yield a seeded sample of rows, each with its number in the table.
+
+    Reading a Hub dataset to its end could take days, so there the sample comes from a buffer, and numbers count draws.
+    """
     if on_hub:
         yield from enumerate(islice(table.shuffle(seed=seed % 2**63, buffer_size=SHUFFLE_BUFFER), count))
     elif isinstance(table, datasets.Dataset):
@@ -253,11 +267,12 @@ def _sample(table: Any, count: int, seed: int, on_hub: bool) -> Iterator[tuple[i
         yield from ((number, row) for number, row in enumerate(table) if number in chosen)
 
 
-def _stored(cell: Mapping[str, Any] | None, image_id: str) -> bytes:
+def _stored(cell: _ImageCell | None, image_id: str) -> bytes:
+    """Give the encoded image that a cell holds or names."""
     if not cell:
         raise UserError(f"{image_id} has no image")
-    if cell.get("bytes") is not None:
-        return bytes(cell["bytes"])
+    if (encoded := cell.get("bytes")) is not None:
+        return bytes(encoded)
     try:
         with xopen(cell["path"], "rb") as file:
             return bytes(file.read())

@@ -11,12 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from vl_common.files.splits import chosen_split, split_key
+
 from masking_bench.records import Annotations, Expression, ReferringSource, publishable, storable
 from vl_common.console import warn
 from vl_common.errors import UserError, writing_to
 from vl_common.labels import LabelledImage, TableOptions
 from vl_common.labels.records import Outline
-from vl_common.provenance import without_private_details
+from vl_common.privacy import without_private_details
 from vl_common.seeds import derive_seed
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ BOX_FORMATS = ("xywh", "xyxy", "xywh-1", "xyxy-1", "cxcywh-1")
 """The usual formats of boxes. With `-1`, boxes are fractions of the image's width and height."""
 READING_OPTIONS = ("split", "config", "image_column", "box_format", "caption_column")
 """The fields of `Selection` that only some kinds of source can obey."""
+TABLE_OPTIONS = ("text_column", "box_column", "id_column", "images")
+"""The fields of `Selection` that are only for the table of a referring set."""
 
 Key = TypeVar("Key", str, int)
 
@@ -41,15 +45,25 @@ class Selection:
     """
 
     sample: int | None = None
-    """Images from each source. By default, all of a folder and `DEFAULT_DATASET_SAMPLE` of a dataset."""
+    """The number of images to take from each source. The default is all of a folder, and 50 of a dataset."""
     split: str | None = None
-    """By default all of a folder; of a dataset `test`, then `validation`, then the first."""
+    """The split, in any letter case. The default is all of a folder, and a dataset's test or validation split."""
     config: str | None = None
+    """The dataset's config."""
     image_column: str | None = None
+    """The column of images, in a dataset or a folder's table."""
     box_format: str | None = None
-    """Such as `xyxy` or `cxcywh-1`. A dataset's boxes need it; a folder's default to `xywh`."""
+    """The format of the boxes, such as `xyxy` or `cxcywh-1`. A dataset needs one, and a folder's default is `xywh`."""
     caption_column: str | None = None
     """The column of references, in place of the usual ones such as `caption` and `text`."""
+    text_column: str | None = None
+    """A referring set's column of expressions. Naming it makes `build_benchmark` read the table as such a set."""
+    box_column: str | None = None
+    """A referring set's column of true boxes, or four columns as `a,b,c,d`."""
+    id_column: str | None = None
+    """A referring set's column of ids."""
+    images: str | Path | None = None
+    """The folder that holds a referring set's images, where they are not beside its table."""
 
     def __post_init__(self) -> None:
         if self.sample is not None and not 1 <= self.sample <= MAX_IMAGES:
@@ -58,6 +72,7 @@ class Selection:
 
     @property
     def table_options(self) -> TableOptions:
+        """The fields that the reader of labelled folders needs."""
         return TableOptions(self.image_column, self.caption_column, self.box_format)
 
     def warn_if_given(self, options: Iterable[str], reason: str) -> None:
@@ -180,10 +195,11 @@ def loading_dataset(name: object) -> Iterator[None]:
         raise UserError(f"cannot load {kind} {name}: {cause}") from error
 
 
-def chosen_split(splits: Collection[str], asked: str | None, dataset: object) -> str:
-    if asked and asked not in splits:
-        raise UserError(f"`split`: {dataset} has no split {asked!r}; it has {', '.join(map(str, splits))}")
-    return asked or next(str(name) for name in ("test", "validation", "val", *splits) if name in splits)
+def split_of_images(splits: Collection[str], asked: str | None, dataset: object) -> str:
+    """Choose a dataset's split by the project's one rule. Without a test or validation split, the first will do."""
+    if not asked and {"test", "validation", "val"}.isdisjoint(map(split_key, splits)):
+        asked = next(iter(splits))
+    return chosen_split([str(name) for name in splits], asked, str(dataset))
 
 
 def sample_order(keys: Iterable[Key], count: int, seed: int) -> list[Key]:

@@ -110,22 +110,27 @@ def test_captions_in_a_mixed_encoding_get_a_warning(photo, run, tmp_path, capsys
     assert "nothing shows which masks it was made for" in said
 
 
+def completed(text):
+    return {"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}
+
+
 @pytest.mark.parametrize(
     ("layout", "options"),
     [
         (lambda rows: [{"mask_id": row.mask_id, "caption": row.caption} for row in rows], {}),
         (lambda rows: [{"custom_id": row.mask_id, "text": row.caption} for row in rows], {}),
-        (lambda rows: [{"Key": row.mask_id, "text": row.caption} for row in rows], {"id_column": "Key"}),
+        (lambda rows: [{"My Id": row.mask_id, "text": row.caption} for row in rows], {"id_column": "My Id"}),
+        (lambda rows: [{"custom_id": row.mask_id, "response": {"body": completed(row.caption)}} for row in rows], {}),
         (lambda rows: {row.mask_id: row.caption for row in rows}, {}),
         (lambda rows: {row.mask_id: f"USER: <image>\nDescribe it. ASSISTANT: {row.caption}" for row in rows}, {}),
     ],
-    ids=["mask_id", "custom_id", "a named column", "one object", "echoed prompts"],
+    ids=["mask_id", "custom_id", "a named column", "batch output", "one object", "echoed prompts"],
 )
 def test_captions_in_any_order_are_joined_by_their_mask_id_alone(photos, run, tmp_path, layout, options):
     made = run(photos, Grid([0.25, 0.5], [8]), out="made", names=["mine"])
     (tmp_path / "mine.json").write_text(json.dumps(layout(made.results[::-1])))
     scored = run(photos, made.grid, captioners=[], caption_files=[tmp_path / "mine.json"], cache=None, **options)
-    assert scored.results == made.results
+    assert [replace(row, cut_short=None) for row in scored.results] == made.results
 
 
 def test_captions_of_a_region_are_refused_once_its_boxes_have_moved(photos, run, tmp_path, capsys):

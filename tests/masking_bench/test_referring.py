@@ -111,3 +111,79 @@ def test_a_share_of_the_grid_must_divide_among_the_referring_regions():
         Grid(regions=REFERRING_REGIONS, masks_per_image=4)
     masks = Grid(regions=REFERRING_REGIONS, masks_per_image=6).masks((480, 320), True, 5)
     assert len({frozenset(each.ratio for each in masks if each.region == name) for name in REFERRING_REGIONS}) == 1
+
+
+@pytest.fixture
+def table(tmp_path, photo):
+    """Writes rows as a referring set of another origin, whose images lie in a folder of their own."""
+    (tmp_path / "pictures").mkdir()
+    for name in ("a", "b"):
+        photo(ord(name)).save(tmp_path / "pictures" / f"{name}.png")
+
+    def build(*rows, grid=GRID, **selection):
+        (tmp_path / "refs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        selection = {"box_format": "xyxy", "images": tmp_path / "pictures", **selection}
+        return built(tmp_path / "refs.jsonl", tmp_path, grid, **selection)
+
+    return build
+
+
+CUP = {"id": "cup", "file_name": "a.png", "sentence": "the cup", "bbox": [0, 0, 10, 10], "split": "TestA"}
+PLATE = {**CUP, "id": "plate", "sentence": "the plate", "bbox": [5, 0, 35, 20]}
+
+
+def test_a_tables_other_rows_give_the_region_others_and_its_boxes_become_xywh(table, capsys, tmp_path):
+    alone = {**CUP, "id": "alone", "file_name": "b.png"}
+    rows, manifest = table(CUP, PLATE, alone, split="testa")
+    assert {(row["expression"], *row["bbox"]) for row in rows} == {
+        ("the cup", 0, 0, 10, 10),
+        ("the plate", 5, 0, 30, 20),
+    }
+    lost = {
+        (row["source_id"], row["region"]): changed.sum() for row, changed in changed_pixels(rows) if row["ratio"] == 1
+    }
+    assert lost == {
+        ("cup", "referent"): 100,
+        ("cup", "others"): 100,
+        ("plate", "referent"): 50,
+        ("plate", "others"): 50,
+    }
+    assert manifest["referring"]["left_out"] == {"alone": "the region others has no box"}
+    assert "there is no region partner" in capsys.readouterr().err
+    assert str(tmp_path) not in json.dumps(manifest)
+
+
+def test_a_row_whose_partner_is_nearly_covered_by_its_referent_is_left_out(table, capsys):
+    pair = {**CUP, "partner_bbox": [20, 0, 26, 6], "candidates": [CUP["bbox"], [20, 0, 26, 6], [40, 20, 60, 40]]}
+    rows, _ = table(pair, {**pair, "id": "covered", "partner_bbox": [1, 0, 11, 10]})
+    assert {(row["source_id"], row["ratio"], changed.sum()) for row, changed in changed_pixels(rows)} == {
+        ("cup", 0.5, 18),
+        ("cup", 1, 36),
+    }
+    assert "In the row covered, the region referent has 10 pixels outside the other boxes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"box_format": None}, "Pass `box_format`"),
+        ({"grid": Grid(block_sizes=[8], regions=["partner"])}, "no row names a partner"),
+    ],
+)
+def test_a_table_that_cannot_give_the_regions_is_refused_with_the_cause(table, options, message):
+    with pytest.raises(UserError, match=message):
+        table(CUP, PLATE, **options)
+
+
+def test_naming_the_column_of_texts_keeps_them_under_masks_anywhere(table):
+    rows, _ = table(CUP, grid=Grid([0.5], [8], regions=["anywhere"]), text_column="sentence")
+    assert [(row["id"], row["expression"]) for row in rows] == [
+        ("cup", "the cup"),
+        ("cup~anywhere-0.5-8-gray-0", "the cup"),
+    ]
+
+
+def test_plain_images_are_refused_for_a_referring_region(photos, tmp_path):
+    for source in (None, photos):
+        with pytest.raises(UserError, match=r"referring set|text_column"):
+            build_benchmark(source, tmp_path / "masked", GRID)

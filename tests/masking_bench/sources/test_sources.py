@@ -132,7 +132,7 @@ def test_a_hub_dataset_is_streamed_and_sampled_by_seed(table, listed, monkeypatc
     )
     assert len(first) == 4
     assert first == again != other
-    with pytest.raises(UserError, match="no split 'dev'; it has train, test"):
+    with pytest.raises(UserError, match="no split 'dev'; choose from train, test"):
         listed("owner/pictures", split="dev")
 
 
@@ -227,6 +227,11 @@ def test_a_recipe_and_the_shipped_photographs_explain_unused_options(table, tmp_
     for source in (tmp_path / "captions.json", None):
         listed(source, split="test", config="big", image_column="picture", box_format="xywh")
         assert capsys.readouterr().err.count("has no effect") == 4
+
+
+def test_a_split_is_found_in_any_letter_case(table, listed):
+    splits = datasets.DatasetDict({"train": table.select([0]), "testA": table.select([1, 2])})
+    assert [len(listed(splits, split=name).files) for name in ("TRAIN", "testa", "All")] == [1, 2, 3]
 
 
 def test_config_chooses_a_clevr_implicit_datasets_scenes(tiny_dataset, found, capsys):
