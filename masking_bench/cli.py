@@ -97,7 +97,8 @@ SourceArgument = Annotated[
     str | None,
     typer.Argument(
         help="A folder of images, an image, a dataset on disk or the Hub, a CLEVR-Implicit folder, a recipe, "
-        "or paper-sources. build also takes the table of a referring set. Without it, five photographs from scikit-image are used.",
+        "or paper-sources. build also takes the table of a referring set. "
+        "Without it, five photographs from scikit-image are used.",
         show_default=False,
     ),
 ]

@@ -25,7 +25,7 @@ from vl_common.privacy import scrubbed, without_private_details
 PAPER_SOURCES = "paper-sources"
 
 Source = str | Path | Any
-"""Where images come from: a path, a Hub name, `PAPER_SOURCES`, a `datasets` object, or None for scikit-image's photographs."""
+"""Where images come from: a path, a Hub name, `PAPER_SOURCES`, a `datasets` object, or None for the default."""
 
 
 def locate(source: Source) -> Source:
