@@ -14,8 +14,6 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vl_common.referring.batches import BATCH_ID_COLUMNS, batch_outcome
-
 from masking_bench.benchmark import StoredBenchmark
 from masking_bench.captioning import Index
 from masking_bench.records import WHOLE, BenchmarkRow, Shard, storable, version_2_mask_id
@@ -26,6 +24,7 @@ from vl_common.files.rows import column_key, read_rows
 from vl_common.files.textfiles import warn_if_garbled
 from vl_common.models.hub import public_name
 from vl_common.models.protocol import Failure, Reply
+from vl_common.referring.batches import BATCH_ID_COLUMNS, batch_outcome
 
 _MASK_COLUMNS = ("block_size", "color", "repeat", "region")
 _NUMBER_COLUMNS = ("ratio", "block_size", "repeat")

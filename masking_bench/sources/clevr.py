@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import datasets
-from vl_common.files.splits import EVERY_SPLIT
 
 from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import Schema, Thing
@@ -22,6 +21,7 @@ from masking_bench.sources.listing import (
 )
 from vl_common.console import note
 from vl_common.errors import UserError
+from vl_common.files.splits import EVERY_SPLIT
 
 _EVERY_PHOTOGRAPH = "photographs"
 """The config that holds each photograph once, with no expression."""

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
-from vl_common.files.splits import EVERY_SPLIT, split_key
-
 from masking_bench.records import Annotations, storable
 from masking_bench.sources.listing import (
     MAX_IMAGES,
@@ -21,6 +19,7 @@ from masking_bench.sources.listing import (
 )
 from vl_common.console import note, warn
 from vl_common.errors import UserError
+from vl_common.files.splits import EVERY_SPLIT, split_key
 from vl_common.labels import read_labelled_folder
 from vl_common.labels.fitting import LISTED_TWICE
 from vl_common.labels.names import split_named

@@ -11,11 +11,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from vl_common.files.splits import chosen_split, split_key
-
 from masking_bench.records import Annotations, Expression, ReferringSource, publishable, storable
 from vl_common.console import warn
 from vl_common.errors import UserError, writing_to
+from vl_common.files.splits import chosen_split, split_key
 from vl_common.labels import LabelledImage, TableOptions
 from vl_common.labels.records import Outline
 from vl_common.privacy import without_private_details

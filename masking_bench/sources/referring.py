@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import datasets
-from vl_common.referring.options import TableOptions
-from vl_common.referring.sets import ReferringTable, TableRow, read_referring_table
 
 from masking_bench.grid import Grid
 from masking_bench.records import Annotations, Expression, ReferringSource, storable
@@ -18,6 +16,8 @@ from masking_bench.sources.dispatch import Source, checked_listing, is_clevr_imp
 from masking_bench.sources.listing import DEFAULT_DATASET_SAMPLE, TABLE_OPTIONS, Listing, Selection, seeded_sample
 from vl_common.console import note
 from vl_common.errors import UserError
+from vl_common.referring.options import TableOptions
+from vl_common.referring.sets import ReferringTable, TableRow, read_referring_table
 
 _BOX = datasets.List(datasets.Value("float64"))
 _KEPT_COLUMNS = {
