@@ -17,7 +17,6 @@ from hub_cards.storage.integrity import damaged_files
 from masking_bench.grid import Grid, Mask
 from masking_bench.masks import PLACEMENTS, FillFunction, noise_seed, paint, pixels_for
 from masking_bench.records import (
-    DATASET,
     ORIGINALS_FILE,
     WHOLE,
     BenchmarkRow,
@@ -44,6 +43,8 @@ from masking_bench.sources.listing import Listing
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.formats import MANIFEST
+from vl_common.files.kinds import MASKED_IMAGES
+from vl_common.files.rows import Cells
 from vl_common.images import image_size, load_image
 from vl_common.models.cache import image_digest
 from vl_common.models.functions import open_function
@@ -218,15 +219,13 @@ class StoredBenchmark:
     """
 
     def __init__(self, folder: Path, shard: Shard = WHOLE) -> None:
-        manifest = DATASET.read_manifest(folder)
-        self.grid, self.skipped = (
-            _grid_for_captions(stored_grid(manifest["grid"], folder), folder),
-            dict(manifest["skipped"]),
-        )
+        manifest = MASKED_IMAGES.read_manifest(folder)
+        self.grid = _grid_for_captions(stored_grid(manifest["grid"], folder), folder)
+        self.skipped = dict(manifest["skipped"])
         self.fills: FillHashes = manifest.get("fills", {})
         self._files = [folder / name for name in manifest["shards"]]
         needed = [str(path) for path in (*self._files, folder / ORIGINALS_FILE)]
-        if problems := [each for each in damaged_files(folder, DATASET) if any(path in each for path in needed)]:
+        if problems := [each for each in damaged_files(folder, MASKED_IMAGES) if any(path in each for path in needed)]:
             raise UserError(f"a file is missing or damaged: {problems[0]}. Restore it, or build the benchmark again")
         originals = list(read_records(folder / ORIGINALS_FILE, Original))
         self._originals = {original.image_id: original for original in shard.of(originals)}
@@ -252,7 +251,7 @@ class StoredBenchmark:
                     seen.add(row)
                 yield path, row, stored.get("image")
 
-    def _stored(self, columns: list[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    def _stored(self, columns: list[str]) -> Iterator[tuple[Path, Cells]]:
         """Give some cells of every stored row, with its file."""
         import pyarrow as pa
         import pyarrow.parquet as pq

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import datasets
 from PIL import Image
@@ -18,7 +17,7 @@ from hub_cards.outputs.cards import PREVIEW, local_name, write_card
 from hub_cards.storage.dataset_folder import write_shards
 from masking_bench.benchmark import ROWS_PER_GROUP, Item, LiveBenchmark
 from masking_bench.grid import Grid
-from masking_bench.records import DATASET, ORIGINALS_FILE, Original, as_dict, write_records
+from masking_bench.records import ORIGINALS_FILE, BuildRecord, Original, as_dict, write_records
 from masking_bench.referring import MaskedReferringSet, masked_id
 from masking_bench.report.cards import dataset_card, dataset_picture
 from masking_bench.sources.dispatch import Source, describe_source, is_built_benchmark, list_source, locate
@@ -27,6 +26,7 @@ from masking_bench.sources.referring import list_referring_set
 from vl_common.console import duration, note, track
 from vl_common.errors import UserError
 from vl_common.files.folders import check_destination, staged_folder, write_atomic
+from vl_common.files.kinds import MASKED_IMAGES
 from vl_common.provenance import provenance
 
 _ROWS_TO_ESTIMATE_FROM = 12
@@ -50,7 +50,7 @@ _COLUMNS = {
 class MaskedImages(datasets.GeneratorBasedBuilder):
     """Writes a benchmark as one split, `test`, in which each original is followed by its masked copies, as PNG."""
 
-    VERSION = datasets.Version(f"{DATASET.version}.0.0")
+    VERSION = datasets.Version(f"{MASKED_IMAGES.version}.0.0")
     DEFAULT_WRITER_BATCH_SIZE = ROWS_PER_GROUP
 
     def __init__(self, benchmark: LiveBenchmark, cache_dir: str) -> None:
@@ -66,16 +66,16 @@ class MaskedImages(datasets.GeneratorBasedBuilder):
             columns = {**ids, **self.benchmark.kept_columns, **_COLUMNS, "masked_pixels": _WHOLE_NUMBER}
         return datasets.DatasetInfo(features=datasets.Features(columns))
 
-    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+    def _split_generators(self, dl_manager: object) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(datasets.Split.TEST)]
 
-    def _generate_examples(self) -> Iterator[tuple[int, Any]]:
+    def _generate_examples(self) -> Iterator[tuple[int, dict[str, object]]]:
         for number, item in enumerate(track(self.benchmark, "Masking", self.benchmark.expected_rows)):
             self.originals.setdefault(item.row.image_id, item.original)
             yield number, _stored_row(item)
 
 
-def _stored_row(item: Item) -> dict[str, Any]:
+def _stored_row(item: Item) -> dict[str, object]:
     """Give the cells of one row of the dataset."""
     original, row, load, expression = item
     credit = {"license": original.license, "source_url": original.source_url}
@@ -117,16 +117,16 @@ def build_benchmark(
     out, grid, located, selection = Path(out), grid or Grid(), locate(source), selection or Selection()
     if is_built_benchmark(located):
         raise UserError(f"{source} is already masked: build from its originals, or pass it to `masking-bench run`")
-    check_destination(out, DATASET, overwrite)
+    check_destination(out, MASKED_IMAGES, overwrite)
     with TemporaryDirectory() as scratch:
         benchmark = _open_benchmark(located, selection, grid, Path(scratch))
-        with staged_folder(out, DATASET, {}, overwrite) as stage:
+        with staged_folder(out, MASKED_IMAGES, {}, overwrite) as stage:
             _announce(benchmark, stage.result)
             builder = MaskedImages(benchmark, scratch)
             shards, originals = write_shards(builder, stage.result)["test"], list(builder.originals.values())
             rows = builder.info.splits["test"].num_examples
             write_records(stage.result / ORIGINALS_FILE, originals)
-            stage.manifest.update(
+            record = BuildRecord(
                 grid=benchmark.grid.stored(),
                 rows=rows,
                 shards=shards,
@@ -136,9 +136,10 @@ def build_benchmark(
                 **provenance(),
             )
             if isinstance(benchmark, MaskedReferringSet):
-                stage.manifest["referring"] = benchmark.source
+                record["referring"] = benchmark.source
+            stage.manifest.update(record)
             write_atomic(stage.result / PREVIEW, dataset_picture(benchmark))
-            write_card(stage.result, dataset_card(stage.result, stage.manifest, originals, local_name(out)))
+            write_card(stage.result, dataset_card(stage.result, record, originals, local_name(out)))
     note(f"Wrote {rows:,} images from {len(originals):,} originals to {out}; {len(benchmark.skipped):,} skipped.")
     return out
 

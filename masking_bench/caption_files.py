@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from masking_bench.benchmark import StoredBenchmark
 from masking_bench.captioning import Index
@@ -20,7 +20,7 @@ from masking_bench.records import WHOLE, BenchmarkRow, Shard, storable, version_
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.cells import is_empty, read_number
-from vl_common.files.rows import column_key, read_rows
+from vl_common.files.rows import Cells, column_key, read_rows
 from vl_common.files.textfiles import warn_if_garbled
 from vl_common.models.hub import public_name
 from vl_common.models.protocol import Failure, Reply
@@ -62,7 +62,7 @@ class _Line:
 
     path: Path
     number: int
-    cells: Mapping[str, Any]
+    cells: Cells
 
     def __str__(self) -> str:
         return f"{self.path}, line {self.number}"
@@ -197,7 +197,7 @@ def read_caption_file(
 
     The name is in a column `captioner`, or else it is the file's.
     """
-    column, id_column = (name and column_key(name) for name in columns or CaptionColumns())
+    column, id_column = (column_key(name) if name else None for name in columns or CaptionColumns())
     join, strays, first_lines = _Join(index, id_column), [], dict[_Proof, int]()
     captions: dict[str, dict[int, Reply | Failure]] = defaultdict(dict)
     for line in _lines(path, id_column):
@@ -226,9 +226,8 @@ def read_caption_file(
     _check_proofs(path, first_lines, isinstance(index.benchmark, StoredBenchmark))
     if strays and shard == WHOLE:
         warn(f"{path}: {about_strays}")
-    note(
-        f"Read {len(index.rows) * len(captions):,} captions from {f'the column {column!r} of ' if column else ''}{path}."
-    )
+    place = f"the column {column!r} of {path}" if column else path
+    note(f"Read {len(index.rows) * len(captions):,} captions from {place}.")
     return [(name, [found[position] for position in range(len(index.rows))]) for name, found in captions.items()]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from masking_bench.benchmark import Benchmark
-from masking_bench.records import BenchmarkRow, Original, Result, as_dict, publishable
+from masking_bench.records import OUT_OF_TOKENS, BenchmarkRow, Original, Result, as_dict, publishable
 from masking_bench.runs import CaptionKey, CaptionRun, save_preview
 from vl_common.console import note, track, warn
 from vl_common.errors import UserError
@@ -105,6 +105,9 @@ def captioned_run(folder: Path, index: Index, outcomes: Mapping[str, Sequence[Re
 
 
 def _result(name: str, row: BenchmarkRow, outcome: Reply | Failure) -> Result:
+    """Make the row of one outcome. A model that ran out of tokens has failed, and has not chosen to say nothing."""
+    if isinstance(outcome, Reply) and outcome.cut_short and is_empty(_caption_of(outcome)):
+        outcome = Failure(OUT_OF_TOKENS)
     if isinstance(outcome, Failure):
         return Result(**as_dict(row), captioner=name, caption="", empty=True, failure=publishable(outcome.reason))
     caption = _caption_of(outcome)

@@ -1,4 +1,8 @@
-"""Draws random square masks, and fills them. One map of when each pixel is first covered yields every ratio."""
+"""Draws random square masks, and fills them.
+
+A placement records, for each pixel, the number of the first square that covers it. The mask of any ratio is then the
+pixels whose numbers lie below some limit, so no square is ever drawn twice.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,7 @@ from PIL import Image, ImageFilter
 from vl_common.seeds import derive_seed
 
 COLORS = {"black": 0, "gray": 127, "white": 255}
+"""The flat fills, each with its value in every channel."""
 FILLS = (*COLORS, "blur", "noise")
 FillFunction = Callable[[Image.Image, np.ndarray], Image.Image | np.ndarray]
 """A user's own fill. It takes an RGB image and its boolean (height, width) mask, and returns an image of that size."""
@@ -78,6 +83,7 @@ class Placement:
         return height - self.block_size + 1, width - self.block_size + 1
 
     def _cover(self) -> np.ndarray:
+        """Give, for each pixel, the number of the first block that covers it."""
         return _spread(self._first_at, self.block_size)
 
     def _pixels_in_order(self, block: np.ndarray) -> np.ndarray:
@@ -85,6 +91,7 @@ class Placement:
         return np.flatnonzero(block)
 
     def _drop(self, count: int) -> None:
+        """Draw the next `count` blocks of the sequence."""
         end = min(self._drawn + count, _NEVER - 1)
         for start in range(self._drawn, end, _MOST_DRAWS_AT_ONCE):
             numbers = np.arange(start, min(start + _MOST_DRAWS_AT_ONCE, end), dtype=np.int32)

@@ -7,15 +7,23 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import JsonValue
-
 from masking_bench.measures import scoring
 from masking_bench.measures.scoring import Embedder, Judge
-from masking_bench.records import RUN, WHOLE, Original, Result, Shard, SourceRecord, are_whole
+from masking_bench.records import WHOLE, Original, Result, Shard, SourceRecord, are_whole
 from masking_bench.run_folders import load_run, save_run
-from masking_bench.runs import CaptionRun, Study, Vectors, copy_previews, digest_of, group_by, with_floor
+from masking_bench.runs import (
+    CaptionerRecord,
+    CaptionRun,
+    Study,
+    Vectors,
+    copy_previews,
+    digest_of,
+    group_by,
+    with_floor,
+)
 from vl_common.console import note, warn
 from vl_common.errors import UserError
+from vl_common.files.kinds import CAPTION_RUN
 from vl_common.models.options import ModelOptions
 from vl_common.models.work import claim_output
 from vl_common.outputs.text import counted
@@ -59,7 +67,7 @@ def merge_runs(
     for other in loaded[1:]:
         _check_comparable(loaded[0], other, same_embedder=embedder is None)
     run = _joined(loaded)
-    with claim_output(out, RUN, overwrite=overwrite) as output:
+    with claim_output(out, CAPTION_RUN, overwrite=overwrite) as output:
         embedder = scoring.open_embedder(embedder, options) if embedder else None
         judge = scoring.open_judge(judge, options) if judge else _missing_judge(loaded, options)
         study = Study(
@@ -121,13 +129,13 @@ def _unlike_fields(one: Original, other: Original) -> list[str]:
     return unlike if one.digest == other.digest else ["pixels", *unlike]
 
 
-def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[str, JsonValue]:
+def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[str, object]:
     """Give those of a captioner's settings that must be equal in two runs.
 
     Two settings need not be: a limit on tokens that cut none of its captions in either run, and the precision, where
     each run had its CPU's default.
     """
-    settings = dict(run.captioners[name])
+    settings: dict[str, object] = dict(run.captioners[name])
     if settings.get("dtype") in _CPU_DEFAULTS:
         del settings["dtype"]
     if isinstance(decoding := settings.pop("decoding", None), dict):
@@ -137,7 +145,7 @@ def _effective_settings(run: CaptionRun, name: str, other: CaptionRun) -> dict[s
     return settings
 
 
-def _joined_settings(runs: Sequence[CaptionRun], name: str) -> Mapping[str, JsonValue]:
+def _joined_settings(runs: Sequence[CaptionRun], name: str) -> CaptionerRecord:
     """Give a captioner's settings. They name both precisions if its runs had two."""
     first, *others = (run.captioners[name] for run in runs if name in run.captioners)
     is_alike = all(each.get("dtype") == first.get("dtype") for each in others)

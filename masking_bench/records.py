@@ -14,19 +14,21 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from masking_bench.grid import Grid, StoredGrid
 from masking_bench.regions import ANYWHERE, OBJECT_REGIONS, Box, ReferringBoxes, pixel_edges
 from vl_common.errors import UserError
-from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST
 from vl_common.files.json_lines import write_json_lines
 from vl_common.privacy import scrubbed
 from vl_common.seeds import derive_seed
 
-DATASET = kinds.MASKED_IMAGES
-RUN = kinds.CAPTION_RUN
 ORIGINALS_FILE = "originals.jsonl"
 RESULTS_FILE = "results.jsonl"
 
+OUT_OF_TOKENS = "it reached the limit on new tokens before its caption began, so raise that limit"
+"""Why a reply that was cut short before any caption counts as a failed request, and not as an empty caption."""
+
 Outline = Sequence[Sequence[float]] | Mapping[str, Sequence[int]] | None
 """An outline, as in COCO: polygons `[x1, y1, x2, y2, …]` in pixels, or run lengths `{"size": …, "counts": …}`."""
+FillHashes = Mapping[str, str | None]
+"""A hash of the code of each of the user's own fills, by the fill's name. It is None where the code cannot be read."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,7 +69,7 @@ class Expression:
 
     id: str
     boxes: ReferringBoxes
-    cells: Mapping[str, Any]
+    cells: Mapping[str, object]
     """The row's columns that each of its masked copies keeps, among them `expression` and `bbox`."""
     twin: str | None = None
     """The id of the row with the same text and a slightly different scene, if there is one."""
@@ -100,20 +102,43 @@ class ReferringSource(TypedDict):
     """Why each row that has no masked copies was left out, by its id."""
 
 
+class BuildRecord(TypedDict):
+    """What the manifest of a built benchmark says about it."""
+
+    grid: StoredGrid
+    rows: int
+    shards: Sequence[str]
+    """The names of its Parquet files."""
+    skipped: Mapping[str, str]
+    """Why each unreadable image was left out, by its id."""
+    fills: FillHashes
+    sources: Sequence[SourceRecord]
+    command: str | None
+    versions: Mapping[str, str]
+    referring: NotRequired[ReferringSource]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BenchmarkRow:
     """One image of the benchmark. The defaults describe an original."""
 
     image_id: str
     source: str
+    """The collection that the original came from, such as a sub-folder or a dataset."""
     ratio: float = 0.0
+    """The share that was to be covered."""
     achieved_ratio: float = 0.0
+    """The share of the whole image that is covered."""
     block_size: int = 0
+    """The side of a square, in pixels."""
     color: str = "none"
+    """The name of the fill."""
     repeat: int = 0
+    """The number of the independent placement, from 0."""
     region: str = ANYWHERE
+    """Where the mask was allowed to fall."""
     mask_id: str = ""
-    """The name of this mask on these pixels. With it, a caption made elsewhere can show what it was made for."""
+    """The name of this mask on these pixels. A caption that was made elsewhere is joined to its image by it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -176,12 +201,8 @@ WHOLE = Shard()
 
 
 def are_whole(shards: Collection[Shard]) -> bool:
-    """Say whether the shards hold every part of some one division."""
+    """Say whether the shards cover their whole source, as 0/2 and 1/2 do."""
     return any(sum(other.parts == parts for other in set(shards)) == parts for parts in {each.parts for each in shards})
-
-
-FillHashes = Mapping[str, str | None]
-"""A hash of the code of each of the user's own fills, by the fill's name. It is None where the code cannot be read."""
 
 
 def with_mask_id(

@@ -12,7 +12,6 @@ import safetensors.numpy
 from masking_bench.records import (
     ORIGINALS_FILE,
     RESULTS_FILE,
-    RUN,
     WHOLE,
     FailedRequest,
     Original,
@@ -27,6 +26,7 @@ from masking_bench.runs import CaptionRun, Vectors
 from vl_common.errors import UserError
 from vl_common.files.folders import StagedFolder, write_atomic
 from vl_common.files.formats import MANIFEST
+from vl_common.files.kinds import CAPTION_RUN
 
 _VECTORS_FILE = "caption-vectors.safetensors"
 _PLAIN_FIELDS = (
@@ -50,7 +50,7 @@ def load_run(folder: str | Path) -> CaptionRun:
         [(row.ratio, row.caption) for row in run.results]
     """
     folder = Path(folder)
-    manifest = RUN.read_manifest(folder)
+    manifest = CAPTION_RUN.read_manifest(folder)
     run = CaptionRun(
         folder=folder,
         grid=stored_grid(manifest["grid"], folder),
@@ -93,7 +93,7 @@ def _vector_keys(run: CaptionRun) -> dict[str, tuple[str, str]]:
 
 
 def _with_vectors(run: CaptionRun) -> CaptionRun:
-    """Read the embeddings, if the run has any. Arrays follow the originals, with zeros for one that has none."""
+    """Read the embeddings, if the run has any. An array has a row for each original, with zeros where it has none."""
     stored = safetensors.numpy.load(run.checked(_VECTORS_FILE).read_bytes()) if _VECTORS_FILE in run.checksums else {}
     found: dict[str, dict[str, Vectors]] = defaultdict(dict)
     for key, (field, name) in _vector_keys(run).items():

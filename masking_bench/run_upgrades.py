@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from masking_bench.benchmark import Masker, has_objects_and_background
 from masking_bench.records import (
+    OUT_OF_TOKENS,
     BenchmarkRow,
     FailedRequest,
     Result,
@@ -30,7 +31,8 @@ def from_version_1(run: CaptionRun) -> CaptionRun:
     results = []
     for row in run.results:
         if row.empty:
-            row = replace(row, unrelated_similarity=None, reference_similarity=row.reference_similarity and 0.0)
+            to_references = None if row.reference_similarity is None else 0.0
+            row = replace(row, unrelated_similarity=None, reference_similarity=to_references)
         if row.empty or (row.captioner, row.image_id) in empty:
             row = replace(row, similarity=0.0)
         results.append(replace(row, mask_id=version_2_mask_id(row, run.originals[row.image_id], run.grid)))
@@ -38,10 +40,10 @@ def from_version_1(run: CaptionRun) -> CaptionRun:
         name: {image_id: vector for image_id, vector in by_image.items() if (name, image_id) not in empty}
         for name, by_image in run.caption_vectors.items()
     }
-    captioners = {name: dict(settings) for name, settings in run.captioners.items()}
+    captioners = {name: settings.copy() for name, settings in run.captioners.items()}
     for settings in captioners.values():
         if "prompt" not in settings and str(settings.get("revision")).startswith("sha256:"):
-            settings.update(revision=None, code=settings["revision"])
+            settings["code"], settings["revision"] = settings["revision"], None
         if "model" in settings:
             settings["model"] = public_name(str(settings["model"]))
     run = replace(run, results=results, caption_vectors=vectors, captioners=captioners)
@@ -51,11 +53,14 @@ def from_version_1(run: CaptionRun) -> CaptionRun:
 def from_version_2(run: CaptionRun, failures: Sequence[FailedRequest]) -> CaptionRun:
     """Bring a run of format version 2 to version 3.
 
-    Version 2 had no row for a failed request, and its mask ids covered neither a region's boxes nor a fill's code.
+    Version 2 had no row for a failed request, and took a reply that ran out of tokens for an empty caption. Its mask
+    ids covered neither a region's boxes nor a fill's code.
     """
     results, stored_names = [], {}
     for row in _with_failed_rows(run, failures):
         original = run.originals[row.image_id]
+        if row.empty and row.cut_short:
+            row = replace(row, caption="", cut_short=None, failure=OUT_OF_TOKENS)
         results.append(with_mask_id(row, original, run.grid, run.fills))
         stored_name, name = preview_name(original, row), preview_name(original, results[-1])
         if name and stored_name and name != stored_name:

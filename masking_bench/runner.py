@@ -7,9 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Unpack
-
-from pydantic import JsonValue
+from typing import Unpack, cast
 
 from masking_bench.benchmark import Benchmark, LiveBenchmark, StoredBenchmark
 from masking_bench.caption_files import CaptionColumns, read_caption_file
@@ -24,13 +22,14 @@ from masking_bench.captioning import (
 from masking_bench.grid import Grid, find_preset
 from masking_bench.measures import scoring
 from masking_bench.measures.scoring import Embedder, Judge, MeasureLike
-from masking_bench.records import RUN, WHOLE, Shard, as_dict
+from masking_bench.records import WHOLE, Shard, as_dict
 from masking_bench.run_folders import load_run, save_run
-from masking_bench.runs import Study, digest_of
+from masking_bench.runs import CaptionerRecord, Study, digest_of
 from masking_bench.sources.dispatch import Source, describe_source, is_built_benchmark, list_source, locate
 from masking_bench.sources.listing import Selection
 from vl_common.console import note, parse_shard, warn
 from vl_common.errors import UserError
+from vl_common.files.kinds import CAPTION_RUN
 from vl_common.models.cache import open_cache
 from vl_common.models.captioners import Captioner, CaptionerLike, open_captioner
 from vl_common.models.contrastive import DEFAULT_CONTRASTIVE
@@ -98,7 +97,7 @@ def run_benchmark(
     _check_options(options, len(captioners), names, caption_files, columns)
     with ExitStack() as stack:
         # All that can be refused is refused before the first caption, and before torch is imported if it can be.
-        output = stack.enter_context(claim_output(out, RUN, overwrite=overwrite))
+        output = stack.enter_context(claim_output(out, CAPTION_RUN, overwrite=overwrite))
         located, scratch = locate(source), Path(stack.enter_context(TemporaryDirectory()))
         benchmark = _open_benchmark(located, grid, defaults.grid, selection, part, scratch)
         study = Study(grid=benchmark.grid.stored(), shard=part)
@@ -181,19 +180,19 @@ def _check_options(
         warn_of_unused(unused, "without `caption_files`")
 
 
-def _recorded_settings(names: Sequence[str], models: Sequence[Captioner]) -> dict[str, dict[str, JsonValue]]:
+def _recorded_settings(names: Sequence[str], models: Sequence[Captioner]) -> dict[str, CaptionerRecord]:
     """Say what ran under each name. The names after the models' are those of files."""
-    recorded: dict[str, dict[str, JsonValue]] = {name: {"captions": "read from a file"} for name in names}
+    recorded = {name: CaptionerRecord(captions="read from a file") for name in names}
     for name, model in zip(names, models, strict=False):
-        recorded[name] = (
-            model.settings if name == public_name(model.name) else {"model": public_name(model.name), **model.settings}
-        )
+        renamed = {} if name == public_name(model.name) else {"model": public_name(model.name)}
+        recorded[name] = cast(CaptionerRecord, {**renamed, **model.settings})
     return recorded
 
 
 def _open_benchmark(
     source: Source, grid: Grid | None, default: Grid, selection: Selection, shard: Shard, scratch: Path
 ) -> Benchmark:
+    """Open a built benchmark as it is stored, or else a source whose images are masked as they are needed."""
     if not is_built_benchmark(source):
         grid = grid or default
         if grid.referring_regions:

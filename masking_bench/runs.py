@@ -31,19 +31,19 @@ from vl_common.errors import UserError
 from vl_common.files.folders import file_checksum, write_atomic
 from vl_common.files.formats import MANIFEST
 from vl_common.images import load_image
-from vl_common.models.protocol import ModelSettings
+from vl_common.models.captioners import CaptionerSettings
 
 PREVIEW_SIDE, MASKED_PREVIEW_SIDE, PREVIEW_QUALITY = 448, 320, 88
+"""The longest sides of the stored copies of an original and of a masked image, and the former's JPEG quality."""
 
 Key = TypeVar("Key", bound=Hashable)
 Vectors = Mapping[str, np.ndarray]
 """Unit vectors, by image id."""
 
 
-class CaptionerSettings(ModelSettings, total=False):
-    """What a run records about one captioner, beyond the settings of its model."""
+class CaptionerRecord(CaptionerSettings, total=False):
+    """What a run records about one captioner, which is a model or a file of captions."""
 
-    prompt: str | None
     captions: str
     """Where its captions came from, if no model was asked."""
 
@@ -88,12 +88,14 @@ class CaptionRun:
     """A finished run. Every table and figure derives from this, without the source or the models."""
 
     folder: Path
+    """The folder that holds the run."""
     grid: Grid
+    """The masks that each image got."""
     originals: Mapping[str, Original]
     """The unmasked images, by id."""
     results: Sequence[Result]
     """A row for each captioner and image. Where a request failed, the row has a `failure` and no caption."""
-    captioners: Mapping[str, CaptionerSettings] = field(default_factory=dict)
+    captioners: Mapping[str, CaptionerRecord] = field(default_factory=dict)
     """Each captioner's revision, prompt and decoding settings, by its name."""
     embedder: Scorer = field(default_factory=lambda: Scorer(name="", revision=""))
     """The sentence embedder that gave the similarities."""
@@ -102,6 +104,7 @@ class CaptionRun:
     measures: Mapping[str, str | None] = field(default_factory=dict)
     """A hash of the code of each of the user's own measures, by its name."""
     fills: FillHashes = field(default_factory=dict)
+    """A hash of the code of each of the user's own fills, by its name."""
     reused: Mapping[str, int] = field(default_factory=dict)
     """The number of each captioner's replies that came from the cache."""
     skipped: Mapping[str, str] = field(default_factory=dict)
@@ -109,7 +112,9 @@ class CaptionRun:
     shards: Sequence[Shard] = (WHOLE,)
     """The parts of its source that the run covers."""
     settings: Study = field(default_factory=Study)
+    """The record by which a later command is known to be the same study."""
     sources: Sequence[SourceRecord] = ()
+    """Where the images came from."""
     command: str | None = None
     """The command line that made the run, or None for a call from Python."""
     versions: Mapping[str, str] = field(default_factory=dict)

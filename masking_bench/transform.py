@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import random
 
 from PIL import Image
 
@@ -24,7 +24,8 @@ def mask_image(
         block: The side of a square, in pixels. It may not exceed the image's shorter side.
         color: What fills the squares: "gray", "black", "white", "blur", "noise", or a function of the image and mask.
         seed: The same image and seed always give the same mask. With None, every call draws a new mask, which is
-            what a transform in training usually wants.
+            what a transform in training usually wants. It draws from Python's `random`, which `set_seed` and the
+            workers of a `DataLoader` seed.
 
     Returns:
         A new RGB image of the same size.
@@ -41,7 +42,7 @@ def mask_image(
     if block not in range(1, min(image.size) + 1):
         raise UserError(f"`block`: {block} is not a whole number from 1 to {min(image.size)}, the image's shorter side")
     fill = color if callable(color) else fill_named(color, "color")
-    seed, digest = secrets.randbits(63) if seed is None else seed, image_digest(image)
+    seed, digest = random.getrandbits(63) if seed is None else seed, image_digest(image)
     placement = UniformPlacement(image.size, int(block), digest, seed)
     mask = placement.mask(pixels_for(ratio, image.width * image.height), exact=True)
     return paint(image, mask, fill, noise_seed(seed, digest))

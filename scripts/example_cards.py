@@ -16,11 +16,11 @@ from clevr_implicit_builder.outputs.card import dataset_card, dataset_picture
 from clevr_implicit_builder.storage.dataset import DATASET
 from hub_cards.outputs.cards import CARD, PREVIEW, with_name
 from masking_bench import build_benchmark, load_run, summarize
-from masking_bench.records import RUN
 from masking_bench.report.cards import run_card
 from tie_models.runs import TrainingRun
 from tie_models.training.cards import render_cards
 from vl_common.files.folders import write_atomic
+from vl_common.files.kinds import CAPTION_RUN
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "hub_cards" / "examples"
 
@@ -55,7 +55,7 @@ def main() -> None:
     if given.run:
         save("tie", render_cards(TrainingRun.open(given.run)), given.run)
     if given.masking:
-        run, files = load_run(given.masking), RUN.read_manifest(given.masking)["files"]
+        run, files = load_run(given.masking), CAPTION_RUN.read_manifest(given.masking)["files"]
         save("masking-results", {".": run_card(run, summarize(run), [], files)}, given.masking)
         with TemporaryDirectory() as scratch:
             built = build_benchmark(None, Path(scratch, "masked"))

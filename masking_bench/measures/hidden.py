@@ -1,4 +1,4 @@
-"""How much of each object a mask hides, and whether the caption still names it."""
+"""Measures how much of each object a mask hides, and whether the caption still names it."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from masking_bench.runs import group_by
 from vl_common.bootstrap import Interval, clustered_interval
 
 BANDS = 5
+"""The number of equal bands into which the hidden share, from 0 to 1, is divided."""
 
 
 def object_map(size: tuple[int, int], box: Sequence[float], outline: Outline) -> np.ndarray:
@@ -48,7 +49,8 @@ def category_pixels(original: Original) -> dict[str, np.ndarray]:
     outlines = original.outlines or [None] * len(original.boxes)
     for category, box, outline in zip(original.categories, original.boxes, outlines, strict=False):
         if category:
-            maps[category] = object_map(size, box, outline) | maps.get(category, False)
+            inside = object_map(size, box, outline)
+            maps[category] = maps[category] | inside if category in maps else inside
     return {category: np.flatnonzero(inside) for category, inside in maps.items() if inside.any()}
 
 

@@ -65,7 +65,7 @@ def _spellings(category: str) -> Iterator[str]:
 
 
 class Names:
-    """Leads from any name for a thing, singular or plural, to the categories of a source that it may mean."""
+    """An index from every name for a thing, singular or plural, to the categories of a source that it may mean."""
 
     def __init__(self, categories: Iterable[str]) -> None:
         self._thing_of: dict[str, str] = {}  # from each key to the first of its thing's synonyms
@@ -177,6 +177,7 @@ def mentions_in(caption: str, names: Names) -> list[Mention]:
 
 
 def _things(tokens: Sequence[str], names: Names) -> Iterator[tuple[int, int, str]]:
+    """Give the start, the end and the usual name of each stretch of tokens that names a thing."""
     start = 0
     while start < len(tokens):
         ends = range(min(start + names.longest, len(tokens)), start, -1)
@@ -215,6 +216,7 @@ def _starts_a_compound(last: str, after: Sequence[str]) -> bool:
 
 
 def _is_no_noun(word: str, before: Sequence[str], after: Sequence[str], names: Names) -> bool:
+    """Say whether a thing's word stands here as an adjective or a verb, judging by the tokens on either side."""
     if word in _AGES_AND_ROLES:
         # The owner in "a giraffe and her baby" is named by itself, whether it is a person or not.
         return before[0] in word_lists.POSSESSIVES or _describes_a_thing(word, after, names)

@@ -1,4 +1,4 @@
-"""Maps over an image: how often masks cover each place, and how far similarity falls when they do."""
+"""Makes maps over an image, of how often masks cover each place, and how far similarity falls when they do."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ from masking_bench.runs import group_by
 from vl_common.bootstrap import SIGNIFICANCE
 
 MIN_PLACEMENTS = 50
+"""The fewest placements on one image from which a heat map is drawn."""
 _CELLS_ON_THE_LONG_SIDE = 64
 _FEWEST_ON_EACH_SIDE = 5
 _PERMUTATIONS = 999
 COVERAGE_DRAWS = 400
+"""The number of masks that are drawn for a map of coverage."""
 _COVERAGE_SIDE = 160
 """The longer side of a map of coverage. The image and its blocks shrink to it, so that their size costs nothing."""
 _BORDERS_IN_THE_SHORT_SIDE = 15

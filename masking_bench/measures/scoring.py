@@ -6,7 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
-from functools import lru_cache
+from functools import cache, partial
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -16,18 +16,19 @@ from PIL import Image
 
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.objects import image_truths
-from masking_bench.records import RUN, Result
+from masking_bench.records import Result
 from masking_bench.run_folders import load_run, save_run
 from masking_bench.runs import CaptionRun, Scorer, Study, copy_previews, cosine, group_by, with_floor
 from vl_common.console import track
 from vl_common.errors import UserError
 from vl_common.files.folders import locked_folder
+from vl_common.files.kinds import CAPTION_RUN
 from vl_common.models.contrastive import ContrastiveModel
 from vl_common.models.functions import open_function
 from vl_common.models.hub import loading_model, public_name
 from vl_common.models.local.weights import quiet_transformers
-from vl_common.models.options import ModelOptions
-from vl_common.models.processes import checked_device, process_group
+from vl_common.models.options import AUTO, ModelOptions
+from vl_common.models.processes import checked_device
 from vl_common.models.revisions import find_model
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class SentenceEmbedder:
                 self._model = SentenceTransformer(
                     self._version.location,
                     revision=self._version.branch,
-                    device=checked_device(self._device or process_group().device),
+                    device=checked_device(self._device or AUTO),
                     trust_remote_code=self._trust_remote_code,
                     model_kwargs={"weights_only": True, "dtype": "float32"},
                 )
@@ -219,7 +220,7 @@ def with_measures(run: CaptionRun, measures: Sequence[OwnMeasure]) -> CaptionRun
     """Add the user's measures to every row, in place of any that had the same names."""
     results = []
     for rows in _by_captioner_and_image(run, "Measuring"):
-        image = lru_cache(lambda image_id=rows[0].image_id: run.preview(image_id))
+        image = cache(partial(run.preview, rows[0].image_id))  # loaded only if a measure asks for it
         for row in rows:
             values = {measure.name: measure.value(row, rows[0], run, image) for measure in measures}
             results.append(replace(row, measures=(row.measures or {}) | values))
@@ -230,8 +231,8 @@ def rescore(
     folder: Path, embedder: Embedder | None = None, judge: Judge | None = None, measures: Sequence[OwnMeasure] = ()
 ) -> None:
     """Score a run's saved captions again, by whichever of these are given. The folder changes only at the end."""
-    RUN.read_manifest(folder)  # locking would accept a folder that does not exist
-    with locked_folder(folder, RUN) as locked:
+    CAPTION_RUN.read_manifest(folder)  # locking would accept a folder that does not exist
+    with locked_folder(folder, CAPTION_RUN) as locked:
         run = with_hallucinations(load_run(folder))
         run = with_similarities(run, embedder) if embedder else run
         run = with_image_match(run, judge) if judge else run

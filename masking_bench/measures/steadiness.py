@@ -1,4 +1,4 @@
-"""How steady one captioner is: its resilience, its curves, and the effects of a mask's fill, block size and region."""
+"""Measures how steady one captioner is: its resilience, its curves, and the effects of fill, block size and region."""
 
 from __future__ import annotations
 

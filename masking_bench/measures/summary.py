@@ -23,7 +23,10 @@ UNMASKED, MASKED, RESILIENCE = "unmasked", "masked", "resilience"
 Captions = str | float
 """Which captions a score is of: `UNMASKED`, `MASKED`, or those at one ratio."""
 
-HIGHEST_FLOOR, MOST_PAIRS_ALIKE = 0.9, 0.5
+HIGHEST_FLOOR = 0.9
+"""The highest floor of a captioner that is taken to look at its images."""
+MOST_PAIRS_ALIKE = 0.5
+"""The largest share of the pairs of originals to which such a captioner may give the same words."""
 _SHUFFLES, _SHUFFLES_TO_BEAT, _MOST_IMAGES_SHUFFLED = 2000, 0.99, 500
 _FEWEST_REFERENCES_TO_TEST = 5
 
@@ -140,7 +143,7 @@ def _summary(
 
 
 def _why_blind(name: str, results: Sequence[Result], run: CaptionRun) -> str:
-    """Test a captioner's unmasked captions, since one that ignores the image would be perfectly steady."""
+    """Say what shows that a captioner ignores its images, or give "". Such a captioner would be perfectly steady."""
     captions = {run.originals[row.image_id].digest: row.caption for row in results if row.ratio == 0 and not row.empty}
     if not captions:
         return "all its unmasked captions are empty"
@@ -165,6 +168,7 @@ def judge_is_usable(run: CaptionRun) -> bool:
 
 
 def _fit_the_runs_images(texts: Vectors, run: CaptionRun) -> bool:
+    """Apply `fit_their_own_images` to one text for each of a run's distinct pictures."""
     by_content = sorted({run.originals[image_id].digest: image_id for image_id in texts}.items())
     chosen, images = [image_id for _, image_id in by_content[:_MOST_IMAGES_SHUFFLED]], run.source_vectors["images"]
     return fit_their_own_images(*(np.stack([vectors[each] for each in chosen]) for vectors in (texts, images)))
@@ -276,7 +280,8 @@ def _compare_family(
     gaps = as_one_family([score_difference(one, other, is_share) for one, other in scores.values()])
     for (number, (one, other)), gap in zip(scores.items(), gaps, strict=True):
         a, b = pairs[number]
-        ahead = a if gap.beats == (direction == "higher") else b
+        higher, lower = (a, b) if gap.beats else (b, a)
+        ahead = lower if direction == "lower" else higher
         yield (
             number,
             Comparison(

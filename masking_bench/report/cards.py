@@ -5,18 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from hub_cards.outputs.cards import local_name, render_card
 from hub_cards.storage.data_configs import config_entries
 from masking_bench.benchmark import Benchmark
 from masking_bench.grid import Grid
 from masking_bench.measures.summary import Summary
-from masking_bench.records import RESULTS_FILE, BenchmarkRow, Original, Result
+from masking_bench.records import RESULTS_FILE, BenchmarkRow, BuildRecord, Original, Result
 from masking_bench.regions import REFERRING_REGIONS
 from masking_bench.report import verdicts
 from masking_bench.runs import CaptionRun
@@ -34,12 +34,22 @@ def fingerprint(originals: Iterable[Original], grid: Grid) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
-def _about_images(originals: Collection[Original], grid: Grid) -> dict[str, Any]:
-    return {
-        "fingerprint": fingerprint(originals, grid),
-        "licences": sorted(Counter((each.source, each.license or "not stated") for each in originals).items()),
-        "works": ["resilience", *(["clevr", "clevr-implicit"] if any(each.objects for each in originals) else [])],
-    }
+class _AboutImages(TypedDict):
+    """What both cards say about the originals."""
+
+    fingerprint: str
+    licences: list[tuple[tuple[str, str], int]]
+    """The number of originals for each source and licence."""
+    works: list[str]
+    """The keys of the papers to cite."""
+
+
+def _about_images(originals: Collection[Original], grid: Grid) -> _AboutImages:
+    return _AboutImages(
+        fingerprint=fingerprint(originals, grid),
+        licences=sorted(Counter((each.source, each.license or "not stated") for each in originals).items()),
+        works=["resilience", *(["clevr", "clevr-implicit"] if any(each.objects for each in originals) else [])],
+    )
 
 
 def dataset_picture(benchmark: Benchmark) -> bytes:
@@ -64,7 +74,7 @@ def _mask_label(row: BenchmarkRow) -> str:
     return f"{row.color}, {row.achieved_ratio:.0%}, block {row.block_size}" if row.ratio else "original"
 
 
-def dataset_card(folder: Path, manifest: Mapping[str, Any], originals: Sequence[Original], name: str) -> str:
+def dataset_card(folder: Path, manifest: BuildRecord, originals: Sequence[Original], name: str) -> str:
     """Write the card of a built benchmark, which its code examples call `name`."""
     grid, referring = Grid.from_stored(manifest["grid"]), manifest.get("referring")
     title = "Masked images for grounding" if referring else "Masked images for captioning"
@@ -77,7 +87,7 @@ def dataset_card(folder: Path, manifest: Mapping[str, Any], originals: Sequence[
         name=name,
         manifest=manifest,
         referring=referring,
-        placements=verdicts.PLACEMENTS,
+        placements=verdicts.PLACEMENT_RULES,
         grid=grid,
         originals=len(originals),
         **_about_images(originals, grid),
@@ -110,7 +120,8 @@ def run_card(
     )
 
 
-def _column_type(annotation: str, run: CaptionRun) -> dict[str, Any]:
+def _column_type(annotation: str, run: CaptionRun) -> dict[str, object]:
+    """Declare the type of one field of `Result`, as a card's `dataset_info` does."""
     name = annotation.removesuffix(" | None")
     if name.startswith("dict"):
         own = [{"name": measure, "dtype": "float64"} for measure in run.measures]

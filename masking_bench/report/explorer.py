@@ -124,7 +124,7 @@ class Explorer:
             masks.append(ShownMask(row, cover, captions))
         context = {
             "original": run.originals[image_id],
-            "picture": picture and _address("jpeg", picture),
+            "picture": _address("jpeg", picture) if picture else None,
             "masks": masks,
         }
         return fill_template("masking_bench", "image.html.j2", context).encode("utf-8", "backslashreplace")

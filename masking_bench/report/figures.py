@@ -15,7 +15,7 @@ from PIL import Image
 
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.positions import Coverage, HeatMap
-from masking_bench.measures.summary import UNMASKED, Summary
+from masking_bench.measures.summary import UNMASKED, Captions, Summary
 from masking_bench.regions import ANYWHERE
 from vl_common.bootstrap import Interval
 from vl_common.outputs.figures import MARKERS, PALETTE, new_figure, wrapped
@@ -41,9 +41,10 @@ class Panel:
 def overview_panels(summaries: Sequence[Summary], ratios: Sequence[float]) -> list[Panel]:
     """Give each captioner a line: the main measures against the ratio, and recall against the share hidden."""
     panels = []
-    for measure in map(MEASURES.__getitem__, _BY_RATIO):
+    kinds: dict[float, Captions] = {0: UNMASKED, **{ratio: ratio for ratio in ratios}}
+    for measure in (MEASURES[key] for key in _BY_RATIO):
         lines = {
-            each.captioner: {at: score for at in (0, *ratios) if (score := each.score(measure.key, at or UNMASKED))}
+            each.captioner: {ratio: score for ratio, kind in kinds.items() if (score := each.score(measure.key, kind))}
             for each in summaries
         }
         title = f"{measure.label} (lower is better)" if measure.better == "lower" else measure.label

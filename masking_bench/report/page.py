@@ -14,7 +14,6 @@ from masking_bench.measures.positions import MIN_PLACEMENTS, coverages, heat_map
 from masking_bench.measures.scoring import Embedder, Judge, MeasureLike
 from masking_bench.measures.steadiness import answered
 from masking_bench.measures.summary import Summary, compare, summarize
-from masking_bench.records import RUN
 from masking_bench.report import figures, projection, sections, verdicts
 from masking_bench.report.cards import run_card
 from masking_bench.report.explorer import Explorer
@@ -26,6 +25,7 @@ from vl_common.bootstrap import SIGNIFICANCE
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.files.folders import locked_folder, update_folder
+from vl_common.files.kinds import CAPTION_RUN
 from vl_common.images import load_image
 from vl_common.models.hub import public_name
 from vl_common.models.options import ModelOptions, warn_of_unused
@@ -72,14 +72,14 @@ def write_report(
     folder, options = Path(folder), ModelOptions(trust_remote_code=trust_remote_code)
     if not (embedder or judge):
         warn_of_unused({"trust_remote_code": trust_remote_code}, "without `embedder`")
-    RUN.read_manifest(folder)  # a wrong folder or measure should not cost a model's download
+    CAPTION_RUN.read_manifest(folder)  # a wrong folder or measure should not cost a model's download
     own_measures = scoring.open_measures(measures)
     projection.check_feature_model(feature_model)
     if embedder or judge or own_measures:
         new_embedder = scoring.open_embedder(embedder, options) if embedder else None
         new_judge = scoring.open_judge(judge, options) if judge else None
         scoring.rescore(folder, new_embedder, new_judge, own_measures)
-    with locked_folder(folder, RUN):
+    with locked_folder(folder, CAPTION_RUN):
         _write_files(scoring.with_hallucinations(load_run(folder)), feature_model)
     return folder / PAGE
 
@@ -119,7 +119,7 @@ def _write_files(run: CaptionRun, feature_model: str | None) -> None:
         LATEX: _encoded(to_latex(blocks, "masking")),
         PAGE: b"".join([start, *images, end]),
     }
-    update_folder(run.folder, RUN, files)
+    update_folder(run.folder, CAPTION_RUN, files)
     write_card(run.folder, run_card(run, summaries, findings, files))
     for line in (*(verdicts.headline(summary, run) for summary in summaries), *map(str, findings)):
         note(line)
@@ -199,7 +199,7 @@ class _Figures:
         shares = "; ".join(f"block {each.block_size}, {each.centre:.0%} and {each.border:.0%}" for each in covered)
         text = f"At a ratio of {covered[0].ratio:g}, the centre and the border are covered this often: {shares}."
         yield Heading("Where the masks fall")
-        yield f"The placement is {grid.placement}: {verdicts.PLACEMENTS[grid.placement]}."
+        yield f"The placement is {grid.placement}: {verdicts.PLACEMENT_RULES[grid.placement]}."
         yield _part("figures", figures=[self._map("coverage", text, figures.coverage_figure(covered))])
 
     def tsne(self, model: str | None) -> Block:
@@ -207,11 +207,11 @@ class _Figures:
         run, is_default = self._run, model == projection.DEFAULT_FEATURE_MODEL
         if model is None:
             return "There is no t-SNE: no feature model was asked for."
-        if len(run.originals) < projection.MIN_IMAGES:
-            too_few = f"on fewer than {projection.MIN_IMAGES} originals"
+        if len(run.originals) < projection.FEWEST_DOTS:
+            too_few = f"on fewer than {projection.FEWEST_DOTS} originals"
             warn_of_unused({"feature_model": not is_default}, too_few)
             return f"There is no t-SNE {too_few}."
-        chosen = seeded_sample(run.originals, projection.MAX_IMAGES, run.grid.seed)
+        chosen = seeded_sample(run.originals, projection.MOST_DOTS, run.grid.seed)
         try:
             features = projection.image_features(map(run.preview, chosen), model)
         except UserError as error:

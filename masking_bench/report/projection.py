@@ -13,8 +13,8 @@ from vl_common.models.processes import best_device
 from vl_common.models.revisions import find_model
 
 DEFAULT_FEATURE_MODEL = "microsoft/resnet-50"
-MIN_IMAGES = 4
-MAX_IMAGES = 500
+FEWEST_DOTS, MOST_DOTS = 4, 500
+"""The limits on the number of originals in the map. A larger run is sampled."""
 
 
 def check_feature_model(name: str | None) -> None:

@@ -16,7 +16,7 @@ from vl_common.outputs.documents import Block, Caution, Glossary, Heading, Table
 from vl_common.outputs.text import MISSING, interval_text, number_text, p_value_text
 
 EXAMPLES = 3
-_FACTORS = {"color": "fill", "block_size": "block size", "region": "region"}
+_FACTOR_LABELS = {"color": "fill", "block_size": "block size", "region": "region"}
 
 
 def _for_latex(title: str) -> str:
@@ -101,7 +101,7 @@ def effects(summary: Summary, run: CaptionRun, number: int) -> Iterator[Block]:
     for each in summary.effects:
         difference = score_text(each.difference, signed=True)
         changed = None if each.changed is None else 100 * each.changed
-        rows.append([_FACTORS[each.factor], f"{each.first} − {each.second}", difference, number_text(changed, 0)])
+        rows.append([_FACTOR_LABELS[each.factor], f"{each.first} − {each.second}", difference, number_text(changed, 0)])
     if rows:
         how = (
             "allowing for the masks that each image got"

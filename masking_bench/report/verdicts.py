@@ -16,11 +16,12 @@ from vl_common.outputs.text import counted, interval_text, p_value_text
 QUALITY = ("image_match", "reference_similarity", "cider", "chair_mention", "recall")
 """The measures of the unmasked captions that stand beside every resilience."""
 TOO_FEW_IMAGES = f"no interval with fewer than {MIN_IMAGES} images"
-PLACEMENTS = {
+PLACEMENT_RULES = {
     "uniform": "squares fall at random and wrap around the edges, so that no pixel is favoured",
     "squares": "squares fall at random, wholly inside the image, which favours its centre",
     "grid": "whole cells of a grid are hidden in a random order",
 }
+"""How squares fall under each placement, in the words of the page and the cards."""
 FAILURE_RULE = "Each failed request is scored as the worst of captions, so that failing never raises a rank."
 
 
@@ -131,7 +132,7 @@ def cautions(run: CaptionRun, summaries: Sequence[Summary]) -> list[str]:
         if each.failed_requests:
             reason = next(row.failure for row in each.results if row.failure)
             found.append(
-                f"{failures_of(each)} {FAILURE_RULE} Run the same command again to ask for them once more. "
+                f"{failures_of(each)} {FAILURE_RULE} If the cause has passed, run the same command again. "
                 f"The first failure: {reason}"
             )
         if each.empty_captions:
@@ -179,6 +180,7 @@ def findings(run: CaptionRun, summaries: Sequence[Summary], comparisons: Sequenc
 
 
 def _badness(summary: Summary, measure: str) -> float:
+    """Give a number by which captioners sort with the best first, and those without a score last."""
     if (score := summary.score(measure)) is None:
         return float("inf")
     return score.mean if measure in MEASURES and MEASURES[measure].better == "lower" else -score.mean
@@ -225,6 +227,7 @@ def _answer(
 
 
 def _why_left_out(summary: Summary, measure: str) -> str:
+    """Say why a captioner cannot compete on a measure, or give "" if it can."""
     if measure == RESILIENCE and summary.why_no_resilience:
         return f"{summary.captioner} has no resilience: {summary.why_no_resilience}."
     if summary.why_blind:

@@ -8,13 +8,13 @@ from typing import Any
 
 from huggingface_hub import hf_hub_download, snapshot_download
 
-from masking_bench.records import DATASET, RUN, SourceRecord
+from masking_bench.records import SourceRecord
 from masking_bench.sources.folders import list_folder, list_shipped_photos
 from masking_bench.sources.listing import MAX_IMAGES, TABLE_OPTIONS, Listing, Selection, loading_dataset
 from vl_common.console import note
 from vl_common.errors import UserError
-from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST
+from vl_common.files.kinds import CAPTION_RUN, DATASET, MASKED_IMAGES
 from vl_common.files.textfiles import read_json
 from vl_common.images import IMAGE_SUFFIXES
 from vl_common.labels.formats.known import format_of_file
@@ -77,12 +77,12 @@ def describe_source(
 
 def is_clevr_implicit(source: Source) -> bool:
     """Say whether a source that `locate` returned is a folder that `clevr-implicit build` wrote."""
-    return isinstance(source, Path) and format_of(source) == kinds.DATASET.name
+    return isinstance(source, Path) and format_of(source) == DATASET.name
 
 
 def is_built_benchmark(source: Source) -> bool:
     """Say whether a source that `locate` returned is a folder that `build_benchmark` wrote."""
-    return isinstance(source, Path) and format_of(source) == DATASET.name
+    return isinstance(source, Path) and format_of(source) == MASKED_IMAGES.name
 
 
 def list_source(source: Source, selection: Selection, seed: int, scratch: Path) -> Listing:
@@ -114,7 +114,7 @@ def checked_listing(listing: Listing, source: Source) -> Listing:
 
 def _list_path(listing: Listing, path: Path, selection: Selection, seed: int) -> None:
     written_by_us = format_of(path) if path.is_dir() else None
-    if written_by_us == RUN.name:
+    if written_by_us == CAPTION_RUN.name:
         raise UserError(f"{path} holds a run's results, not images. To read it, use `masking-bench report`.")
     if written_by_us:
         from masking_bench.sources.clevr import list_scenes

@@ -178,7 +178,7 @@ def _shared(categories: tuple[str, ...]) -> tuple[str, ...]:
 def _as_lists(outline: Outline) -> Outline:
     if isinstance(outline, Mapping):
         return {name: list(numbers) for name, numbers in outline.items()}
-    return outline and [list(polygon) for polygon in outline]
+    return None if outline is None else [list(polygon) for polygon in outline]
 
 
 @contextmanager

@@ -94,8 +94,9 @@ def _read_table(source: str | Path, selection: Selection) -> ReferringTable:
     )
     try:
         return read_referring_table(source, options)
-    except UserError as error:  # there is no model's format here to tell the true boxes' format from
-        raise UserError(str(error).replace("`truth_format`", "`box_format`")) from error
+    except UserError as error:
+        cause = str(error).replace("`truth_format`", "`box_format`")  # no model has a format here, so one name will do
+        raise UserError(f"the source cannot be read as a referring set of images, texts and boxes: {cause}") from error
 
 
 def _rows_by_image(rows: Sequence[TableRow]) -> dict[str, list[TableRow]]:

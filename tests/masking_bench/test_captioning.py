@@ -149,6 +149,21 @@ def test_failing_where_it_would_be_wrong_improves_none_of_a_captioners_scores(zo
         assert "picky: 6 requests failed" in str(finding)
 
 
+def test_running_out_of_tokens_where_it_would_be_wrong_does_not_make_a_captioner_more_truthful(zoo, run):
+    def reply(request):
+        number, is_masked = number_in(request.image), (np.asarray(request.image)[..., 2] == 127).any()
+        if not is_masked or number < 6:
+            return f"a {('dog', 'cat', 'horse')[number % 3]} in pen {number}"
+        return completion("<think>Hmm, a", "length") if request.body["model"] == "slow" else "a hot dog"
+
+    with Endpoint(reply) as server:
+        options = {"captioners": ["slow", "plain"], "endpoint": server.url, "max_new_tokens": 3}
+        slow, plain = summarize(run(zoo, Grid([0.25], [8], regions=["anywhere"]), **options))
+    assert (slow.failed_requests, slow.empty_captions) == (6, 0)
+    assert slow.score("chair_mention").mean == plain.score("chair_mention").mean == 0.5
+    assert slow.resilience.mean < plain.resilience.mean
+
+
 def test_a_caption_is_compared_without_its_echoed_prompt(photos, run):
     finished = run(photos, Grid([0.5], [8]), captioners=[lambda image: "User: Describe it.\nAssistant: A cat."])
     assert {row.caption for row in finished.results} == {"A cat."}

@@ -95,7 +95,7 @@ def test_rows_without_a_referent_can_be_masked_anywhere_and_keep_an_empty_box(ti
 
 
 def test_a_captioner_gets_each_picture_of_a_masked_referring_set_once(tiny_dataset, tmp_path, run):
-    grid, sample = Grid([0.5], regions=["anywhere", "partner"]), Selection(sample=2, config="explicit")
+    sample = Selection(sample=2, config="explicit")
     folder = build_benchmark(
         tiny_dataset, tmp_path / "masked", Grid([0.5], regions=["anywhere", "referent"]), selection=sample
     )
@@ -103,7 +103,7 @@ def test_a_captioner_gets_each_picture_of_a_masked_referring_set_once(tiny_datas
     live = run(tiny_dataset, Grid([0.5], regions=["anywhere"]), out="live", selection=sample)
     assert run(folder).results == live.results
     with pytest.raises(UserError, match="partner is for grounding"):
-        run(tiny_dataset, grid)
+        run(tiny_dataset, Grid([0.5], regions=["anywhere", "partner"]))
 
 
 def test_a_share_of_the_grid_must_divide_among_the_referring_regions():
@@ -185,5 +185,5 @@ def test_naming_the_column_of_texts_keeps_them_under_masks_anywhere(table):
 
 def test_plain_images_are_refused_for_a_referring_region(photos, tmp_path):
     for source in (None, photos):
-        with pytest.raises(UserError, match=r"referring set|text_column"):
+        with pytest.raises(UserError, match="referring set"):
             build_benchmark(source, tmp_path / "masked", GRID)

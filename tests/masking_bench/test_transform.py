@@ -1,3 +1,5 @@
+import random
+
 import datasets
 import numpy as np
 import pytest
@@ -22,8 +24,13 @@ def test_exactly_the_ratio_is_covered_and_the_input_is_left_alone(photo, ratio):
     assert image == photo().convert("RGBA")
 
 
-def test_without_a_seed_each_call_draws_a_new_mask(photo):
-    assert len({mask_image(photo(), 0.5, 8, seed=None).tobytes() for _ in range(3)}) == 3
+def test_without_a_seed_each_call_draws_a_new_mask_from_pythons_generator(photo):
+    def epoch():
+        random.seed(0)
+        return [mask_image(photo(), 0.5, 8, seed=None).tobytes() for _ in range(3)]
+
+    assert len(set(epoch())) == 3
+    assert epoch() == epoch()
 
 
 @pytest.mark.parametrize(

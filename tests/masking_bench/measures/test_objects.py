@@ -106,7 +106,7 @@ def test_other_sources_categories_are_found_under_their_own_names(categories, ca
 
 
 def test_every_listed_name_leads_to_its_thing():
-    for name, kinds in [*word_lists.KINDS.items(), *((group[0], group) for group in word_lists.SYNONYMS)]:
+    for name, kinds in [*word_lists.NARROWER_NAMES.items(), *((group[0], group) for group in word_lists.SYNONYMS)]:
         assert {kind: named(f"a {kind}.", [name]) for kind in kinds} == dict.fromkeys(kinds, name)
 
 

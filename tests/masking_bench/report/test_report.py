@@ -12,9 +12,9 @@ from PIL import Image
 
 from hub_cards.storage.integrity import damaged_files
 from masking_bench import FunctionCaptioner, Grid, Selection, compare, load_run, summarize, write_report
-from masking_bench.records import RUN
 from masking_bench.report.verdicts import findings
 from vl_common.errors import UserError
+from vl_common.files.kinds import CAPTION_RUN
 
 HOSTILE = '=1+1 <script>alert("x")</script> $\\frac$ {{ 7 }} 猫'
 
@@ -185,7 +185,7 @@ def test_another_embedder_scores_the_saved_captions_as_a_new_run_would(photos, r
     assert "characters" in Page(write_report(folder, feature_model=None, embedder=Characters())).text
     assert (load_run(folder).results, load_run(folder).embedder) == (fresh.results, fresh.embedder)
     assert [(folder / name).read_text() for name in ("notes.txt", "README.md.old")] == ["mine", "my own card"]
-    assert damaged_files(folder, RUN) == []
+    assert damaged_files(folder, CAPTION_RUN) == []
 
 
 @pytest.mark.slow
@@ -193,7 +193,7 @@ def test_a_report_mends_its_own_files_and_names_damage_to_the_results(photos, ru
     folder = run(photos, Grid([0.5], [8])).folder
     write_report(folder, feature_model=None).write_text("damaged")
     write_report(folder, feature_model=None)
-    assert damaged_files(folder, RUN) == []
+    assert damaged_files(folder, CAPTION_RUN) == []
     results = folder / "results.jsonl"
     results.write_text(results.read_text().replace('"similarity": 1.0', '"similarity": 0.0', 1))
     with pytest.raises(UserError, match=r"results\.jsonl is damaged"):
@@ -245,5 +245,5 @@ def test_a_missing_verdict_gives_its_true_reason(zoo, keepers, run):
     grid = Grid([0.1], [4, 8], regions=["anywhere"], placement="squares")
     text = Page(write_report(run(zoo, grid, captioners=[keepers[0], shy]).folder, feature_model=None)).text
     assert "names an object of the source's categories on only 4 of the 12 images" in text
-    assert "fewer than 10 images" not in text
+    assert "no interval with fewer than 10 images" not in text
     assert "There is no verdict on block size" in text
