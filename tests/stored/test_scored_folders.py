@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from tie_models import evaluate, read_evaluation, results_markdown
-from tie_models.scoreboard.measures.scoring import score
+from tie_models.scoreboard.curves import masking_curves
+from tie_models.scoreboard.measures.scoring import gain, score
 
 STORED = Path(__file__).parent
 DATA = STORED / "v1/clevr-implicit"
@@ -19,8 +20,9 @@ DATA = STORED / "v1/clevr-implicit"
         ("v1/scoreboard", ["elsewhere", "elsewhere"], "Parse failures: 0"),
         ("v1/tie-run", ["elsewhere", "elsewhere"], "Preset: smoke"),
         ("v2/scoreboard", [None, "not declined", "no object", "request failed"], "1 request(s) failed"),
-        ("v3/scoreboard", [None, "elsewhere", "not declined"], "It answers with: a point"),
+        ("v3/scoreboard", [None, "elsewhere", "not declined"], "which answers with a point"),
         ("v3/tie-results", [None, None], "Preset: cpu"),
+        ("v4/scoreboard", [None, None, "request failed"], "after its own TIE, base"),
     ],
 )
 def test_stored_scores_follow_from_their_rows(folder, causes, said):
@@ -33,6 +35,13 @@ def test_stored_scores_follow_from_their_rows(folder, causes, said):
             now = scores[measure][group]
             assert (now["mean"], now["rows"]) == (pytest.approx(then["mean"]), then["rows"])
     assert said in results_markdown(json.loads((stored.folder / "results.json").read_text()))
+
+
+def test_a_version_4_folder_keeps_its_masks_its_curves_and_its_own_tie():
+    stored = read_evaluation(STORED / "v4/scoreboard")
+    assert sorted(row.label.masking.ratio for row in stored.rows) == [0, 1, 1]
+    assert masking_curves({stored.results.credited_name: stored.rows}) == stored.results.curves
+    assert gain(stored.rows, before="self/implicit") == stored.results.tie_gain
 
 
 def test_a_version_1_run_gives_its_stored_predictions_and_replaces_its_results(tmp_path):
