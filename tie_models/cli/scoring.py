@@ -1,4 +1,4 @@
-"""`tie evaluate`."""
+"""The command `tie evaluate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,15 +7,15 @@ import typer
 
 from hub_cards.options import Public, PushToHub, publisher
 from tie_models.cli.options import check_out
-from tie_models.scoreboard.options import AnswerOptions, RowOptions, ScoringOptions
+from tie_models.scoreboard.options import AnswerOptions, RowOptions, ScoringOptions, check_arguments
 from vl_common.console import note, warn
 from vl_common.errors import UserError
 from vl_common.models.options import ModelOptions, with_model_options
 from vl_common.models.processes import process_group
 
 _MODELS = (
-    "A training run, a predictions file, file.py:function, or a contrastive model, a zero-shot detector or a chat "
-    "model or its adapter, by Hub name or folder. The default is the bundled run."
+    "The Hub name or folder of a chat model, an adapter, a contrastive model, a zero-shot detector or a training run; "
+    "or file.py:function; or a file of answers. The default is our bundled run."
 )
 
 
@@ -27,7 +27,7 @@ def evaluate(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")] = False,
     name: Annotated[str | None, typer.Option(metavar="LABEL", help="What reports call the model.")] = None,
     text: Annotated[
-        str | None, typer.Option(help="What the model reads: implicit (the default), tie, explicit, named or plain.")
+        str | None, typer.Option(help="The wording: implicit (the default), explicit, named, plain or tie.")
     ] = None,
     *,
     rows: RowOptions,
@@ -41,13 +41,14 @@ def evaluate(
 ) -> None:
     """Score a model on a dataset. Most people need only the first box of options below."""
 
+    scoring = ScoringOptions(rows, answering, options)
+    check_arguments(model, scoring, text, page)  # before the engine's imports, so that a mistake is refused at once
     check_out(out, overwrite, push_to_hub)
     publish = publisher(push_to_hub, "dataset", public)
 
     from tie_models.scoreboard.engine import run_evaluation
     from tie_models.scoreboard.report import results_markdown
 
-    scoring = ScoringOptions(rows, answering, options)
     results = run_evaluation(
         data, model, scoring, text=text, name=name, out=out, overwrite=overwrite, page=page
     ).results

@@ -25,7 +25,7 @@ from vl_common.replies.thinking import answer_of
 NONE = "none"
 """The reply by which Path-select's model says that no word fits those before it."""
 MAX_DEAD_ENDS = 12
-"""How often Path-select goes back on one row. It is the limit that a training run's cloze model has."""
+"""The most times that Path-select goes back on one row. A training run's cloze model has the same limit."""
 DESIGNER = "the dataset's own prompts"
 
 Words = tuple[str, ...]
@@ -66,8 +66,9 @@ class Cloze:
 
     @property
     def choices(self) -> Words:
-        """The words with which a reply may begin. A local model is read by their likelihoods."""
-        return (*self.next_values, NONE) if self.may_say_none else self.next_values
+        """The words with which a reply may begin, also with a capital. A local model is read by their likelihoods."""
+        words = (*self.next_values, NONE) if self.may_say_none else self.next_values
+        return tuple(dict.fromkeys((*words, *map(str.capitalize, words))))
 
     def question(self) -> str:
         """Word the question. It holds the prompt as it has been filled so far, and writes a mask nowhere else."""
@@ -128,7 +129,7 @@ class Cloze:
 
 
 Strategy = Generator[Cloze, Words, Words]
-"""It yields questions and is sent each reply's words. It returns a word for each mask, or none if it got no usable."""
+"""A generator that yields questions and is sent each reply's words. It returns a word for each mask, or no words."""
 
 
 def base(cloze: Cloze) -> Strategy:

@@ -21,7 +21,8 @@ _TESTED = (PARTNER, REFERENT)
 _EXPLAINED = (
     "The referent is the object that the text refers to, the partner is the other object of the compared pair, and "
     "the others are the remaining objects. At one ratio, these three regions lose equally many pixels. The intervals "
-    "count all masked copies of an image as one."
+    "count all masked copies of an image as one. The extra cost is the accuracy with the others masked, minus that "
+    "with the region masked, averaged over the ratios."
 )
 
 
@@ -47,10 +48,13 @@ def _curves(rows: Sequence[ScoredRow]) -> dict[str, list[CurvePoint]]:
 
 
 def _cost_beyond_control(rows: Sequence[ScoredRow], region: str) -> Difference | None:
-    """Return the accuracy with the other objects masked, minus that with `region` masked, where both were measured."""
+    """Return the accuracy with the other objects masked, minus that with `region` masked, where both were measured.
+
+    Failed requests are left out, so that a server's faults cannot make a model seem to need a region.
+    """
     hits: dict[tuple[str, float], dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        if row.label.masking and row.label.masking.ratio:
+        if row.label.masking and row.label.masking.ratio and not row.failed:
             hits[row.cluster, row.label.masking.ratio][row.label.masking.region].append(bool(row.hit))
     paired = {place: by_region for place, by_region in hits.items() if {region, CONTROL} <= by_region.keys()}
     if not paired:
@@ -111,7 +115,7 @@ def _model_blocks(label: str, curves: Curves, number: int) -> Iterator[Block]:
         for line in lines
     ]
     caption = f"{label}: accuracy (%) by masked region and ratio, with 95% intervals over source images."
-    yield Table(["Masked region", *ticks, "Cost beyond the others'"], rows, caption, label=f"masking-{number}")
+    yield Table(["Masked region", *ticks, "Extra cost"], rows, caption, label=f"masking-{number}")
 
 
 def curve_blocks(models: Mapping[str, Curves]) -> list[Block]:

@@ -12,14 +12,14 @@ from tie_models.data.batches import use_all_cores
 from tie_models.runs import ARMS, Stage
 from tie_models.scoreboard.curves import masking_curves
 from tie_models.scoreboard.example_pages import examples_page
-from tie_models.scoreboard.folders import Evaluation, read_results, read_scored_rows, write_evaluation
+from tie_models.scoreboard.folders import Evaluation, read_scored_rows, write_evaluation
 from tie_models.scoreboard.interface import OpenedModel, Query, ReferringSet, Rewritten
 from tie_models.scoreboard.measures.judging import answer_name, judge
 from tie_models.scoreboard.measures.metrics import scene_matches
 from tie_models.scoreboard.measures.records import REQUEST_FAILED, SELF, Answer, EvaluationResults, Rewriter, ScoredRow
 from tie_models.scoreboard.measures.scoring import gain, tally
 from tie_models.scoreboard.models import open_scored
-from tie_models.scoreboard.options import TEXTS, AnswerOptions, RowOptions, ScoringKeywords, ScoringOptions
+from tie_models.scoreboard.options import AnswerOptions, RowOptions, ScoringKeywords, ScoringOptions, check_arguments
 from tie_models.scoreboard.reading import is_a_point, likelier_format
 from tie_models.scoreboard.report import cautions
 from tie_models.scoreboard.rows import open_rows
@@ -225,20 +225,6 @@ def open_scoring(
         yield Scoring(scored, opened, output, name)
 
 
-def is_unfinished(out: Path, described: Mapping[str, Any]) -> bool:
-    """Say whether `out` holds this very evaluation with failed requests, which running it again is meant to fill in."""
-    try:
-        earlier = read_results(out)
-    except UserError:
-        return False
-    return bool(earlier.failed_requests) and all(getattr(earlier, name) == value for name, value in described.items())
-
-
-def shared_out(given: Any) -> tuple[RowOptions, AnswerOptions, ModelOptions]:
-    options = ScoringOptions.from_keywords(given)
-    return options.rows, options.answers, options.model
-
-
 def run_evaluation(
     data: str | Path,
     model: Any,
@@ -250,11 +236,8 @@ def run_evaluation(
     overwrite: bool = False,
     page: str | Path | None = None,
 ) -> Evaluation:
-    """Score a model and write what was asked for. `tie evaluate` and `evaluate` both come here; see the latter."""
-    if text not in (None, *TEXTS):
-        raise UserError(f"`text` must be one of {', '.join(TEXTS)}, not {text!r}")
-    if page and Path(page).suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"`page` needs an .html file, not {page}")
+    """Score a model, and write its folder and its page. The arguments are those of `evaluate`, with built options."""
+    check_arguments(model, options, text, page)
     if text is None and (options.answers.tie or options.answers.strategy):
         text = "tie"
     opened = open_rows(data, options.rows)
@@ -332,10 +315,21 @@ def evaluate_model(
     """Score a model as one whole. It differs from `evaluate` only in that `predictor` is True unless it is given.
 
     A training run therefore gives one answer to each row, as `tie predict` does, and is not scored stage by stage.
-    `evaluate` describes the arguments, and both return what results.json holds.
 
     Example:
         evaluate_model("clevr-implicit", lambda image, text: [0, 0, 40, 40], limit=20)["scores"]["accuracy"]["all"]
+
+    Args:
+        data: CLEVR-Implicit or any other referring set: a folder, a Hub name or a table.
+        model: A function of a Pillow image and a text, a model's Hub name or folder, or whatever else `evaluate` takes.
+        text: The wording that the model reads: implicit, explicit, named, plain or tie.
+        name: What reports and comparisons call the model.
+        out: A folder for the answers, the results, the report and a card.
+        overwrite: Whether to replace the results in `out`.
+        page: An HTML file to write, which shows some of the answers on their images.
+
+    Returns:
+        What results.json holds, as `evaluate` returns it.
     """
     options.setdefault("predictor", True)
     return evaluate(data, model, text=text, name=name, out=out, overwrite=overwrite, page=page, **options)

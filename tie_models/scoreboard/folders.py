@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from pydantic import JsonValue
 
 from hub_cards.outputs.cards import local_name, render_card, write_card
 from hub_cards.storage.data_configs import config_entries
@@ -71,7 +74,7 @@ class Evaluation:
         return kinds.SCOREBOARD.stamp(self.results.model_dump())
 
 
-def stored_row(row: ScoredRow) -> dict[str, Any]:
+def stored_row(row: ScoredRow) -> dict[str, JsonValue]:
     """Return a line of predictions.jsonl. It leaves out the fields that this kind of row or of model never has."""
     line = {"id": row.id, "image_id": row.image_id, "expression": row.expression, **row.model_dump(exclude_none=True)}
     line["label"]["bbox"] = row.label.bbox
@@ -124,7 +127,7 @@ def _is_in_a_run(out: Path) -> bool:
 
 
 def note_dataset(out: Path, data: str | Path) -> None:
-    """Tell `tie compare` where the pictures are. The manifest does not list this note, so it is never published."""
+    """Note the dataset's path for `tie compare`. The manifest does not list the note, so it is never published."""
     if Path(data).exists():
         write_atomic(out / _DATASET_NOTE_FILE, _DATASET_NOTE.dumps({"path": str(Path(data).resolve())}))
 
@@ -147,8 +150,16 @@ def read_results(folder: Path) -> EvaluationResults:
     results: EvaluationResults = validated(kinds.SCOREBOARD.read(path), EvaluationResults, path)
     results.name, results.model = public_name(results.name), public_name(results.model)
     if "model" in results.settings:
-        results.settings["model"] = public_name(results.settings["model"])
+        results.settings = {**results.settings, "model": public_name(str(results.settings["model"]))}
     return results
+
+
+def results_beside(path: Path) -> EvaluationResults | None:
+    """Return the results that a file of answers belongs to, if it is the predictions.jsonl of a scored folder."""
+    if path.name == kinds.PREDICTIONS_FILE and path.is_file() and (path.parent / kinds.SCORES_FILE).is_file():
+        with suppress(UserError):  # other tools use these two names too
+            return read_results(path.parent)
+    return None
 
 
 def read_scored_rows(path: Path, best_grounder: str | None = None) -> Iterator[ScoredRow]:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from PIL import Image
+from pydantic import JsonValue
 
 from clevr_implicit_builder.scenes.schema import Schema
-from tie_models.runs import Stage
+from tie_models.runs import RunSettings, Stage
 from tie_models.scoreboard.measures.records import Answer, Box, Label, Protocol, Rewriter, TieOutput
 from tie_models.scoreboard.options import TEXTS, AnswerOptions
 from vl_common.errors import UserError
@@ -45,7 +46,7 @@ class RowsDescription(TypedDict, total=False):
     split: str
     limit: int | None
     fingerprint: str | None
-    recipe: dict[str, Any] | None
+    recipe: dict[str, JsonValue] | None
     columns: dict[str, str] | None
     photographs: bool
 
@@ -179,13 +180,13 @@ class ModelRequest:
 class ModelDescription(TypedDict, total=False):
     """The fields of `EvaluationResults` that only the model can give."""
 
-    settings: Mapping[str, Any]
+    settings: Mapping[str, object]
     texts_cut_short: int
     preset: str
     designer: str | None
     best_grounder: str
     parameters: dict[str, int]
-    training: Mapping[str, Any]
+    training: RunSettings
     left_out: list[str]
 
 

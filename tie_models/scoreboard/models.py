@@ -14,13 +14,15 @@ from PIL import Image
 from tie_models.scoreboard.answer_files import open_file
 from tie_models.scoreboard.chat import open_chat_model
 from tie_models.scoreboard.contrastive import open_contrastive_model
-from tie_models.scoreboard.folders import format_of
+from tie_models.scoreboard.folders import format_of, results_beside
 from tie_models.scoreboard.interface import (
     ModelDescription,
     ModelRequest,
     OpenedModel,
     Query,
     ReferringSet,
+    Rewritten,
+    TieWriter,
 )
 from tie_models.scoreboard.measures.records import SELF, Answer
 from tie_models.scoreboard.options import AnswerOptions, check_run
@@ -86,6 +88,19 @@ def _open_function(request: ModelRequest) -> OpenedModel:
         ]
 
     return OpenedModel(model.name, "function", ask_all, protocol, convention, lambda _: {"settings": model.settings})
+
+
+def _open_answer_file(request: ModelRequest) -> OpenedModel:
+    """Open a file of answers. Those of a scored folder keep the wording that they answered, and who wrote it."""
+    opened, earlier = open_file(request), results_beside(Path(request.model))
+    if earlier is None or earlier.text not in request.rows.texts:
+        return opened
+    if request.text not in (None, earlier.text):
+        raise UserError(f"{request.model} answers the {earlier.text} text, so `text` cannot be {request.text}")
+    if earlier.tie:  # the file's rows hold the texts, so nothing is written anew
+        writer = TieWriter(lambda queries: [Rewritten(query.text) for query in queries], earlier.tie)
+        opened = replace(opened, tie_writer=writer)
+    return replace(opened, default_text=earlier.text)
 
 
 def _is_zero_shot_detector(request: ModelRequest) -> bool:
@@ -224,14 +239,13 @@ class ModelKind:
 
 _EVERY_MODEL_OPTION = tuple(vars(ModelOptions()))
 _FOR_A_READER = ("detector", "reader", *(name for name in _EVERY_MODEL_OPTION if name != "prompt"))
+_FOR_A_FILE = ("box_format", "prediction_column")
 _FOR_A_RUN = ("device", "designer", "grounder")
 _FOR_A_CHAT_MODEL = ("box_format", *_EVERY_MODEL_OPTION)
 MODEL_KINDS = (
     ModelKind("a detector and a reader", _has_detector_or_reader, _open_detector_and_reader, _FOR_A_READER),
     ModelKind("a function", _is_function, _open_function, ("box_format", "cache", "no_cache", "revision")),
-    ModelKind(
-        "a predictions file", _is_file, open_file, ("box_format", "prediction_column"), can_be_given_tie_text=False
-    ),
+    ModelKind("a predictions file", _is_file, _open_answer_file, _FOR_A_FILE, can_be_given_tie_text=False),
     ModelKind("a served model", _is_served, open_chat_model, _FOR_A_CHAT_MODEL),
     ModelKind("a training run", _is_run_by_stages, _open_stages, _FOR_A_RUN, can_be_given_tie_text=False),
     ModelKind("the predictor", _is_run, _open_predictor, _FOR_A_RUN),
@@ -270,7 +284,6 @@ def open_scored(
     answering: AnswerOptions,
     options: ModelOptions,
     rows: ReferringSet,
-    run: object = None,
     *,
     output: Output | None = None,
     text: str | None = None,

@@ -4,12 +4,13 @@ Each field is a flag of `tie evaluate` and a keyword of `evaluate`. Building the
 torch nor transformers, so a mistake is refused at once.
 """
 
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from tie_models.scoreboard.measures.records import PROTOCOLS, SELF, EvaluationResults
-from vl_common.errors import UserError
+from vl_common.errors import UserError, writing_to
 from vl_common.files.kinds import TRAINING_RUN
 from vl_common.models.hub import is_hub_name
 from vl_common.models.keywords import ModelKeywords, options_from
@@ -59,21 +60,38 @@ class AnswerOptions:
     box_format: str | None = flag(
         _COMMON, str, "How the model writes its answer: xywh, xyxy-1000 and so on; for points xy or xy-100.", "FORMAT"
     )
-    answer: str | None = flag(_ANSWERS, str, "box, point, or choice among the true boxes. By default box.")
-    prediction_column: str | None = flag(_ANSWERS, str, "A file's column of answers, or four as a,b,c,d.", "NAME")
+    answer: str | None = flag(
+        _ANSWERS, str, "What the model gives: a box, a point, or a choice among the true boxes.", "box|point|choice"
+    )
+    prediction_column: str | None = flag(
+        _ANSWERS, str, "The column of answers in a file; or four columns, as a,b,c,d.", "NAME"
+    )
     tie: str | Path | None = flag(
-        _TIE, str, "Who writes the text tie: self, for a chat model, or a run. By default the bundled run.", "self|RUN"
+        _TIE,
+        str,
+        "Who makes the comparison for --text tie: `self`, which is the chat model that is scored, or a training run. "
+        "By default our bundled model does.",
+        "self|RUN",
     )
     strategy: str | None = flag(
-        _TIE, str, "How the masks are filled for the text tie: base, multi-step (the default) or path-select."
+        _TIE,
+        str,
+        "How TIE fills its masks: base, multi-step or path-select. By default multi-step writes the text, and "
+        "--tie self also scores the other two.",
     )
     predictor: bool = flag(_TIE, bool, "Score a training run as `tie predict` answers, and not stage by stage.")
-    designer: str | Path | None = flag(_TIE, str, "Adds the masks: `rules`, or a fine-tuned T5. By default the run's.")
-    grounder: str | list[str] | None = flag(
-        _TIE, list[str], "The code of your own grounder in the run.", "FILE.py:CLASS"
+    designer: str | Path | None = flag(
+        _TIE, str, "What adds the masks to an expression: `rules`, or a fine-tuned T5. By default the run's own."
     )
-    detector: str | None = flag(_TIE, str, "With no training: finds the objects; `truth` takes the rows' own.", "ID")
-    reader: str | None = flag(_TIE, str, "With no training: reads each object's attributes.", "ID")
+    grounder: str | list[str] | None = flag(
+        _TIE, list[str], "The code of a grounder of your own that the run holds.", "FILE.py:CLASS"
+    )
+    detector: str | None = flag(
+        _TIE, str, "For TIE with no training: the model that finds the objects, or `truth` for the true boxes.", "ID"
+    )
+    reader: str | None = flag(
+        _TIE, str, "For TIE with no training: the model that reads each object's attributes.", "ID"
+    )
 
     def __post_init__(self) -> None:
         if self.answer not in (None, *PROTOCOLS):
@@ -136,3 +154,23 @@ class ScoringOptions:
             options_from(AnswerOptions, keywords),
             options_from(ModelOptions, keywords),
         )
+
+
+def check_arguments(model: object, options: ScoringOptions, text: str | None, page: str | Path | None) -> None:
+    """Refuse those arguments of `evaluate` that are wrong whatever the dataset holds, before anything is loaded."""
+    if text not in (None, *TEXTS):
+        raise UserError(f"`text` must be one of {', '.join(TEXTS)}, not {text!r}")
+    may_be_a_path = isinstance(model, str | Path) and options.model.endpoint is None and ":" not in str(model)
+    if may_be_a_path and not Path(str(model)).exists():
+        check_run(str(model), "model")
+    if page:
+        _check_page(Path(page))
+
+
+def _check_page(page: Path) -> None:
+    """Refuse a page of examples that could not be written, since it is written after every question has been asked."""
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise UserError(f"`page` needs an .html file, not {page}")
+    with writing_to(page):
+        nearest = next(folder for folder in page.absolute().parents if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()

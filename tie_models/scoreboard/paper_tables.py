@@ -1,16 +1,15 @@
 """Sets the scores of TIE's stages, a training run's or a chat model's own, beside the paper's Tables 3 and 4."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, cell_name
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, PAPER_KINDS
-from tie_models.runs import CLOZE, Stage, shown_size
+from tie_models.runs import CLOZE, RunSettings, Stage, shown_size
 from tie_models.scoreboard.measures.judging import answer_name, named_stages
 from tie_models.scoreboard.measures.paper import TABLE_3, TABLE_4
 from tie_models.scoreboard.measures.records import SELF, EvaluationResults, Scores
 from tie_models.scoreboard.measures.scoring import HELD_OUT_GROUPS, SHORTCUTS, SOLVER
-from vl_common.bootstrap import METHOD
+from vl_common.bootstrap import METHOD, Difference
 from vl_common.outputs.documents import Block, Heading, Table
 from vl_common.outputs.text import MISSING, counted, interval_text, number_text
 
@@ -57,7 +56,7 @@ def cells_in(scores: Scores) -> list[str]:
     return [cell for cell in cells if cell in groups]
 
 
-def caveat(training: Mapping[str, Any]) -> str:
+def caveat(training: RunSettings) -> str:
     """Say how a run with these stored settings differs from the paper."""
     if training["preset"].get("pretrained"):
         models = "The paper's grounders start from grounding-pretrained checkpoints, and these from DETR."
@@ -71,7 +70,7 @@ def caveat(training: Mapping[str, Any]) -> str:
             "The models here read object tokens from a detector that was trained on box and attribute labels, "
             "which the paper's ViLT never sees."
         )
-    config = training.get("config", "default")
+    config = training["config"]
     columns = "columns of Table 3" if config == "default" else f"columns; it trained on the {config} config alone"
     return f"{NOT_COMPARABLE} {models} One cloze model serves all strategies and {columns}. {INTERVALS}"
 
@@ -164,7 +163,7 @@ def _titled(title: str, number: int, results: EvaluationResults) -> tuple[Headin
 
 def run_blocks(results: EvaluationResults) -> Iterator[Block]:
     """Report each stage of a training run."""
-    scores, parameters, training = results.scores, results.parameters or {}, results.training or {"preset": {}}
+    scores, parameters = results.scores, results.parameters or {}
     paper_split = _paper_split(results)
     has_cloze = "prompt" in scores
     sentences = [f"Exact prompts: {shown(scores, 'prompt')}."] if has_cloze else []
@@ -184,10 +183,16 @@ def run_blocks(results: EvaluationResults) -> Iterator[Block]:
         yield UNEQUAL_ARMS
     yield Heading("By kind and number of attributes")
     yield cell_table(scores, parameters)
+    if results.training:
+        yield from _training_sentences(results, results.training)
+
+
+def _training_sentences(results: EvaluationResults, training: RunSettings) -> Iterator[str]:
+    """Say what a reader must know about the data that a run's models learned from."""
     if not results.photographs:
         yield caveat(training).removesuffix(INTERVALS)
         return
-    if "detector" in scores:
+    if "detector" in results.scores:
         yield "The detector trained on the training photographs' boxes and labels."
     if (training["preset"].get("small") or {}).get("dealt_rows"):
         yield "The cloze model and the grounders trained on synthetic scenes: new values on those photographs' boxes."
@@ -207,13 +212,16 @@ def _gain_sentence(results: EvaluationResults) -> Iterator[str]:
     """Say what the model gained by its own TIE, if that was measured, and whether the gain is clear."""
     if (gain := results.tie_gain) is None:
         return
-    if gain["low"] is None or gain["high"] is None:
-        verdict = "There are too few images to call that"
+    if gain["low"] is None:
+        verdict = "There are too few images to say whether that is more than chance"
     elif gain["beats"]:
         verdict = "That is a clear gain"
+    elif Difference.of(gain).is_beaten:
+        verdict = "That is a clear loss"
     else:
         verdict = "That is no clear gain"
-    yield f"After TIE the accuracy changes by {interval_text(gain, signed=True)} points, on the same rows. {verdict}."
+    rows = "the rows whose implicit text got a reply" if results.failed_requests else "the same rows"
+    yield f"After TIE the accuracy changes by {interval_text(gain, signed=True)} points, on {rows}. {verdict}."
 
 
 def own_tie_blocks(results: EvaluationResults) -> Iterator[Block]:

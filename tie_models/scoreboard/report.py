@@ -1,10 +1,10 @@
 """The report of one scored model: what ran, what a reader must know first, and the tables of scores."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
+from tie_models.runs import Stage
 from tie_models.scoreboard.curves import curve_blocks
-from tie_models.scoreboard.measures.judging import CAUSES
+from tie_models.scoreboard.measures.judging import CAUSES, answer_name
 from tie_models.scoreboard.measures.records import BUNDLED_RUN, SELF, EvaluationResults, LikelierFormat, Scores
 from tie_models.scoreboard.measures.scoring import (
     CHANCE,
@@ -32,8 +32,8 @@ from vl_common.outputs.text import counted
 from vl_common.replies.box_formats import OLLAMA_FORMAT
 
 PROTOCOL_SENTENCES = {
-    "box": "The model draws a box, which is a hit at an IoU of 0.5 or more with the true one.",
-    "point": "The model gives a point, which is a hit if it lies in the true box.",
+    "box": "A box is a hit if it overlaps the true one at an IoU (intersection over union) of 0.5 or more.",
+    "point": "A point is a hit if it lies in the true box.",
     "choice": "The model was given the true boxes and chooses one, so its score is not comparable with a drawn box's.",
 }
 _STRAY_POINTS = 0.02
@@ -115,7 +115,6 @@ def what_ran(results: EvaluationResults) -> str:
     settings, columns = results.settings, results.columns or {}
     parts = {
         "Model": results.model if results.name != results.model else None,
-        "It answers with": f"a {results.protocol}",
         "Text": _text_read(results),
         "Truth": columns and f"the column '{columns.get('box_column')}', as {columns.get('truth_format')}",
         "Box format": results.box_format,
@@ -124,7 +123,12 @@ def what_ran(results: EvaluationResults) -> str:
         "Prompt designer": results.designer or settings.get("designer"),
         "Grounder": settings.get("grounder"),
     }
-    return " ".join([f"A {results.kind}.", *(f"{name}: {value}." for name, value in parts.items() if value)])
+    return " ".join(
+        [
+            f"A {results.kind}, which answers with a {results.protocol}.",
+            *(f"{name}: {value}." for name, value in parts.items() if value),
+        ]
+    )
 
 
 def _where(results: EvaluationResults) -> str:
@@ -222,7 +226,7 @@ def report_blocks(results: EvaluationResults) -> Iterator[Block]:
         yield "The tables below count the masked and the unmasked rows together."
     if results.best_grounder:
         yield from run_blocks(results)
-    elif results.tie and results.tie.get("by") == SELF:
+    elif f"grounding/{answer_name(Stage(SELF, 'tie'))}" in results.scores:
         yield from own_tie_blocks(results)
     if "accuracy" in results.scores:
         yield from _accuracy_blocks(results)
@@ -232,7 +236,7 @@ def report_blocks(results: EvaluationResults) -> Iterator[Block]:
     yield f"Scores are in percent. {INTERVALS}"
 
 
-def results_markdown(results: EvaluationResults | Mapping[str, Any]) -> str:
+def results_markdown(results: EvaluationResults | Mapping[str, object]) -> str:
     """Write a scored model's report as Markdown, without its charts.
 
     Example:
@@ -240,6 +244,9 @@ def results_markdown(results: EvaluationResults | Mapping[str, Any]) -> str:
 
     Args:
         results: What `evaluate`, `evaluate_model` or `train_tie` returns, or what a results.json of any version holds.
+
+    Returns:
+        The text that `tie evaluate` prints.
     """
     return to_markdown(without_pictures(list(report_blocks(EvaluationResults.model_validate(results)))))
 

@@ -116,6 +116,18 @@ def test_a_failed_request_for_a_word_is_a_miss_that_the_same_command_fills_in(ti
     assert (second["failed_requests"], second["causes"], len(cloze_requests(server))) == (0, {}, len(rows) + 1)
 
 
+def test_a_failed_request_before_tie_is_no_gain(tiny_dataset, rows, comparer):
+    answer = comparer()
+
+    def fails_on_the_implicit_text(request):
+        is_implicit = any(f"{row['expression']}." in request.prompt for row in rows)
+        return error(400) if is_implicit else answer(request)
+
+    with Endpoint(fails_on_the_implicit_text) as server:
+        results = own_tie(tiny_dataset, server, strategy="base", limit=2)
+    assert (means(results, "grounding/self/implicit", "accuracy"), results["tie_gain"]) == ([0, 100], None)
+
+
 @pytest.mark.parametrize(
     ("filled", "reply", "words"),
     [

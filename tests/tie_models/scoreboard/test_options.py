@@ -43,11 +43,11 @@ for flag in ("--tie", "--strategy", "--box-format", "--text", "--model"):
     try:
         main()
     except SystemExit as stop:
-        print(stop.code, sorted({"torch", "transformers"} & set(sys.modules)))
+        print(stop.code, sorted({"datasets", "torch", "transformers"} & set(sys.modules)))
 """
 
 
-def test_a_bad_option_is_refused_before_torch_is_imported(tiny_dataset):
+def test_a_bad_option_is_refused_before_any_heavy_library_is_imported(tiny_dataset):
     done = subprocess.run([sys.executable, "-c", REFUSES, "evaluate", tiny_dataset], capture_output=True, text=True)
     assert done.stdout.splitlines() == ["2 []"] * 5, done.stderr
     assert "--tie: absent does not exist" in done.stderr

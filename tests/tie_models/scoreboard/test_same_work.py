@@ -97,3 +97,26 @@ def test_a_retry_that_would_change_a_stored_answer_is_refused(tiny_dataset, tmp_
         with pytest.raises(UserError, match="with other answers"):
             evaluate(tiny_dataset, "m", **options)
     assert read_evaluation(tmp_path / "out").rows == stored
+
+
+def test_a_page_that_cannot_be_written_is_refused_before_anything_is_asked(tiny_dataset, tmp_path):
+    (tmp_path / "file").write_text("")
+    with pytest.raises(UserError, match="cannot write to"):
+        evaluate(tiny_dataset, lambda image, text: pytest.fail("it was asked"), page=tmp_path / "file/page.html")
+
+
+def test_answers_that_are_scored_again_keep_their_text_and_who_wrote_it(tiny_dataset, tmp_path):
+    first = evaluate(tiny_dataset, lambda image, text: [0, 0, 1, 1], text="tie", limit=2, out=tmp_path / "out")
+    again = evaluate(tiny_dataset, tmp_path / "out/predictions.jsonl", limit=2)
+    assert (again["text"], again["tie"]) == ("tie", first["tie"])
+    assert again["credit"] == "our bundled model made the comparison"
+    with pytest.raises(UserError, match="answers the tie text"):
+        evaluate(tiny_dataset, tmp_path / "out/predictions.jsonl", text="implicit")
+
+
+def test_a_key_in_the_extra_body_is_sent_and_never_stored(tiny_dataset, tmp_path):
+    with Endpoint(lambda request: "[1, 2, 3, 4]") as server:
+        options = {"endpoint": server.url, "box_format": "xywh", "limit": 1, "out": tmp_path / "out"}
+        evaluate(tiny_dataset, "m", extra_body={"gateway": "opensesame"}, **options)
+    assert server.requests[0].body["gateway"] == "opensesame"
+    assert not any(b"opensesame" in file.read_bytes() for file in (tmp_path / "out").iterdir())

@@ -1,9 +1,9 @@
 """Says when a stage's output counts as right. Training and scoring share these rules."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from clevr_implicit_builder.expressions.kinds import comparison_kind
+from clevr_implicit_builder.scenes.rows import ObjectRecord
 from clevr_implicit_builder.scenes.schema import PLACE_FIELDS
 from vl_common.boxes import HIT_IOU, iou
 
@@ -25,7 +25,7 @@ def box_hits(predicted: Sequence[float], true: Sequence[float]) -> bool:
     return iou(predicted, true) >= HIT_IOU
 
 
-def scene_matches(found: Sequence[Mapping[str, Any]], true: Sequence[Mapping[str, Any]]) -> bool:
+def scene_matches(found: Sequence[ObjectRecord], true: Sequence[ObjectRecord]) -> bool:
     """Say whether a detector found each object once, with every known attribute right, and nothing else."""
     unmatched = list(found)
     for thing in true:

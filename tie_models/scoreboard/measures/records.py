@@ -4,11 +4,15 @@ A line of predictions.jsonl is a `ScoredRow`, and results.json is an `Evaluation
 `[x, y, width, height]` in the pixels of the dataset's image.
 """
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NotRequired, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, computed_field, model_validator
 from typing_extensions import TypedDict
 
+from clevr_implicit_builder.scenes.rows import ObjectRecord
+from tie_models.runs import RunSettings
+from vl_common.bootstrap import StoredDifference, StoredInterval
 from vl_common.files.kinds import SCOREBOARD
 
 Box = Annotated[list[float], Field(min_length=4, max_length=4)]
@@ -22,15 +26,12 @@ TIE_RUN_KIND = "TIE run"
 """The `kind` of the results of a training run that was scored stage by stage."""
 CONTRASTIVE_KIND = "contrastive model"
 SELF, BUNDLED_RUN = "self", "bundled"
-"""Two of those who can write the text `tie`: the scored model itself, and the run that comes with the package."""
+"""The names of two writers of the text `tie`: the scored model itself, and the run that comes with the package."""
 
 
-class Score(TypedDict):
+class Score(StoredInterval):
     """A measure's mean over a group of rows, in percent, with its 95% interval. Too few images give no interval."""
 
-    mean: float
-    low: float | None
-    high: float | None
     rows: int
 
 
@@ -38,14 +39,9 @@ Scores = dict[str, dict[str, Score]]
 """Scores by measure and then by group of rows, as in `scores["accuracy"]["all"]`."""
 
 
-class Gap(TypedDict):
+class Gap(StoredDifference):
     """One accuracy minus another on the same images, in points, with its 95% interval and its test."""
 
-    mean: float
-    low: float | None
-    high: float | None
-    p: float | None
-    p_holm: float | None
     beats: bool
     """Whether the first accuracy is clearly the higher."""
 
@@ -69,6 +65,8 @@ class Masking(BaseModel):
 
     source_image_id: str
     """The image from which this one was made. Intervals count all rows of one source image as one."""
+    twin_image_id: str | None = None
+    """The source image of the row's twin, if it has one. Intervals count the two images as one."""
     region: str
     """Where the mask lies, such as `referent`, `partner` or `others`. It means nothing where the ratio is 0."""
     ratio: float
@@ -124,7 +122,7 @@ class TieOutput(BaseModel):
     """The text that the grounder read after TIE."""
     boxes: dict[str, dict[str, Box]] = {}
     """A training run's boxes, by the grounder's family and then by the text that it read."""
-    objects: list[dict[str, Any]] | None = None
+    objects: list[ObjectRecord] | None = None
     """The objects that the detector saw, in a run that has one, each with its box and its attributes."""
     solver: Box | None = None
     """The box that exact reasoning over `objects` gives."""
@@ -191,7 +189,8 @@ class ScoredRow(Answer):
         Such a group is the rows about one image, about all masked copies of one image, or about two twin scenes.
         """
         if self.label.masking:
-            return self.label.masking.source_image_id
+            source = self.label.masking.source_image_id
+            return min(source, self.label.masking.twin_image_id or source)
         return min(self.id, self.label.twin) if self.label.twin else self.image_id
 
     @property
@@ -240,7 +239,7 @@ class EvaluationResults(BaseModel):
     # The rows
     data: str
     fingerprint: str | None = None
-    recipe: dict[str, Any] | None = None
+    recipe: dict[str, JsonValue] | None = None
     """The settings that built a CLEVR-Implicit dataset."""
     columns: dict[str, str] | None = None
     """How any other dataset was read, by the names of the options that say so."""
@@ -257,7 +256,8 @@ class EvaluationResults(BaseModel):
     given_true_boxes: bool = False
     text: str = "implicit"
     box_format: str | None = None
-    settings: dict[str, Any] = {}
+    settings: Mapping[str, object] = {}
+    """All that could change the model's replies, such as its weights' revision, its question and its decoding."""
     tie: Rewriter | None = None
 
     # A training run
@@ -265,7 +265,7 @@ class EvaluationResults(BaseModel):
     designer: str | None = None
     best_grounder: str | None = None
     parameters: dict[str, int] | None = None
-    training: dict[str, Any] | None = None
+    training: RunSettings | None = None
     left_out: list[str] = []
     """The `file.py:Class` of each of its grounders that was not scored, since the user did not name that code."""
 
@@ -318,6 +318,7 @@ class EvaluationResults(BaseModel):
         """Whether these scores leave failed requests out, as those before version 4 did, and do not count them."""
         return self.format_version < 4 and self.failed_requests > 0
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def credit(self) -> str | None:
         """Words that say who made the comparison, where the model read TIE's text. They go wherever its score goes."""
@@ -334,6 +335,3 @@ class EvaluationResults(BaseModel):
     def credited_name(self) -> str:
         """The model's name, followed by its `credit` if it has one."""
         return f"{self.name} ({self.credit})" if self.credit else self.name
-
-
-Results = EvaluationResults

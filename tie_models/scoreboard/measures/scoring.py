@@ -13,7 +13,7 @@ from tie_models.scoreboard.measures.catalogue import BOX_MEASURES
 from tie_models.scoreboard.measures.judging import CAUSES
 from tie_models.scoreboard.measures.metrics import box_hits, values_match
 from tie_models.scoreboard.measures.records import MISSING, PARSE_FAILURE, Gap, Label, Score, ScoredRow, Scores
-from vl_common.bootstrap import Difference, Interval, clustered_interval, paired_difference
+from vl_common.bootstrap import Difference, clustered_interval, paired_difference
 
 MEASURES = {"accuracy": "Accuracy at IoU 0.5"} | {key: measure.title for key, measure in BOX_MEASURES.items()}
 """The titles of the measures of a drawn box, by key. A point or a choice has only an accuracy."""
@@ -91,27 +91,24 @@ def row_groups(row: ScoredRow) -> Sequence[str]:
     return ["all", *by_kind, *by_recipe, *([label.status] if label.status else [])]
 
 
-def _ends(interval: Interval) -> tuple[float | None, float | None]:
-    """Return an interval's ends for JSON, which has no NaN."""
-    return (interval.low, interval.high) if interval.has_ends else (None, None)
-
-
 def mean_score(percents: Sequence[float], clusters: Sequence[str]) -> Score:
     """Return the mean of some rows' values, from 0 to 100, with an interval that counts each cluster as one."""
     interval = clustered_interval(percents, clusters, resamples=1000, bounds=(0, 100))
-    low, high = _ends(interval)
-    return Score(mean=interval.mean, low=low, high=high, rows=len(percents))
+    return Score(**interval.stored(), rows=len(percents))
 
 
 def stored_gap(gap: Difference) -> Gap:
     """Return a paired difference in the form in which results keep it."""
-    low, high = _ends(gap.interval)
-    return Gap(mean=gap.interval.mean, low=low, high=high, p=gap.p, p_holm=gap.p_holm, beats=gap.beats)
+    return Gap(**gap.stored(), beats=gap.beats)
 
 
 def gain(rows: Sequence[ScoredRow], before: str) -> Gap | None:
-    """Return the accuracy of the rows' main answers, minus that of their answers called `before`."""
+    """Return the accuracy of the rows' main answers, minus that of their answers called `before`.
+
+    A row whose `before` request failed is left out, so that a failure never counts as a gain.
+    """
     paired = [(row, row.answers[before]) for row in rows if row.answers and row.label.bbox]
+    paired = [(row, earlier) for row, earlier in paired if not earlier.failed]
     points = [100 * (bool(row.hit) - bool(earlier.hit)) for row, earlier in paired]
     clusters = [row.cluster for row, _ in paired]
     return stored_gap(paired_difference(points, clusters, bounds=(-100, 100))) if paired else None
