@@ -12,28 +12,25 @@ import json
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy.ndimage import binary_dilation, binary_erosion
 
 from clevr_implicit_builder.render import Rendering, records
-from clevr_implicit_builder.render.shading import trace
+from clevr_implicit_builder.render.tracing import Tracer
 from clevr_implicit_builder.sources.clevr_scenes import read_scenes
 from vl_common.images import load_image
 from vl_common.labels.walk import visible_files
 
 Array = NDArray[np.float64]
-LAMP_FIELDS = list(records.LAMP.names or ())[3:]
-LOOK_FIELDS = list(records.LOOK.names or ())
+LAMP_FIELDS = records.LAMP_FIELDS[3:]
+LOOK_FIELDS = records.LOOK_FIELDS
 JITTER_PRIOR = 12.0  # grey levels of error that one unit of lamp movement must save
 OUTLIER = 8.0  # grey levels
 
 
-@njit
-def colours(world: records.Record, points: Array) -> Array:
-    linear = np.empty((len(points), 3))
-    for index in range(len(points)):
-        linear[index] = trace(world, points[index, 0], points[index, 1])
+def colours(world: records.Record, pixels: records.Places) -> Array:
+    """Trace the centres of these pixels, and give their sRGB values in one flat array."""
+    linear = Tracer(world).colours(pixels).astype(np.float64)
     return 255 * (1.055 * np.minimum(np.maximum(linear, 0.0031), 1.0) ** (1 / 2.4) - 0.055).ravel()
 
 
@@ -47,7 +44,7 @@ class Target:
         near = binary_dilation(covered, iterations=30)
         regions = (binary_erosion(covered), 700), (near & ~binary_dilation(covered, iterations=2), 500), (~near, 400)
         chosen = np.concatenate([generator.choice(np.argwhere(region), count) for region, count in regions])
-        self.points = chosen[:, ::-1] + 0.5
+        self.pixels = np.ascontiguousarray(chosen[:, ::-1], np.uint16)
         self.wanted = official[chosen[:, 0], chosen[:, 1]].ravel()
 
     def errors(self, values: Array) -> Array:
@@ -57,7 +54,7 @@ class Target:
         lamps[:, :3] /= np.linalg.norm(lamps[:, :3], axis=1, keepdims=True)
         for index, position in enumerate(self.lamps + values[-9:].reshape(3, 3)):
             self.world["lamps"][index] = (*position, *lamps[index])
-        misses = colours(self.world, self.points) - self.wanted
+        misses = colours(self.world, self.pixels) - self.wanted
         robust = np.sign(misses) * OUTLIER * np.sqrt(2 * np.sqrt(1 + (misses / OUTLIER) ** 2) - 2)
         return np.concatenate([robust, JITTER_PRIOR * values[-9:]])
 

@@ -3,6 +3,7 @@
 Its kernels release the interpreter lock, so threads draw images side by side.
 """
 
-from clevr_implicit_builder.render.picture import Rendering, encode_png
+from clevr_implicit_builder.render.picture import Rendering
+from clevr_implicit_builder.render.png import encode_png
 
 __all__ = ["Rendering", "encode_png"]

@@ -21,6 +21,12 @@ CAMERA_JITTER = 0.5
 LAMP_JITTER = 1.0
 TRIES_PER_OBJECT = 50
 
+_STEPS = 250
+"""The entries for one unit of ground in the tables of `draw_positions`."""
+_MIDDLE = round(2 * SPREAD * _STEPS)
+_LEVEL = round(DIRECTION_GAP * _STEPS) - 2  # two fewer, so that rounding never turns down a free place
+_TAKEN = b"\1" * (2 * _LEVEL)
+
 EVERY_OBJECT = [SceneObject(color, shape, material, size) for color, shape, material, size in product(*VALUES.values())]
 
 
@@ -47,7 +53,7 @@ def is_free(x: float, y: float, half: float, taken: Sequence[Vector]) -> bool:
         dx, dy, apart = x - other_x, y - other_y, half + other_half + GAP
         if dx * dx + dy * dy < apart * apart:
             return False
-        if min(abs(dx * right_x + dy * right_y), abs(dx * right_y - dy * right_x)) < DIRECTION_GAP:
+        if abs(dx * right_x + dy * right_y) < DIRECTION_GAP or abs(dx * right_y - dy * right_x) < DIRECTION_GAP:
             return False
     return True
 
@@ -55,12 +61,24 @@ def is_free(x: float, y: float, half: float, taken: Sequence[Vector]) -> bool:
 def draw_positions(objects: Sequence[SceneObject], stream: Stream) -> list[Vector] | None:
     """Place the objects one after another. None if one of them finds no room."""
     taken: list[Vector] = []
+    # Most tries are plainly level with an earlier object. These tables of the stretches that are taken, to the right
+    # and to the front, turn those down before the slower exact test.
+    by_right, by_front = bytearray(2 * _MIDDLE), bytearray(2 * _MIDDLE)
+    # A try is two random shares of the ground's width. These turn them straight into the tables' indices.
+    along, across = (2 * SPREAD * _STEPS * part for part in DIRECTIONS["right"])
+    right_start, front_start, random = _MIDDLE - (along + across) / 2, _MIDDLE - (across - along) / 2, stream.random
     for thing in objects:
         half = HALF_EXTENT[thing.size]
         for _ in range(TRIES_PER_OBJECT):
-            x, y = round(stream.uniform(-SPREAD, SPREAD), 4), round(stream.uniform(-SPREAD, SPREAD), 4)
+            u, v = random(), random()
+            if by_right[right := int(right_start + u * along + v * across)]:
+                continue
+            if by_front[front := int(front_start + u * across - v * along)]:
+                continue
+            x, y = round(2 * SPREAD * u - SPREAD, 4), round(2 * SPREAD * v - SPREAD, 4)
             if is_free(x, y, half, taken):
                 taken.append((x, y, half))
+                by_right[right - _LEVEL : right + _LEVEL] = by_front[front - _LEVEL : front + _LEVEL] = _TAKEN
                 break
         else:
             return None

@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 from clevr_implicit_builder.render import Rendering, encode_png
-from clevr_implicit_builder.render.records import compiler, pack
-from clevr_implicit_builder.render.shading import trace
+from clevr_implicit_builder.render.compiling import compiler
+from clevr_implicit_builder.render.records import pack
+from clevr_implicit_builder.render.tracing import Tracer
 from clevr_implicit_builder.scenes.camera import fit_camera, project
 from clevr_implicit_builder.scenes.scene import Scene, SceneObject
 from clevr_implicit_builder.sources.clevr_scenes import read_scenes
@@ -43,10 +44,10 @@ def test_a_box_fits_the_visible_pixels_of_a_half_hidden_object():
 
 def test_the_short_cuts_match_tracing_every_pixel():
     picture = random_picture(2)
-    world = pack(picture.scene)
-    linear = np.array([[trace(world, x + 0.5, y + 0.5) for x in range(1, 480, 5)] for y in range(1, 320, 5)])
+    every_pixel = np.array([(x, y) for y in range(320) for x in range(480)], np.uint16)
+    linear = Tracer(pack(picture.scene)).colours(every_pixel).reshape(320, 480, 3)
     plain = 255 * (1.055 * linear.clip(0.0031, 1) ** (1 / 2.4) - 0.055)
-    assert np.abs(picture.pixels()[1::5, 1::5] - plain).mean() < 1
+    assert np.abs(picture.pixels() - plain).mean() < 1
 
 
 @pytest.mark.parametrize("rotation", [0.0, 0.4, 0.8, 1.2])
@@ -72,7 +73,7 @@ def test_renders_resemble_official_images(shared_data, tmp_path):
 
     paths = render_scenes(shared_data / "clevr/scenes/CLEVR_train_scenes.json", tmp_path / "out")
     assert len(paths) == 100
-    assert np.mean(list(map(psnr, paths))) >= 30.5
+    assert np.mean(list(map(psnr, paths))) >= 32.1
 
 
 def test_the_camera_fits_official_scenes(shared_data):
