@@ -15,8 +15,6 @@ from clevr_implicit_builder.expressions.recipe import Recipe, name_list
 from clevr_implicit_builder.render import encode_png
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.sources.construction import check_recipe, recipe_scenes
-from clevr_implicit_builder.sources.layouts import prepare_source
-from clevr_implicit_builder.sources.photographs.importer import ACCOUNT_KEYS
 from clevr_implicit_builder.sources.plans import Job, Prepared, Request
 from clevr_implicit_builder.sources.sampling import Drawn
 from clevr_implicit_builder.sources.selection import config_scenes, select_scenes, split_ranges
@@ -76,6 +74,8 @@ def _prepare_renders(request: Request) -> Prepared:
 
 def _prepare_import(source: Path, request: Request) -> Prepared:
     """Read a source. Its scenes cannot be chosen, so a recipe drops the rows that it does not allow."""
+    from clevr_implicit_builder.sources.layouts import prepare_source  # the readers are slow to import
+
     if others := [kind for kind in request.recipe.kinds if kind not in PAPER_KINDS]:
         raise UserError(f"`kinds`: only rendered scenes can have {others[0]} rows, so leave out `source`")
     prepared = prepare_source(source, request)
@@ -227,6 +227,8 @@ def merge_shards(
         >>> merge_shards(["shard-0", "shard-1"], "clevr-implicit")["fingerprint"]
         '762f2bf5617c5388'
     """
+    from clevr_implicit_builder.sources.photographs.importer import ACCOUNT_KEYS
+
     out = Path(out)
     check_destination(out, DATASET, overwrite)
     manifests = {Path(folder): check_folder(Path(folder), SHARD) for folder in shards}

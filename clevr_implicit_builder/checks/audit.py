@@ -11,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 
 from clevr_implicit_builder.checks.baselines import MAX_FITTING_ROWS, Baselines
-from clevr_implicit_builder.checks.scenes import Scenes
 from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.comparisons import TABLE_2, Cell, cell_name
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, comparison_kind
@@ -41,6 +40,8 @@ COLUMNS = (
     *("id", "image_id", "expression", "kind", "attributes", "values", "side", "bbox", "target", "objects"),
     *("noun", "candidates", "twin"),  # where a config has them
 )
+FEWEST_TO_LEARN = 50
+"""With fewer training rows than this, the audit leaves out the learned baseline, whose score would only be luck."""
 
 Rows = Callable[..., Iterator[Row]]
 """Starts a pass over a split's COLUMNS, or over other `columns`. The audit streams, so its memory stays flat."""
@@ -126,7 +127,7 @@ def _twin_hits(scored: Iterable[tuple[Row, dict[str, float]]]) -> Iterator[tuple
 
 
 def _score(fitting: Iterable[Row], test: Rows, twins: bool = False) -> dict[str, Any]:
-    baselines = Baselines(fitting)
+    baselines = Baselines(fitting, fewest_to_learn=FEWEST_TO_LEARN)
     scores = {"rows": _count(test), "fitted_on": baselines.fitted_on, "accuracy": _accuracy(_hits(baselines, test()))}
     if twins:
         scores.update(single_rows=scores["accuracy"], accuracy=_accuracy(_twin_hits(_hits(baselines, test()))))
@@ -168,6 +169,8 @@ def _fresh_rows(config: str, count: int, seed: int, recipe: Recipe) -> Iterator[
 
 
 def _near_copies(splits: Mapping[str, Rows]) -> dict[str, Any]:
+    from clevr_implicit_builder.checks.scenes import Scenes  # it is slow to import, and only photographs need it
+
     scenes = Scenes()
     for split, rows in splits.items():
         for row in rows(columns=("image_id", "image", "objects")):

@@ -55,12 +55,35 @@ def _features(row: Row) -> NDArray[np.float32]:
     return np.array(table, np.float32)
 
 
-class Baselines:
-    """Fits the position prior and the learned model on `rows`."""
+class _LearnedChoice:
+    """Boosted trees that choose among a row's candidates by their `_features`."""
 
-    def __init__(self, rows: Iterable[Row]) -> None:
+    def __init__(self, features: Sequence[NDArray[np.float32]], is_referent: Sequence[NDArray[np.bool_]]) -> None:
         from sklearn.ensemble import HistGradientBoostingClassifier
 
+        self._model = HistGradientBoostingClassifier(max_iter=60, max_depth=4, early_stopping=False, random_state=0)
+        # The model is tiny, and OpenMP's threads spin for minutes when another program holds a core.
+        self._threads = ThreadpoolController().select(user_api="openmp")
+        with self._threads.limit(limits=1):
+            self._model.fit(np.concatenate(features), np.concatenate(is_referent))
+
+    def choices(self, rows: Sequence[Row]) -> list[int]:
+        """Choose one candidate of each row, by its place among them."""
+        ends = np.cumsum([len(candidates_of(row)) for row in rows])[:-1]
+        with self._threads.limit(limits=1):
+            scores = self._model.decision_function(np.concatenate([_features(row) for row in rows]))
+        return [int(row_scores.argmax()) for row_scores in np.split(scores, ends)]
+
+
+class Baselines:
+    """The baselines, of which the position prior and the learned model are fitted on some training rows.
+
+    Args:
+        rows: The rows to fit on. At most `MAX_FITTING_ROWS` are read.
+        fewest_to_learn: With fewer rows than this, there is no learned model.
+    """
+
+    def __init__(self, rows: Iterable[Row], fewest_to_learn: int = 0) -> None:
         boxes, features, labels = defaultdict(list), [], []
         for row in islice(rows, MAX_FITTING_ROWS):
             boxes[_text_group(row)].append(row["bbox"])
@@ -69,20 +92,17 @@ class Baselines:
         self.fitted_on = len(features)
         self._usual_box = {group: np.mean(members, axis=0).tolist() for group, members in boxes.items()}
         self._overall_box = np.mean([box for members in boxes.values() for box in members], axis=0).tolist()
-        self._model = HistGradientBoostingClassifier(max_iter=60, max_depth=4, early_stopping=False, random_state=0)
-        # The model is tiny, and OpenMP's threads spin for minutes when another program holds a core.
-        self._threads = ThreadpoolController().select(user_api="openmp")
-        with self._threads.limit(limits=1):
-            self._model.fit(np.concatenate(features), np.concatenate(labels))
+        self._learned = _LearnedChoice(features, labels) if self.fitted_on >= fewest_to_learn else None
 
     def hits(self, rows: Sequence[Row]) -> list[dict[str, float]]:
         """Give for each row each baseline's hit at IoU 0.5. Chance is the expected hit of a random object."""
-        ends = np.cumsum([len(candidates_of(row)) for row in rows])[:-1]
-        with self._threads.limit(limits=1):
-            scores = np.split(self._model.decision_function(np.concatenate([_features(row) for row in rows])), ends)
-        return [self._row_hits(row, int(score.argmax())) for row, score in zip(rows, scores, strict=True)]
+        hits = [self._rule_hits(row) for row in rows]
+        if self._learned:
+            for row, row_hits, choice in zip(rows, hits, self._learned.choices(rows), strict=True):
+                row_hits["learned from positions and text"] = float(iou(_boxes(row)[choice], row["bbox"]) >= HIT_IOU)
+        return hits
 
-    def _row_hits(self, row: Row, learned: int) -> dict[str, float]:
+    def _rule_hits(self, row: Row) -> dict[str, float]:
         def hit(box: Sequence[float]) -> float:
             return float(iou(box, row["bbox"]) >= HIT_IOU)
 
@@ -95,5 +115,4 @@ class Baselines:
             "largest object": hit(max(ranked, key=lambda box: box[2] * box[3])),
             "text-only prior: the usual box": hit(usual),
             "text-only prior: the object nearest that box": hit(nearest),
-            "learned from positions and text": hit(_boxes(row)[learned]),
         }

@@ -71,14 +71,19 @@ def unique_comparisons(
     """Yield, for each pair and kind, all attributes on which the pair passes the test, if no other pair does too."""
     if len(objects) < MIN_OBJECTS:
         return
-    looks = [tuple(thing[name] for name in attributes) for thing in objects]
+    looks = [tuple(map(thing.__getitem__, attributes)) for thing in objects]
     passed = {(i, j): _tests_passed(kinds, attributes, a, b) for (i, a), (j, b) in combinations(enumerate(looks), 2)}
     counts = Counter(passed.values())
     for pair, results in passed.items():
         if counts[results] > 1:
             continue
         for place, bits in enumerate(results):
-            if bits and sum(other[place] & bits == bits for other in counts) == 1:
+            if not bits:
+                continue
+            for other in counts:
+                if other[place] & bits == bits and other != results:
+                    break
+            else:
                 names = tuple(name for k, name in enumerate(attributes) if bits >> k & 1)
                 yield Comparison(kinds[place], pair, names)
 
