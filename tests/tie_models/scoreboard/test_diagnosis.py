@@ -164,7 +164,7 @@ def test_noise_is_given_as_a_rate_and_says_nothing_about_twins(data, scripted):
     diagnosis = diagnose(data, scripted(careless))
     missed = 100 - sum(diagnosis["steps"][step]["mean"] for step in STEPS[:4]) / 4
     assert (diagnosis["findings"], diagnosis["noise"]) == ([], pytest.approx(missed))
-    assert f"{missed:.0f}% of its answers are on a wrong object with no pattern" in diagnosis["sentence"]
+    assert f"{missed:.0f}% of its answers go astray with no pattern" in diagnosis["sentence"]
     assert diagnosis["twins"]["expected"] == pytest.approx(diagnosis["steps"]["implicit"]["mean"] ** 2 / 100)
     assert not diagnosis["steps"]["twins"]["drop"]["is_clear"]
 

@@ -1,11 +1,11 @@
 """Reads a model's weaknesses from the outcomes of its answers. Each rests on a test over images.
 
-Each kind of error is searched for the patterns in which it gathers. The answers on a wrong object are explained in
-turn, by the wrong side, the outermost object, look-alikes, and at last by any wrong object. A later error sees only the
-misses that are left, so no miss is explained twice. Arrays have the shape (steps, rows).
+Each kind of error is searched for the patterns in which it gathers. The stray answers, which are on a wrong object or
+on none, are explained in turn: by the wrong side, the outermost object, look-alikes, and at last as any stray answer. A
+later error sees only the misses that are left, so no miss is explained twice. Arrays have the shape (steps, rows).
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -28,11 +28,13 @@ AXES = {"left and right": ("left", "right"), "front and rear": ("front", "behind
 LEAST_POINTS = 5
 """The fewest points at one step that a finding must explain."""
 MOST_NOISE = 1 / 3
-"""The highest rate of scattered wrong objects that is called noise. Above it, the model does not find objects."""
+"""The highest rate of scattered stray answers that is called noise. Above it, the model does not find objects."""
 MOST_RECURRING_NOISE = 1 / 5
 """The same limit for errors that recur on the same rows at every step."""
 _NEGLIGIBLE = 0.01
 """The rate that any other error must measurably exceed."""
+_OUTERMOST_LUCK = 3
+"""A model that takes the named side of any two objects picks the outermost up to this many times as often as others."""
 _MOST_OF_ITS_WORST = 0.75
 """A finding is told at the first step where it costs this part of what it costs at its worst step."""
 
@@ -55,8 +57,7 @@ class Error(Enum):
     OUTERMOST = auto()
     SAME_IN_TWINS = auto()
     LOOK_ALIKE = auto()
-    NO_OBJECT = auto()
-    WRONG_OBJECT = auto()
+    STRAY = auto()
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ class Weakness(NamedTuple):
     """The index of the step at which it is told."""
     points: np.ndarray
     """The points that it explains at each step: (steps,)."""
+    outcomes: Counter[Outcome]
+    """The outcomes of the misses that `evidence` explains at `step`."""
 
 
 class Analysis(NamedTuple):
@@ -95,7 +98,7 @@ class Analysis(NamedTuple):
     weaknesses: list[Weakness]
     """The one that explains the most points is first."""
     noise: float
-    """The percentage of all answers that are on a wrong object, and that no weakness explains."""
+    """The percentage of all answers that are on a wrong object or on none, and that no weakness explains."""
     usable: np.ndarray
     """Whether each answer could support a finding."""
     failed: float
@@ -138,10 +141,10 @@ class _Inquiry:
         self.outcomes = np.array([[str(reading.outcome) for reading in step] for step in readings])
         self.places = np.array([[-1 if each.place is None else each.place for each in step] for step in readings])
         self.usable = usable & (self.outcomes != Outcome.FAILED)
-        self.on_referent, self.on_nothing = self._are(Outcome.HIT, Outcome.LOOSE), self._are(Outcome.NO_OBJECT)
-        self.on_wrong_object = self._are(Outcome.PARTNER, Outcome.ANOTHER_OBJECT)
-        self.unexplained = self.on_wrong_object.astype(float)
-        """The part of each answer on a wrong object that no weakness has explained so far."""
+        self.on_referent = self._are(Outcome.HIT, Outcome.LOOSE)
+        self.stray = self._are(Outcome.PARTNER, Outcome.ANOTHER_OBJECT, Outcome.NO_OBJECT)
+        self.unexplained = self.stray.astype(float)
+        """The part of each stray answer that no weakness has explained so far."""
         self.wrong_objects = np.array([len(row.label.candidate_boxes) - 1 for row in self.rows])
         self.partners = [_place(row.label.partner, row) for row in self.rows]
         self.claimed: list[Pattern] = []
@@ -157,7 +160,7 @@ class _Inquiry:
 
     def _evidence(self, error: Error, name: str, shown: np.ndarray, views: Sequence[View]) -> list[Evidence]:
         """Find an error's patterns. Each is named after its group, or else `name`, or else its first step."""
-        patterns = self.search.patterns(views, self.claimed)
+        patterns = self.search.patterns(views, self.claimed, MOST_RECURRING_NOISE if error is Error.STRAY else 0)
         shares, rest = self.search.shares(views[0], shown, patterns), self.search.rest(patterns)
         if self._is_more_than_noise(error, views, rest):
             patterns.append(self.search.everywhere)
@@ -174,13 +177,13 @@ class _Inquiry:
 
     def _is_more_than_noise(self, error: Error, views: Sequence[View], rest: np.ndarray) -> bool:
         """Say whether the errors outside every pattern are themselves a weakness."""
-        if error is not Error.WRONG_OBJECT:
+        if error is not Error.STRAY:
             return self.search.exceeds(views[0], rest, _NEGLIGIBLE)
         view = views[0]
         if not all(self.search.exceeds(each, rest, MOST_RECURRING_NOISE) for each in views):
             return False
         later = rest & rest[0] & (np.arange(len(self.steps)) > 0)[:, None]
-        after_a_miss, after_a_hit = later & self.on_wrong_object[0], later & self.on_referent[0]
+        after_a_miss, after_a_hit = later & self.stray[0], later & self.on_referent[0]
         recurs = self.search.contrast(view, after_a_miss, after_a_hit)
         if recurs and recurs.beats and stands_out(view.rate(after_a_miss), view.rate(after_a_hit)):
             return True
@@ -192,24 +195,27 @@ class _Inquiry:
         return self._evidence(error, name, shown, [View(shown, counted), View(shown, self.usable)])
 
     def _open_answers(self) -> np.ndarray:
-        """Weigh each answer that names an object by the part of it that no weakness has explained."""
+        """Weigh each answer that marks a place by the part of it that no weakness has explained."""
         return self.on_referent + self.unexplained
 
-    def _lure(self, error: Error, name: str, lures: Sequence[set[int]], at: np.ndarray) -> list[Evidence]:
+    def _lure(
+        self, error: Error, name: str, lures: Sequence[set[int]], at: np.ndarray, favour: float = 1
+    ) -> list[Evidence]:
         """Find where the model picks certain wrong objects, the lures, more often than it picks any other wrong one.
 
         Args:
             lures: For each row, the indices of its lures.
             at: The answers to look at.
+            favour: How many times as often as another object a lure may be picked without being a weakness.
         """
         sizes = np.array(list(map(len, lures)))
         is_lured = np.array([list(map(set.__contains__, lures, step)) for step in self.places.tolist()])
         shown = self.unexplained * is_lured * at
         # Luck is measured on the wrong objects that are neither lures nor the partner, which many models seek or shun.
         others = self.wrong_objects - [len(own | {partner}) for own, partner in zip(lures, self.partners, strict=True)]
-        on_others = self.unexplained * ~is_lured * (self.outcomes != Outcome.PARTNER)
+        on_others = self.unexplained * ~is_lured * self._are(Outcome.ANOTHER_OBJECT)
         is_pair = self.wrong_objects == 1  # of two objects, a lure can only be held against the referent
-        luck = sizes * np.where(is_pair, self.on_referent, on_others / np.maximum(others, 1))
+        luck = sizes * np.where(is_pair, self.on_referent, favour * on_others / np.maximum(others, 1))
         possible = at & (sizes > 0) & ((others > 0) | is_pair)
         views = [View(shown - luck, possible & (self._open_answers() > 0)), View(shown - luck, possible & self.usable)]
         found = self._evidence(error, name, shown, views)
@@ -234,7 +240,7 @@ class _Inquiry:
 
     def _outermost(self) -> Sequence[Evidence]:
         lures = [{_place(row.label.outermost, row)} - {_place(row.label.bbox, row), -1} for row in self.rows]
-        found = self._lure(Error.OUTERMOST, "", lures, self.usable)
+        found = self._lure(Error.OUTERMOST, "", lures, self.usable, _OUTERMOST_LUCK)
         with_a_side = [each for each in found if self.steps[each.pattern.steps[-1]] != PLAIN]
         return self._explain(
             [replace(each, weakness=POSITION) if self._is_positional(each) else each for each in with_a_side]
@@ -262,43 +268,57 @@ class _Inquiry:
         twins = twin_places(self.rows)
         return (self.places >= 0) & (self.places == self.places[:, twins]) if twins else None
 
-    def _wrong_objects(self) -> Iterator[Evidence]:
-        """Explain the wrong objects that are left. A guess is wrong more often in a crowd, which is no weakness."""
+    def _is_habit(self, same_in_twins: View, answers: np.ndarray) -> bool:
+        """Say whether most of these misses are on the same object in both twins. A guess is so in a third at most."""
+        return same_in_twins.rate(answers) > 1 / 2 and self.search.exceeds(same_in_twins, answers, 1 / 3)
+
+    def _stray_answers(self) -> Iterator[Evidence]:
+        """Explain the stray answers that are left. A guess is wrong more often in a crowd, which is no weakness."""
         counted, wrong_guesses = self._open_answers(), self.wrong_objects / (self.wrong_objects + 1)
         view = View(self.unexplained / np.maximum(counted, 1e-9), counted)
         guessed = View(view.values / wrong_guesses, counted)
         views = [view, View(self.unexplained, self.usable), guessed]
-        found, same_in_twins = self._evidence(Error.WRONG_OBJECT, "", self.unexplained, views), self._same_in_twins()
+        found = self._evidence(Error.STRAY, "", self.unexplained, views)
         rest = self.search.rest([each.pattern for each in found if each.pattern is not self.search.everywhere])
         for evidence in self._explain(found):
-            evidence = replace(evidence, shown=self.on_wrong_object)
-            is_everywhere = evidence.pattern is self.search.everywhere
-            answers = rest if is_everywhere else evidence.pattern.answers
-            if not self._is_positional(evidence) or self.search.exceeds(view, answers, wrong_guesses):
-                yield evidence  # a rule that ignores the attributes would be right as often as a guess is
-            elif same_in_twins is not None and self.search.exceeds(View(same_in_twins, view.values), answers, 0.5):
-                yield replace(evidence, weakness=POSITION, error=Error.SAME_IN_TWINS, shown=same_in_twins)
-            elif is_everywhere and not self.search.exceeds(View(1 - view.values, counted), answers, 1 - wrong_guesses):
-                yield replace(evidence, weakness=CHANCE)
-            else:
-                yield evidence
+            answers = rest if evidence.pattern is self.search.everywhere else evidence.pattern.answers
+            yield from self._told_apart(replace(evidence, shown=self.stray), view, answers)
+
+    def _told_apart(self, evidence: Evidence, view: View, answers: np.ndarray) -> Iterator[Evidence]:
+        """Tell a habit of position, and guessing, from other stray answers. `answers` are the pattern's own."""
+        chance, same_in_twins = 1 / (self.wrong_objects + 1), self._same_in_twins()
+        # A rule that ignores the attributes is right about as often as a guess is, and not far less often.
+        if not self._is_positional(evidence) or self.search.exceeds(view, answers, 1 - chance / 2):
+            yield evidence
+        elif same_in_twins is not None and self._is_habit(View(same_in_twins, view.values), answers):
+            habit = evidence.explained * same_in_twins
+            yield replace(evidence, weakness=POSITION, error=Error.SAME_IN_TWINS, shown=same_in_twins, explained=habit)
+            if self.search.exceeds(View(view.values * ~same_in_twins, view.counted), answers, MOST_NOISE):
+                yield replace(evidence, explained=evidence.explained - habit)
+        else:
+            beats_chance = self.search.exceeds(View(1 - view.values, view.counted), answers, chance)
+            picks_objects = View(self.places >= 0, view.values).rate(answers) > 0.5
+            is_guessing = evidence.pattern is self.search.everywhere and picks_objects and not beats_chance
+            yield replace(evidence, weakness=CHANCE) if is_guessing else evidence
 
     def evidence(self) -> Iterator[Evidence]:
         """Yield all the evidence, one error after another."""
-        wrong_objects = [*self._wrong_sides(), *self._outermost(), *self._look_alikes(), *self._wrong_objects()]
+        wrong_objects = [*self._wrong_sides(), *self._outermost(), *self._look_alikes(), *self._stray_answers()]
         yield from wrong_objects
         self.claimed = [each.pattern for each in wrong_objects if each.pattern.group]
         answered = self.usable & ~self._are(Outcome.NO_ANSWER)
         yield from self._outcome(Error.NO_ANSWER, "no answer", Outcome.NO_ANSWER, self.usable)
         yield from self._outcome(Error.DECLINING, "declining", Outcome.DECLINED, answered)
         yield from self._outcome(Error.LOOSE, "loose boxes", Outcome.LOOSE, self.on_referent)
-        yield from self._outcome(Error.NO_OBJECT, "", Outcome.NO_OBJECT, answered & ~self._are(Outcome.DECLINED))
 
 
-def _weakness(name: str, pieces: Sequence[Evidence], usable: np.ndarray) -> Weakness:
-    points = 100 * np.sum([piece.explained.sum(1) for piece in pieces], axis=0) / usable.shape[1]
-    step = int(np.argmax(points >= _MOST_OF_ITS_WORST * points.max()))
-    return Weakness(name, max(pieces, key=lambda piece: piece.explained[step].sum()), step, points)
+def _weakness(name: str, pieces: Sequence[Evidence], outcomes: np.ndarray) -> Weakness:
+    """Add up the pieces of evidence that bear one name, and choose the step at which to tell them."""
+    points = 100 * np.sum([piece.explained.sum(1) for piece in pieces], axis=0) / outcomes.shape[1]
+    costly = np.flatnonzero(points >= _MOST_OF_ITS_WORST * points.max())
+    step = int(costly[-1 if name == POSITION else 0])  # twins share their sentence only at the last step
+    main = max(pieces, key=lambda piece: piece.explained[step].sum())
+    return Weakness(name, main, step, points, Counter(map(Outcome, outcomes[step, main.explained[step] > 0])))
 
 
 def analyse(answers: Answers, looks: Sequence[Sequence[Look]] = (), usable: np.ndarray | None = None) -> Analysis:
@@ -314,9 +334,9 @@ def analyse(answers: Answers, looks: Sequence[Sequence[Look]] = (), usable: np.n
     by_name = defaultdict(list)
     for evidence in inquiry.evidence():
         by_name[evidence.weakness].append(evidence)
-    found = [_weakness(name, pieces, inquiry.usable) for name, pieces in by_name.items() if name]
+    found = [_weakness(name, pieces, inquiry.outcomes) for name, pieces in by_name.items() if name]
     kept = [weakness for weakness in found if weakness.points[weakness.step] >= LEAST_POINTS]
     explained = sum((piece.explained for each in kept for piece in by_name[each.name]), np.zeros(shape))
-    noise = 100 * float((inquiry.on_wrong_object * (1 - explained)).mean())
+    noise = 100 * float((inquiry.stray * (1 - explained)).mean())
     kept.sort(key=lambda each: -each.points[each.step])
     return Analysis(inquiry.steps, kept, noise, inquiry.usable, float((inquiry.outcomes == Outcome.FAILED).mean()))

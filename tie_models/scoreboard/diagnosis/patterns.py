@@ -146,7 +146,7 @@ class Search:
         return self._test(covariance, weights.any(0), searched) if covariance.sum() > 1e-9 else None
 
     def _doubt(
-        self, pattern: Pattern, others: Sequence[Pattern], views: Sequence[View], unclaimed: np.ndarray
+        self, pattern: Pattern, others: Sequence[Pattern], views: Sequence[View], unclaimed: np.ndarray, noise: float
     ) -> float:
         """Return 0 if the pattern is confirmed in every view. Otherwise, the higher the result the weaker the pattern.
 
@@ -160,8 +160,11 @@ class Search:
         contrasts = [(inside, outside, sum(bool(each.group) == bool(pattern.group) for each in self._candidates))]
         if pattern.group:
             # The first contrast shows that something is wrong here. This one only decides whether to name the group.
-            inside, outside = inside & unclaimed, outside & unclaimed & pattern.answers.any(1, keepdims=True)
-            if not stands_out(views[0].rate(inside), views[0].rate(outside)):
+            own_steps = pattern.answers.any(1, keepdims=True)
+            elsewhere = outside & ~own_steps
+            inside, outside = inside & unclaimed, outside & unclaimed & own_steps
+            floor = min([noise, *(views[0].rate(answers) for answers in (outside, elsewhere) if answers.any())])
+            if not stands_out(views[0].rate(inside), views[0].rate(outside), floor):
                 return 1.0
             contrasts.append((inside, outside, 1))
         for view, contrast in product(views, contrasts):
@@ -170,7 +173,7 @@ class Search:
                 return test.p if test and test.p else 1.0
         return 0.0
 
-    def patterns(self, views: Sequence[View], claimed: Sequence[Pattern] = ()) -> list[Pattern]:
+    def patterns(self, views: Sequence[View], claimed: Sequence[Pattern] = (), noise: float = 0) -> list[Pattern]:
         """Return the patterns in which the error is more frequent than elsewhere, in every one of these views.
 
         Where a group is not confirmed, its steps are tried for all rows.
@@ -178,11 +181,13 @@ class Search:
         Args:
             claimed: The patterns of other errors. An error that another crowds out of some rows is no weakness of the
                 remaining rows, so a group must also stand out among the answers outside these.
+            noise: The highest rate of this error that may be noise. A group need only stand out in what is beyond it.
         """
         found, unclaimed = self._best_fit(views[0]) if views[0].counted.any() else [], self.rest(claimed)
         while found:
             doubts = [
-                self._doubt(each, [other for other in found if other is not each], views, unclaimed) for each in found
+                self._doubt(each, [other for other in found if other is not each], views, unclaimed, noise)
+                for each in found
             ]
             if not any(doubts):
                 break
@@ -213,6 +218,6 @@ class Search:
         return {pattern: shown * pattern.answers * rate / np.maximum(total, 1e-9) for pattern, rate in rates.items()}
 
 
-def stands_out(rate: float, other_rate: float) -> bool:
-    """Say whether one rate of errors is far above another: at least twice the errors, or at most half the successes."""
-    return rate >= 2 * other_rate or 1 - rate <= (1 - other_rate) / 2
+def stands_out(rate: float, other_rate: float, floor: float = 0) -> bool:
+    """Say whether one rate of errors is far above another: twice the errors beyond `floor`, or half the successes."""
+    return rate - floor >= 2 * (other_rate - floor) or 1 - rate <= (1 - other_rate) / 2

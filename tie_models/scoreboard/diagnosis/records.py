@@ -24,7 +24,7 @@ class Step(NamedTuple):
 
     demand: str
     weakness: str = ""
-    """The name of the finding for wrong objects that begin at this step."""
+    """The name of the finding for stray answers that begin at this step."""
 
 
 STEPS = {
@@ -92,7 +92,7 @@ class Diagnosis(BaseModel):
     account: dict[str, dict[str, float]] = {}
     """By step and outcome, the points lost. With the step's accuracy, they add up to 100."""
     noise: float | None = None
-    """The percentage of answers that are on a wrong object, and that no finding explains."""
+    """The percentage of answers that are on a wrong object or on none, and that no finding explains."""
     twins: TwinCheck | None = None
     judged_by_crops: bool = False
     """Whether the model saw one crop at a time, so that only plain text says anything about it."""

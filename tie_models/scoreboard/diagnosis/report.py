@@ -118,7 +118,7 @@ def _twins_paragraph(diagnosis: Diagnosis, check: TwinCheck) -> str:
     if Difference.of(check.shortfall).beats:
         reading = "Its score is measurably below that, so it tends to give both twins the same answer."
     else:
-        reading = "Its score is not measurably below that, so the twins show no further weakness."
+        reading = "Its score is not measurably below that."
     return (
         f"It gets both twins right in {both:.0f}% of the pairs. A model that is right on {single:.0f}% of single rows, "
         f"each by itself, would get {check.expected:.0f}%. {reading}"
@@ -152,12 +152,13 @@ def _opening_blocks(diagnosis: Diagnosis) -> Iterator[Block]:
         yield Heading("Findings")
         yield Glossary({finding.weakness.capitalize(): finding.sentence for finding in diagnosis.findings})
         if diagnosis.noise and round(diagnosis.noise):
-            yield f"No finding explains the further {diagnosis.noise:.0f}% of answers that are on a wrong object."
+            yield f"A further {diagnosis.noise:.0f}% of the answers go astray, and no finding explains them."
 
 
 def _glossary(diagnosis: Diagnosis) -> Glossary:
     words = {
         "Brackets": f"These are {diagnosis.method}.",
+        "Astray": "An answer goes astray if it is on a wrong object, or on none.",
         "Drop": "The points lost since the step before, on the same rows. A negative drop is a gain.",
         "Holm's p": f"A p-value that allows for the number of steps. A drop is clear where it is below {SIGNIFICANCE}.",
         "Chance": "What picking one of the objects at random would score.",

@@ -18,7 +18,18 @@ from tie_models.scoreboard.contrastive import names_a_side
 from tie_models.scoreboard.diagnosis.findings import Analysis, analyse, looks_of
 from tie_models.scoreboard.diagnosis.outcomes import account
 from tie_models.scoreboard.diagnosis.pictures import picture_blocks
-from tie_models.scoreboard.diagnosis.records import IMPLICIT, PLAIN, STEP_FOLDER, STEPS, TEXTS, TIE, Answers, Diagnosis
+from tie_models.scoreboard.diagnosis.records import (
+    EXPLICIT,
+    IMPLICIT,
+    NAMED,
+    PLAIN,
+    STEP_FOLDER,
+    STEPS,
+    TEXTS,
+    TIE,
+    Answers,
+    Diagnosis,
+)
 from tie_models.scoreboard.diagnosis.report import diagnosis_blocks
 from tie_models.scoreboard.diagnosis.sentences import CROPS, finding_of, opening_sentence
 from tie_models.scoreboard.diagnosis.steps import step_scores, twin_check
@@ -41,14 +52,14 @@ from vl_common.models.keywords import shows_options
 from vl_common.models.options import ModelOptions
 from vl_common.models.work import Output
 from vl_common.outputs.documents import Block
-from vl_common.outputs.text import counted
+from vl_common.outputs.text import counted, joined
 
 _CONFIG_OF_TWINS = "diagnostic"
 _FROM_RESULTS = {"name", "model", "protocol", "given_true_boxes", "settings", "command", "versions", "photographs"}
 _FROM_RESULTS |= {"data", "fingerprint", "recipe", "config", "split", "limit"}
-_ONE_WORDING = (
-    "A training run learns only the dataset's own sentence, so plain and named texts are new to it. A miss at those "
-    "steps may come from the wording alone."
+_CEILING = (
+    "This grounder is given the true explicit text at the step implicit, so it never has to compare. Its score there "
+    "is a ceiling."
 )
 
 
@@ -68,6 +79,11 @@ def _open_rows(data: str | Path, options: RowOptions) -> ReferringSet:
 def _texts_for(model: OpenedModel, options: AnswerOptions) -> list[str]:
     """List the texts to ask. TIE's text costs further requests, so it is asked only if the user names its writer."""
     if model.kind == PREDICTIONS_FILE:
+        if model.default_text != IMPLICIT:
+            raise UserError(
+                f"{model.name} holds answers to the {model.default_text} text. A file can be diagnosed only if it "
+                "answers the implicit text; name the model itself to ask it in every text"
+            )
         return [IMPLICIT]
     return [*TEXTS, TIE] if options.tie is not None and model.tie_writer else list(TEXTS)
 
@@ -94,6 +110,29 @@ def _answers_of(grounder: Stage, evaluation: Evaluation) -> Evaluation:
     return replace(own, results=own.results.model_copy(update={"text": evaluation.results.text}))
 
 
+def _new_texts(grounder: Stage | None) -> list[str]:
+    """List the texts that a training run's grounder never read in training. Of other models that is not known."""
+    if grounder is None or grounder.reads_refplus:
+        return []
+    return [PLAIN, NAMED] if grounder.arm in (TIE, EXPLICIT) else [PLAIN, NAMED, EXPLICIT]
+
+
+def _notes(grounder: Stage | None, judged_by_crops: bool) -> list[str]:
+    """Say what a reader must know about how this kind of model was trained and asked."""
+    notes = [CROPS] if judged_by_crops else []
+    if new_texts := _new_texts(grounder):
+        notes.append(
+            f"This grounder was trained on one sentence pattern, so {joined(new_texts)} texts are new to it. A miss "
+            "at those steps may come from the wording alone."
+        )
+    if grounder and grounder.reads_tie_text:
+        notes.append(
+            "After TIE, the model is a pipeline: a cloze model makes the comparison and writes the values into the "
+            "text, and the grounder then finds the box. Its scores also draw on the cloze model's training."
+        )
+    return notes
+
+
 def _analysis(answers: Answers, opened: ReferringSet, judged_by_crops: bool) -> Analysis:
     """Analyse the answers that are the model's own. Our code picks the side for a model that sees only crops."""
     cells = {row.id: row.cells for row in opened.rows}
@@ -104,8 +143,9 @@ def _analysis(answers: Answers, opened: ReferringSet, judged_by_crops: bool) -> 
     return analyse({text: rows for text, rows in answers.items() if text in TEXTS}, looks)
 
 
-def _warnings(scored: Mapping[str, Evaluation], has_twins: bool) -> list[str]:
-    warnings = []
+def _warnings(scored: Mapping[str, Evaluation], has_twins: bool, grounder: Stage | None) -> list[str]:
+    """List what limits this diagnosis, and then the warnings of each text's own scores."""
+    warnings = [_CEILING] if grounder and grounder.arm == EXPLICIT else []
     if not has_twins:
         warnings.append(f"These rows have no twins, so that step is left out. The config {_CONFIG_OF_TWINS} has them.")
     if PLAIN not in scored:
@@ -125,7 +165,7 @@ def _diagnosis(
     steps = step_scores(answers, STEPS if judged_by_crops else blameless)
     first_row = next(row for row in opened.rows if row.id == rows[0].id)
     diagnosis = Diagnosis(
-        sentence=opening_sentence(steps, analysis, judged_by_crops),
+        sentence=opening_sentence(steps, analysis, judged_by_crops, _new_texts(grounder)),
         findings=[finding_of(weakness, analysis) for weakness in analysis.weaknesses],
         steps=steps,
         account={text: account(own) for text, own in answers.items()},
@@ -134,8 +174,8 @@ def _diagnosis(
         judged_by_crops=judged_by_crops,
         tie_credit=scored[TIE].results.credit if TIE in scored else None,
         stage=grounder.name if grounder else None,
-        notes=[text for text, applies in ((CROPS, judged_by_crops), (_ONE_WORDING, grounder)) if applies],
-        warnings=_warnings(scored, has_twins=twins is not None),
+        notes=_notes(grounder, judged_by_crops),
+        warnings=_warnings(scored, twins is not None, grounder),
         **results.model_dump(include=_FROM_RESULTS),
         description=what_ran(results).replace(" Text: implicit.", ""),
         rows=len(rows),

@@ -1,10 +1,19 @@
 """Puts a diagnosis into words. Every rate in a sentence can be counted again from the stored answers."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from tie_models.scoreboard.diagnosis.findings import AXES, CHANCE, LEAST_POINTS, POSITION, Analysis, Error, Weakness
+from tie_models.scoreboard.diagnosis.findings import (
+    AXES,
+    CHANCE,
+    LEAST_POINTS,
+    MOST_NOISE,
+    POSITION,
+    Analysis,
+    Error,
+    Weakness,
+)
 from tie_models.scoreboard.diagnosis.outcomes import Outcome
 from tie_models.scoreboard.diagnosis.records import IMPLICIT, PLAIN, Finding, StepScore
 from vl_common.bootstrap import MIN_IMAGES
@@ -33,17 +42,23 @@ _FAULTS = {
 }
 """What follows "It", for each weakness that is not an attribute or a kind of comparison."""
 _ERRORS = {
-    Error.NO_ANSWER: (Outcome.NO_ANSWER, "gives no readable answer"),
-    Error.DECLINING: (Outcome.DECLINED, "says that nothing fits"),
-    Error.LOOSE: (Outcome.LOOSE, "is on the referent without hitting it"),
-    Error.WRONG_SIDE: (Outcome.PARTNER, "picks the wrong one of the right pair"),
-    Error.OUTERMOST: (Outcome.ANOTHER_OBJECT, "wrongly picks the outermost object"),
-    Error.SAME_IN_TWINS: (Outcome.ANOTHER_OBJECT, "picks the same object in both twins"),
-    Error.LOOK_ALIKE: (Outcome.ANOTHER_OBJECT, "picks a look-alike"),
-    Error.NO_OBJECT: (Outcome.NO_OBJECT, "marks no object"),
-    Error.WRONG_OBJECT: (Outcome.ANOTHER_OBJECT, "picks a wrong object"),
+    Error.NO_ANSWER: "gives no readable answer",
+    Error.DECLINING: "says that nothing fits",
+    Error.LOOSE: "is on the referent without hitting it",
+    Error.WRONG_SIDE: "picks the wrong one of the right pair",
+    Error.OUTERMOST: "wrongly picks the outermost object",
+    Error.SAME_IN_TWINS: "picks the same object in both twins",
+    Error.LOOK_ALIKE: "picks a look-alike",
+    Error.STRAY: "picks a wrong object",
 }
-"""The outcome of each error, and the words for it that follow "it"."""
+"""The words for each error, which follow "it"."""
+
+
+def _error_in_words(weakness: Weakness) -> str:
+    """Say what the model does wrong. A stray answer may be on a wrong object, or on none."""
+    if weakness.evidence.error is Error.STRAY and Outcome.NO_OBJECT in weakness.outcomes:
+        return "marks no object" if len(weakness.outcomes) == 1 else "marks a wrong object or none"
+    return _ERRORS[weakness.evidence.error]
 
 
 def _rows_in_words(weakness: Weakness) -> str | None:
@@ -71,12 +86,20 @@ def _clause(weakness: Weakness, analysis: Analysis) -> str:
     fault = _FAULTS.get(weakness.name, f"is weak on '{weakness.name}'")
     where = _rows_in_words(weakness)
     texts = f"{analysis.steps[step]} texts in {where}" if where else f"{analysis.steps[step]} texts"
-    clause = f"{fault}: it {_ERRORS[evidence.error][1]} for {rate(step, rows)} of the {texts}"
+    clause = f"{fault}: it {_error_in_words(weakness)} for {rate(step, rows)} of the {texts}"
     if evidence.pattern.group:
         return f"{clause}, against {rate(step, ~rows)} in the others"
-    if (first := evidence.pattern.steps.start) and not where:
-        return f"{clause}, against {rate(first - 1, rows)} of the {analysis.steps[first - 1]} texts"
-    return clause
+    if where:
+        return clause
+
+    def among_texts(at: int) -> str:
+        return f"{rate(at, rows)} of the {analysis.steps[at]} texts"
+
+    own = evidence.pattern.steps
+    if own.start < step:
+        clause += f" and {among_texts(own.start)}"
+    around = [among_texts(at) for at in (own.start - 1, own.stop) if 0 <= at < len(analysis.steps)]
+    return f"{clause}, against {joined(around)}" if around else clause
 
 
 def finding_of(weakness: Weakness, analysis: Analysis) -> Finding:
@@ -88,7 +111,7 @@ def finding_of(weakness: Weakness, analysis: Analysis) -> Finding:
     return Finding(
         weakness=weakness.name,
         sentence=f"It {_clause(weakness, analysis)}. That explains {costs}.",
-        outcome=str(_ERRORS[weakness.evidence.error][0]),
+        outcome=str(weakness.outcomes.most_common(1)[0][0]),
         step=step,
         rows=_rows_in_words(weakness) or "all rows",
         points=points[step],
@@ -97,16 +120,22 @@ def finding_of(weakness: Weakness, analysis: Analysis) -> Finding:
 
 
 def _scattered_errors(analysis: Analysis) -> str:
-    """Give the rate of the wrong objects that no finding explains."""
-    if len(analysis.steps) > 1:
-        return f"{analysis.noise:.0f}% of its answers are on a wrong object with no pattern, which is noise"
-    if analysis.steps == [PLAIN]:
-        return f"{analysis.noise:.0f}% of its answers there are on a wrong object with no pattern"
-    return f"{analysis.noise:.0f}% of its answers are on a wrong object, for a reason that one text cannot show"
+    """Give the rate of the stray answers that no finding explains."""
+    stray = f"{analysis.noise:.0f}% of its answers go astray"
+    if analysis.steps == [IMPLICIT]:
+        return f"{stray}, for a reason that one text cannot show"
+    is_noise = len(analysis.steps) > 1 and analysis.noise <= 100 * MOST_NOISE
+    return f"{stray} with no pattern, which is noise" if is_noise else f"{stray} with no clear pattern"
 
 
-def opening_sentence(steps: Mapping[str, StepScore], analysis: Analysis, judged_by_crops: bool = False) -> str:
-    """Give the model's scores and the finding that explains the most, or else the rate of its noise."""
+def opening_sentence(
+    steps: Mapping[str, StepScore], analysis: Analysis, judged_by_crops: bool = False, new_texts: Collection[str] = ()
+) -> str:
+    """Give the model's scores and the finding that explains the most, or else the rate of its noise.
+
+    Args:
+        new_texts: The texts whose wording the model is known never to have been trained on.
+    """
     texts = [PLAIN] if judged_by_crops else [text for text in (PLAIN, IMPLICIT) if text in steps]
     scores = "It gets " + joined([f"{steps[text]['mean']:.0f}% on {text} text" for text in texts])
     if steps[IMPLICIT]["low"] is None:
@@ -114,6 +143,11 @@ def opening_sentence(steps: Mapping[str, StepScore], analysis: Analysis, judged_
     if analysis.weaknesses:
         leading = analysis.weaknesses[0]
         sentences = [f"{scores}, and it {_clause(leading, analysis)}."]
+        elsewhere = [
+            points for text, points in zip(analysis.steps, leading.points, strict=True) if text not in new_texts
+        ]
+        if max(elsewhere, default=0) < leading.points[leading.step] / 2:
+            sentences.append(f"It was never trained on the wording of {analysis.steps[leading.step]} text.")
         if analysis.noise > leading.points[leading.step]:
             sentences.append(f"Apart from that, {_scattered_errors(analysis)}.")
     elif round(analysis.noise):
