@@ -1,4 +1,4 @@
-"""Faster inference on a CPU, where `speed_up` keeps the arithmetic, and `lower_vision_tower` trades some away.
+"""Layers that make inference faster on a CPU. `speed_up` keeps the precision, and `lower_vision_tower` lowers it.
 
 A decoder is bound by reading its weights, so it wants a batch and weights that are packed once, not on
 every call. A vision tower is bound by arithmetic: a batch only pushes its activations out of the caches.
@@ -17,7 +17,10 @@ from vl_common.errors import UserError
 from vl_common.models.local.weights import has_bfloat16
 
 MOST_PARAMETERS = 1_500_000_000
-"""Packed weights are a second copy, so larger models are left as they are."""
+"""The size above which a model's weights are not packed, since for most models that makes a second copy of them."""
+
+_ONLY_CALL_THEIR_LAYERS = {"idefics3", "smolvlm", "siglip"}
+"""The types of model that never read a linear layer's weight themselves, so that only the packed copy need be kept."""
 
 _VISION_ENCODERS = {"Idefics3Encoder", "SmolVLMEncoder"}
 _VISION_MLPS = {"Idefics3VisionMLP", "SmolVLMVisionMLP"}  # fc2(activation_fn(fc1(x))), so in place is safe
@@ -47,6 +50,11 @@ class PackedLinear(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         sums = torch.ops.mkldnn._linear_pointwise(inputs.to(self._dtype), self._packed, self._offset, *self._afterwards)
         return sums.to(inputs.dtype)
+
+    def free_unpacked_weight(self) -> None:
+        """Keep only the weight's shape and type. Its values become NaN, so that any use of them shows."""
+        stand_in = self.weight.new_full((1,), math.nan).expand_as(self.weight)
+        self.weight = nn.Parameter(stand_in, requires_grad=False)
 
 
 class Int8Linear(nn.Module):
@@ -92,6 +100,8 @@ class InPlaceGelu(nn.Module):
 
 
 class OneImageAtATime(nn.Module):
+    """A vision tower's encoder that takes a batch's images in turn, so that its activations stay in the caches."""
+
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
@@ -106,7 +116,7 @@ class OneImageAtATime(nn.Module):
 def lower_vision_tower(model: Any, precision: str) -> None:
     """Make a float32 model's tower multiply in one of `TOWER_PRECISIONS`. Its norms and its running sum stay exact.
 
-    So does the decoder, whose errors change words at once, and would make a caption depend on its batch.
+    The text decoder stays exact too, since its errors would change words, and make a caption depend on its batch.
     """
     for layer in [layer for module in model.modules() if _is_encoder(module) for layer in module.layers]:
         for norm, block in ((layer.layer_norm1, layer.self_attn), (layer.layer_norm2, layer.mlp)):
@@ -123,28 +133,36 @@ def lower_vision_tower(model: Any, precision: str) -> None:
 
 
 def speed_up(model: nn.Module) -> None:
-    """Swap `model`'s layers in place. A model on a GPU, or in float16, is left alone."""
+    """Replace a model's layers with faster ones for a CPU. A model on a GPU, or in float16, is left alone."""
     from vl_common.models.local import cpu_attention  # not at the top: it imports transformers
 
-    weights = list(model.parameters())
-    stored = {weight.dtype for weight in weights}
-    if not (all(weight.is_cpu for weight in weights) and stored <= {torch.float32, torch.bfloat16}):
+    stored = {weight.dtype for weight in model.parameters()}
+    if not (all(weight.is_cpu for weight in model.parameters()) and stored <= {torch.float32, torch.bfloat16}):
         return
     multiplied = {dtype: dtype if has_bfloat16("cpu") else torch.float32 for dtype in stored}
-    is_small = sum(weight.numel() for weight in weights) <= MOST_PARAMETERS
+    is_small = sum(weight.numel() for weight in model.parameters()) <= MOST_PARAMETERS
     pack = is_small and all(_packing_works(*pair) for pair in multiplied.items())
     if torch.bfloat16 in stored and cpu_attention.is_faster_here():
         cpu_attention.use_in(model)
-    for module in list(model.modules()):
+    frees_weights = getattr(getattr(model, "config", None), "model_type", None) in _ONLY_CALL_THEIR_LAYERS
+
+    def packed(linear: nn.Linear, then_gelu: bool = False) -> PackedLinear:
+        layer = PackedLinear(linear, multiplied[linear.weight.dtype], then_gelu)
+        if frees_weights:
+            layer.free_unpacked_weight()
+        return layer
+
+    # The list leaves out the linear layers, so that each is freed as soon as it has been replaced.
+    for module in [module for module in model.modules() if type(module) is not nn.Linear]:
         if type(module).__name__ in _VISION_MLPS and type(module.activation_fn).__name__ == "GELUTanh":
             if not any(weight.dtype == torch.bfloat16 for weight in module.parameters()):
                 module.activation_fn = InPlaceGelu()  # in bfloat16, each of its steps would be rounded
             elif pack and type(module.fc1) is nn.Linear:
-                module.fc1 = PackedLinear(module.fc1, multiplied[torch.bfloat16], then_gelu=True)
+                module.fc1 = packed(module.fc1, then_gelu=True)
                 module.activation_fn = nn.Identity()
         for name, child in list(module.named_children()):
             if pack and type(child) is nn.Linear:
-                setattr(module, name, PackedLinear(child, multiplied[child.weight.dtype]))
+                setattr(module, name, packed(child))
             elif _is_encoder(child):
                 setattr(module, name, OneImageAtATime(child))
 

@@ -1,5 +1,6 @@
 """The faster ways give what the usual ones give."""
 
+import weakref
 from copy import deepcopy
 from pathlib import Path
 
@@ -30,6 +31,21 @@ def test_the_cpu_kernels_keep_a_vision_towers_output():
         found = [tower(pixels, mask).last_hidden_state for mask in (None, visible)]
     assert any(isinstance(module, InPlaceGelu) for module in tower.modules())
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch cannot pack weights")
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_packed_smolvlm_keeps_one_copy_of_its_weights_and_gives_the_same_logits(tmp_path, is_tied):
+    local = open_model(save(smolvlm, tmp_path, spread=0.5))
+    inputs, model = encoded(local, [noise()], ["w1 w2"]), hf.AutoModelForImageTextToText.from_pretrained(tmp_path)
+    if is_tied:
+        model.get_output_embeddings().weight = model.get_input_embeddings().weight
+    unpacked = weakref.ref(model.model.text_model.layers[0].mlp.up_proj.weight)
+    with torch.no_grad():
+        expected = model(**inputs).logits
+        speed_up(model)
+        torch.testing.assert_close(model(**inputs).logits, expected, atol=1e-3, rtol=1e-3)
+    assert unpacked() is None
 
 
 def test_the_cpu_kernels_keep_bfloat16_as_near_to_float32_as_it_was():
