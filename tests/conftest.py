@@ -1,11 +1,20 @@
+"""Fixtures for the whole suite, which runs in one process or in several, as with `pytest -n 2 --dist loadfile`."""
+
 import os
+import shutil
 import tempfile
 import uuid
+from functools import partial
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
+IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
+if IS_WORKER:
+    # Each worker has one core. More threads would wait for each other, and spin while they did.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", RAYON_NUM_THREADS="1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 # The code that a saved model carries is copied here when it is loaded. The folder goes when the tests end.
@@ -43,13 +52,34 @@ def private_datasets_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_dataset(tmp_path_factory):
-    """A 30-image dataset with every config. Tests that change it work on a copy."""
-    from clevr_implicit_builder.build import build_dataset
+def built_once(tmp_path_factory):
+    """Gives `folder(name, build)`, which calls `build(path)` in the first worker to ask, while any other waits.
 
-    folder = tmp_path_factory.mktemp("built") / "tiny"
-    build_dataset(folder, images=30, configs=["all"], hard_rows=8, diagnostic_rows=8)
+    All workers then read that one folder at the same time, so a test that writes to it must work on a copy.
+    """
+    own = tmp_path_factory.getbasetemp()
+    root = (own.parent if IS_WORKER else own) / "built-once"
+    root.mkdir(exist_ok=True)
+
+    def folder(name, build):
+        path, done = root / name / name, root / f"{name}.done"  # it has no neighbours, as in a folder of its own
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(path.parent, ignore_errors=True)  # another worker may have failed halfway
+                path.parent.mkdir()
+                build(path)
+                done.touch()
+        return path
+
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_dataset(built_once):
+    """A 30-image dataset with every config. Tests that change it work on a copy."""
+    from clevr_implicit_builder import build_dataset
+
+    return built_once("tiny", partial(build_dataset, images=30, configs=["all"], hard_rows=8, diagnostic_rows=8))
 
 
 @pytest.fixture
@@ -99,12 +129,11 @@ def hub(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def smoke_run(tiny_dataset, tmp_path_factory):
-    from tie_models.training.run import train_tie
+def smoke_run(tiny_dataset, built_once):
+    """Every stage of TIE, trained for a few steps on `tiny_dataset`. Tests that change it work on a copy."""
+    from tie_models import train_tie
 
-    folder = tmp_path_factory.mktemp("runs") / "smoke"
-    train_tie(tiny_dataset, folder, preset="smoke")
-    return folder
+    return built_once("smoke", partial(train_tie, tiny_dataset, preset="smoke"))
 
 
 @pytest.fixture(autouse=True)
