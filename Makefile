@@ -8,8 +8,11 @@ COLAB_VENV ?= .venv-colab
 COLAB_PYTHON ?= $(PYTHON)
 # Official CLEVR scenes and images for the renderer's benchmark. Without them it draws its own and reports no fidelity.
 CLEVR ?= $(wildcard ../shared/data/clevr)
+# The first of demo, demo-2, demo-3 and so on that does not exist, so that `make demo` replaces nothing.
+DEMO := $(shell name=demo; n=1; while [ -e $$name ]; do n=$$((n + 1)); name=demo-$$n; done; echo $$name)
+IN_PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install demo test test-quick lint check-wheel check-colab bench bench-render bench-scale bench-predictor bench-masking
+.PHONY: install demo docs test test-quick lint check-wheel check-colab bench bench-render bench-scale bench-predictor bench-masking
 
 install: $(INSTALLED)
 
@@ -18,24 +21,31 @@ $(INSTALLED): setup.cfg constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	test -e demo/clevr-implicit/data/diagnostic || $(BIN)/clevr-implicit build --images 100 --seed 1 --configs diagnostic --diagnostic-rows 48 --out demo/clevr-implicit --overwrite
-	$(BIN)/clevr-implicit show demo/clevr-implicit --out demo/gallery.html
-	$(BIN)/tie evaluate demo/clevr-implicit --examples demo/predictions.html
-	$(BIN)/masking-bench run --out demo/masking --sample 2 --ratios 0.5 --overwrite
-	$(BIN)/tie diagnose demo/clevr-implicit --model google/siglip-base-patch16-224 --out demo/diagnosis --overwrite
+	mkdir $(DEMO)
+	$(BIN)/clevr-implicit build --images 100 --seed 1 --configs diagnostic --diagnostic-rows 96 --out $(DEMO)/clevr-implicit
+	$(BIN)/clevr-implicit show $(DEMO)/clevr-implicit --out $(DEMO)/gallery.html
+	$(BIN)/masking-bench run --sample 2 --ratios 0.5 --judge none --out $(DEMO)/masking
+	$(BIN)/tie diagnose $(DEMO)/clevr-implicit --stage mdetr-implicit --out $(DEMO)/before-tie
+	$(BIN)/tie diagnose $(DEMO)/clevr-implicit --stage mdetr-tie --out $(DEMO)/after-tie
+	$(BIN)/tie compare $(DEMO)/before-tie $(DEMO)/after-tie --out $(DEMO)/comparison
 	@echo
 	@echo 'Open next:'
-	@echo '  demo/diagnosis/diagnosis.html   where SigLIP fails a comparison'
-	@echo '  demo/gallery.html               the dataset'
-	@echo '  demo/predictions.html           what the bundled models answer'
-	@echo '  demo/masking/report.html        the masking benchmark'
+	@echo '  $(DEMO)/before-tie/diagnosis.html    why our small grounder fails before TIE'
+	@echo '  $(DEMO)/comparison/comparison.html   what TIE changes, step by step'
+	@echo '  $(DEMO)/gallery.html                 the dataset'
+	@echo '  $(DEMO)/masking/report.html          the masking benchmark'
 	@echo 'To try your own sentence, run: $(BIN)/tie demo'
 
+docs: $(INSTALLED)
+	$(BIN)/python scripts/write_reference.py
+	$(BIN)/mkdocs build --strict
+	@echo 'To read the site with its search, run: $(BIN)/mkdocs serve'
+
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(IN_PARALLEL)
 
 test-quick: $(INSTALLED)
-	$(BIN)/python -m pytest -m 'not slow and not network' -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -m 'not slow and not network' $(IN_PARALLEL)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
