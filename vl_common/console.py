@@ -4,14 +4,17 @@ A message names a Python argument in backticks, as in "`max_tokens` is too low" 
 command runs, the user reads its flags there instead: "--max-tokens is too low", "pass --overwrite".
 """
 
+import atexit
+import gc
 import io
 import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from vl_common.errors import UserError, is_disk_full, is_out_of_memory
 
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SECONDS_BETWEEN_LOG_LINES = 20.0
+_NEW_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _ARGUMENT = re.compile(r"""`(\w+)(?:=(?:True|["']?([^`"']*)["']?))?`""")
 
 
@@ -118,10 +122,8 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _flags(app: "typer.Typer", arguments: list[str]) -> dict[str, str]:
-    from typer.main import get_command
-
-    command = get_command(app)
+def _flags(command: Any, arguments: list[str]) -> dict[str, str]:
+    """Find the flags of the subcommand that `arguments` name, by their names in Python."""
     if arguments:
         command = getattr(command, "commands", {}).get(arguments[0], command)
     named = [(each.name or "", flag) for each in command.params for flag in each.opts if flag.startswith("--")]
@@ -136,18 +138,42 @@ def _keep_loopback_from_proxies() -> None:
         os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(hosts)))
 
 
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Run Python's garbage collector less often, and not at the exit.
+
+    Importing our libraries makes hundreds of thousands of objects that are never garbage, and the collector would walk
+    them again and again.
+    """
+    usual = gc.get_threshold()
+    gc.set_threshold(_NEW_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+def collect_garbage_at_exit() -> None:
+    """Give a command its last garbage collection back. A user's own code may count on it to close its files."""
+    atexit.unregister(gc.freeze)
+
+
+@_fewer_collections()
 def run_app(app: "typer.Typer", name: str) -> None:
     """Run the command line called `name`.
 
     A user's mistake, a full disk or a lack of memory ends in one message and exit status 2.
     """
+    from typer.main import get_command
+
     _keep_loopback_from_proxies()
-    app.pretty_exceptions_enable = False
+    command = get_command(app)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # on Windows a pipe gets a code page, which has no "−"
-    _running.append(Command([*name.split(), *sys.argv[1:]], _flags(app, sys.argv[1:])))
+    _running.append(Command([*name.split(), *sys.argv[1:]], _flags(command, sys.argv[1:])))
     try:
-        app()
+        command()
     except UserError as error:
         note(f"error: {error}")
         raise SystemExit(2) from None

@@ -1,6 +1,7 @@
 import errno
 import io
 import sqlite3
+import subprocess
 import sys
 from typing import Annotated
 
@@ -109,3 +110,13 @@ def test_the_command_is_recorded_as_it_can_be_typed_again(command, tmp_path, mon
 )
 def test_a_recorded_command_holds_no_secret_and_no_path_of_the_machine(word, recorded):
     assert without_private_details(word) == recorded
+
+
+def test_a_file_that_a_users_function_leaves_open_is_written_when_the_command_ends(tmp_path):
+    (tmp_path / "mine.py").write_text("log = open('log.txt', 'w')\ndef answer(): log.write('asked')")
+    script = (
+        "import typer; from vl_common.console import run_app; from vl_common.models.functions import import_function\n"
+        "app = typer.Typer(); app.command()(lambda: import_function('mine.py:answer', 'model')[0]()); run_app(app, 'a')"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "log.txt").read_text() == "asked"

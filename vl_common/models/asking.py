@@ -24,10 +24,11 @@ from vl_common.replies.thinking import without_thinking
 
 _MOST_PIXELS_IN_A_BATCH = 100_000_000
 _FAILURES_THAT_RULE_A_MODEL_OUT = 8
-_CUT_SHORT = Failure(
+CUT_SHORT = Failure(
     "the reply reached the default token limit before any answer. Raise `max_new_tokens`, "
     "or set it to count such replies as misses"
 )
+"""The outcome of a reply that the default token limit ended before it held any answer."""
 
 
 @dataclass(frozen=True)
@@ -233,7 +234,7 @@ class _Asking:
             return Failure(_storable(outcome.reason))
         limit_is_default = isinstance(self.model, LocalModel | ServedModel) and self.model.limit_is_default
         if limit_is_default and outcome.cut_short and not self.holds_answer(outcome.text):
-            return _CUT_SHORT
+            return CUT_SHORT
         return replace(outcome, text=_storable(outcome.text))
 
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from PIL import Image
 
+from vl_common.console import collect_garbage_at_exit
 from vl_common.errors import UserError
 from vl_common.models.cache import settings_key
 from vl_common.models.hub import public_name
@@ -107,6 +108,7 @@ def import_function(name: str, argument: str) -> tuple[Callable[..., Any], Path 
     file, given = Path(place) if place.endswith(".py") else None, f"`{argument}` {name}"
     if file and not file.is_file():
         raise UserError(f"{given}: {file} does not exist")
+    collect_garbage_at_exit()
     folder = str(file.resolve().parent if file else Path.cwd())
     if folder not in sys.path:  # as for a script, so that it can import its neighbours
         sys.path.append(folder)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -113,7 +114,8 @@ class LocalModel:
 
     def unload(self) -> None:
         """Free the weights, so that the next model has the memory."""
-        vars(self).pop("network", None)
+        if vars(self).pop("network", None) is not None:
+            gc.collect()  # a model's hooks can refer back to it
 
     def pixel_limits(self) -> tuple[int, int] | None:
         """Return the fewest and the most pixels that a Qwen processor resizes an image to."""
