@@ -32,4 +32,5 @@ def push(
 
 
 def main() -> None:
+    """Run the command line."""
     run_app(app, "hub-cards")

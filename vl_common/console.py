@@ -1,4 +1,4 @@
-"""What commands say to the user. Messages go to stderr, so that stdout holds only results.
+"""Runs a command line, and prints its messages and progress. Those go to stderr, so that stdout holds only results.
 
 A message names a Python argument in backticks, as in "`max_tokens` is too low" or "pass `overwrite=True`". While a
 command runs, the user reads its flags there instead: "--max-tokens is too low", "pass --overwrite".

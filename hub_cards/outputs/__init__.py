@@ -1,1 +1,1 @@
-"""The parts of a card."""
+"""Writes cards: their text, their scores and their install command."""

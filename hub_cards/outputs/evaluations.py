@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 from huggingface_hub import EvalResult, EvalResultEntry, ModelCardData, eval_result_entries_to_yaml
@@ -31,7 +30,7 @@ class Score:
     split: str
 
 
-def model_index(model: str, scores: Sequence[Score]) -> dict[str, Any]:
+def model_index(model: str, scores: Sequence[Score]) -> dict[str, object]:
     """Return what the scores add to a card's metadata."""
     results = [
         EvalResult(

@@ -1,1 +1,1 @@
-"""Folders that `load_dataset` reads."""
+"""Writes folders that `load_dataset` reads, and checks stored folders for damage."""

@@ -18,7 +18,7 @@ def _checked_part(pair: list[int]) -> list[int]:
 
 
 _Part = Annotated[list[int], AfterValidator(_checked_part)]
-_STAGED: dict[str, Any] = {"settings": dict, "files": list}
+_STAGED: dict[str, object] = {"settings": dict, "files": list}
 
 # The dataset
 

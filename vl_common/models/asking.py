@@ -115,6 +115,7 @@ class _Asking:
     quiet: bool
 
     def outcomes(self) -> list[Reply | Failure]:
+        """Ask what the cache lacks, and return an outcome for every question."""
         model, group, kept = self.model, self.group, self.kept
         outcomes, missing = self._own_share()
         kept.has_replied = any(group.gather([kept.has_replied or bool(outcomes)]))

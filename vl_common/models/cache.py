@@ -45,10 +45,12 @@ class Address(NamedTuple):
 
 
 def default_cache_folder() -> Path:
+    """Return the folder of the shared cache, for a user who names none."""
     return Path(constants.HF_HOME) / "masking-bench"
 
 
 def settings_key(settings: Mapping[str, Any]) -> str:
+    """Hash some JSON settings, whatever the order of their keys."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -67,6 +69,7 @@ class ReplyFile:
         self._database: sqlite3.Connection | None = None
 
     def connect(self) -> sqlite3.Connection:
+        """Open the file, or create it. A file of a newer format is refused."""
         if self._database is None:
             self._before_creating()
             with writing_to(self.path.parent):

@@ -35,6 +35,7 @@ class Captioner:
 
     @property
     def name(self) -> str:
+        """What messages and results call the model."""
         return self.model.name
 
     @property

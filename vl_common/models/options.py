@@ -1,4 +1,4 @@
-"""What a user may say about how a model is asked: one object, and the command-line flags that make it."""
+"""The options for asking a model: one object, and the command-line flags that make it."""
 
 from __future__ import annotations
 

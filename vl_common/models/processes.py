@@ -1,4 +1,4 @@
-"""Where this process runs: its device, and its place among those that `accelerate launch` or `torchrun` started."""
+"""Finds this process's device, and its place among those that `accelerate launch` or `torchrun` started."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ class ProcessGroup:
 
     @property
     def is_main(self) -> bool:
+        """Whether this is the one process that writes the results."""
         return self.index == 0
 
     def own_device(self) -> str:

@@ -1,4 +1,4 @@
-"""What every model that answers a prompt about an image has in common."""
+"""The interface of a model that answers a prompt about an image, and the types of its answers and settings."""
 
 from __future__ import annotations
 

@@ -63,6 +63,7 @@ class ModelVersion:
 
     @property
     def model_type(self) -> str:
+        """The `model_type` in its config, such as `idefics3`."""
         return self.config.get("model_type", "")
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Sees to it that a model is shown all of an image. Many processors keep only its central square."""
+"""Makes a processor show the model all of an image. Many keep only its central square."""
 
 from __future__ import annotations
 
