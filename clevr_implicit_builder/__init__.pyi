@@ -14,6 +14,8 @@ from .sources.redraw import render_scenes as render_scenes
 from .storage.dataset import load_split as load_split
 from .storage.dataset import load_splits as load_splits
 from .storage.dataset import read_schema as read_schema
+from .storage.manifest import Audit as Audit
+from .storage.manifest import DatasetManifest as DatasetManifest
 from .streaming import SceneStream as SceneStream
 from .streaming import StreamedScene as StreamedScene
 from .streaming import stream as stream

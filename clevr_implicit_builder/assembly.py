@@ -4,20 +4,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import datasets
 
 from clevr_implicit_builder.checks.audit import audit_files
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.expressions.recipe import Recipe
 from clevr_implicit_builder.expressions.unanswerable import borrowed_rows
 from clevr_implicit_builder.outputs.card import dataset_card, dataset_picture, dataset_title
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.blocks import Fingerprint, read_blocks
 from clevr_implicit_builder.storage.configs import STANDARD_CONFIGS, TABLES, UNANSWERABLE_PARTS, Origin, features_of
+from clevr_implicit_builder.storage.manifest import DatasetManifest
 from hub_cards.outputs.cards import PREVIEW, write_card
 from hub_cards.outputs.evaluations import write_eval_tasks
 from hub_cards.storage.dataset_folder import write_shards
@@ -65,6 +66,7 @@ class ClevrImplicit(datasets.GeneratorBasedBuilder):
         return datasets.DatasetInfo(features=self._features)
 
     def parts_with_rows(self) -> list[str]:
+        """List the parts of the build that give this table at least one row."""
         return [part for part, (paths, _) in self._sources.items() if any(self._rows(part, paths))]
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
@@ -73,21 +75,22 @@ class ClevrImplicit(datasets.GeneratorBasedBuilder):
             for part in self.parts_with_rows()
         ]
 
-    def _rows(self, part: str, paths: Iterable[Path]) -> Iterator[Row]:
+    def _rows(self, part: str, paths: Iterable[Path]) -> Iterator[DatasetRow]:
         _, origin = self._sources[part]
         for annotated, encoded in read_blocks(paths, with_images="image" in self._features):
             suffix = ".png" if encoded.startswith(b"\x89PNG") else ".jpg"
             image = {"bytes": encoded, "path": annotated.image_id + suffix}
             for row in self._table.rows(annotated, encoded, origin):
-                yield {name: image if name == "image" else row[name] for name in self._features}
+                columns = {**row, "image": image}
+                yield cast(DatasetRow, {name: columns[name] for name in self._features})
 
-    def _generate_examples(self, part: str) -> Iterator[tuple[str, Row]]:
+    def _generate_examples(self, part: str) -> Iterator[tuple[str, DatasetRow]]:
         paths, _ = self._sources[part]
         for row in self._rows(part, track(paths, f"Writing {self._name}, {part}", len(paths))):
             yield row["id"], row
 
 
-def _summary(blocks: Blocks) -> dict[str, Any]:
+def _summary(blocks: Blocks) -> DatasetManifest:
     """Count the default config's rows, and give the annotations a fingerprint that is the same on every machine."""
     fingerprint, images, rows = Fingerprint(), Counter[str](), Counter[str]()
     for split in SPLITS:
@@ -140,7 +143,8 @@ def assemble(stage: StagedFolder, blocks: Blocks, name: str) -> None:
     )
     configs = _write_tables(stage, blocks, origin)
     stage.manifest.update(_summary(blocks), configs=configs, versions=versions("datasets", "numba", "numpy", "pillow"))
-    stage.manifest["audit"] = audit_files(stage.result, stage.manifest, schema)
-    write_atomic(stage.result / PREVIEW, dataset_picture(stage.result, stage.manifest))
-    write_eval_tasks(stage.result, configs, name=dataset_title(stage.manifest))
-    write_card(stage.result, dataset_card(stage.result, stage.manifest, name))
+    manifest = cast(DatasetManifest, stage.manifest)
+    manifest["audit"] = audit_files(stage.result, manifest, schema)
+    write_atomic(stage.result / PREVIEW, dataset_picture(stage.result, manifest))
+    write_eval_tasks(stage.result, configs, name=dataset_title(manifest))
+    write_card(stage.result, dataset_card(stage.result, manifest, name))

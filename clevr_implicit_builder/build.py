@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from clevr_implicit_builder.assembly import assemble
 from clevr_implicit_builder.expressions.annotation import Annotated
@@ -28,6 +28,7 @@ from clevr_implicit_builder.storage.configs import (
     UNANSWERABLE_PARTS,
 )
 from clevr_implicit_builder.storage.dataset import DATASET, SHARD, is_read_as_pattern
+from clevr_implicit_builder.storage.manifest import DatasetManifest
 from hub_cards.outputs.cards import local_name
 from hub_cards.storage.integrity import check_folder
 from vl_common.console import note, parse_shard, track, warn
@@ -38,14 +39,14 @@ from vl_common.threads import in_threads
 
 MIN_IMAGES, MAX_IMAGES = 3, 1_000_000
 GENERATOR_RELEASE = "0.1.0"
-"""The last release that changed what given settings generate. Blocks from it and from later ones can be joined."""
+"""The last release that changed the annotations that given settings generate. Its blocks join with later ones."""
 
 
-Scenes = Callable[[range], Iterator[Drawn]]
-"""Yields the scenes that have some numbers."""
+SceneSource = Callable[[range], Iterator[Drawn]]
+"""A function that yields the scenes with some numbers."""
 
 
-def _rendering_jobs(scenes: Scenes, numbers: range, with_masks: bool = False) -> list[Job]:
+def _rendering_jobs(scenes: SceneSource, numbers: range, with_masks: bool = False) -> list[Job]:
     def draw(block: range) -> Iterator[tuple[Annotated, bytes]]:
         for scene in scenes(block):
             yield scene.with_masks() if with_masks else scene.annotated, encode_png(scene.picture.pixels())
@@ -53,16 +54,17 @@ def _rendering_jobs(scenes: Scenes, numbers: range, with_masks: bool = False) ->
     return [partial(draw, block) for block in block_ranges(numbers)]
 
 
-def _twins_of(scenes: Scenes, seed: int) -> Scenes:
+def _twins_of(scenes: SceneSource, seed: int) -> SceneSource:
     return lambda block: unanswerable_twins(scenes(block), seed)
 
 
 def _prepare_renders(request: Request) -> Prepared:
+    """Plan the rendering of each split, and of its twins with no referent if those were asked for."""
     images, plan = request.images or PAPER_IMAGES, {}
     splits = split_ranges(images)
     check_recipe(request.recipe, list(splits))
     for split, numbers in splits.items():
-        scenes: Scenes = partial(select_scenes, request.seed)
+        scenes: SceneSource = partial(select_scenes, request.seed)
         if request.recipe:
             scenes = partial(recipe_scenes, request.seed, recipe=request.recipe, part=split)
             numbers = range(len(numbers))
@@ -138,10 +140,13 @@ def build_dataset(
     shard: str | None = None,
     attributes: Sequence[str] = (),
     noun: str | None = None,
-) -> dict[str, Any]:
+) -> DatasetManifest:
     """Write a folder that `datasets.load_dataset` reads, and return its manifest. An interrupted build resumes.
 
     Args:
+        out: The folder to write.
+        seed: Chooses the scenes and their rows.
+        overwrite: Whether to replace an earlier dataset in `out`, once the new one is whole.
         images: How many to render (10,000 by default), or the most with rows to take from `source`.
         workers: Threads; one for each core by default. The result does not depend on it.
         source: What to annotate instead of rendering: CLEVR's files, or a folder of labelled photographs.
@@ -156,6 +161,9 @@ def build_dataset(
         shard: "I/N" makes only every N-th block, from the I-th. `merge_shards` joins the N folders.
         attributes: For photographs: names for the parts of a class name, or the annotations' attributes to compare.
         noun: For photographs: what one labelled thing is called, such as "piece".
+
+    Returns:
+        The manifest, which is also stored as manifest.json. It has the keys `rows`, `images` and `fingerprint`.
 
     Example:
         >>> build_dataset("small", images=100, objects="4-8", configs=["diagnostic"], diagnostic_rows=40)["rows"]
@@ -175,7 +183,7 @@ def build_dataset(
     if prepared.schema.photographs:
         configs = [name for name in configs if name not in CLEVR_CONFIGS]
     plan = prepared.plan
-    settings = {"release": GENERATOR_RELEASE, "seed": seed, "configs": configs, **prepared.settings}
+    settings: dict[str, object] = {"release": GENERATOR_RELEASE, "seed": seed, "configs": configs, **prepared.settings}
     for config, rows in sizes.items():
         if config in configs:
             check_recipe(recipe, [config])
@@ -210,7 +218,7 @@ def build_dataset(
             assemble(stage, {part: [stage.work / name for name in names[part]] for part in names}, local_name(out))
     if not shard:
         _mention_pattern(out)
-    return kind.read_manifest(out)
+    return cast(DatasetManifest, kind.read_manifest(out))
 
 
 def _mention_pattern(out: Path) -> None:
@@ -220,8 +228,16 @@ def _mention_pattern(out: Path) -> None:
 
 def merge_shards(
     shards: Sequence[str | Path], out: str | Path = "clevr-implicit", *, overwrite: bool = False
-) -> dict[str, Any]:
+) -> DatasetManifest:
     """Join the folders of `build_dataset(shard=...)` into the dataset that one build would give.
+
+    Args:
+        shards: The folders of all the shards, in any order.
+        out: The folder to write.
+        overwrite: Whether to replace an earlier dataset in `out`, once the new one is whole.
+
+    Returns:
+        The dataset's manifest.
 
     Example:
         >>> merge_shards(["shard-0", "shard-1"], "clevr-implicit")["fingerprint"]
@@ -260,4 +276,4 @@ def merge_shards(
         blocks = {part: [paths[name] for name in names] for part, names in first["blocks"].items()}
         assemble(stage, blocks, local_name(out))
     _mention_pattern(out)
-    return DATASET.read_manifest(out)
+    return cast(DatasetManifest, DATASET.read_manifest(out))

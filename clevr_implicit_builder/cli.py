@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,15 +15,17 @@ app = typer.Typer(
     help="Build, check and export the CLEVR-Implicit dataset.", no_args_is_help=True, add_completion=False
 )
 
-Data = Annotated[str, typer.Argument(metavar="DIR", help="A built dataset.")]
+Data = Annotated[str, typer.Argument(metavar="DIR", help="A dataset's folder, or its name on the Hub.")]
 Out = Annotated[Path, typer.Option(help="The folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result, once the new one is whole.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Threads. The default is one for each core.")]
-Config = Annotated[str, typer.Option(help="Which of the dataset's configs.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="The number of threads; one for each core by default.")]
+Config = Annotated[str, typer.Option(help="Which of the dataset's sets of rows, such as diagnostic.")]
+SCENES, OWN_IMAGES = "Choosing the scenes", "Using your own images"
+"""The headings in the help of `build`."""
 SHOWN_PROBLEMS = 20
 
 
-def _announce(manifest: dict[str, Any], out: Path) -> None:
+def _announce(manifest: "builder.DatasetManifest", out: Path) -> None:
     rows, images = sum(manifest["rows"].values()), sum(manifest["images"].values())
     if "layout" in (manifest.get("imported") or {}):
         from clevr_implicit_builder.sources.photographs.importer import describe_yield
@@ -38,30 +40,73 @@ def _announce(manifest: dict[str, Any], out: Path) -> None:
 @app.command()
 def build(
     out: Out = Path("clevr-implicit"),
-    images: Annotated[int | None, typer.Option(help="How many to render (10,000), or the most to import.")] = None,
-    seed: int = 0,
-    workers: Workers = None,
-    source: Annotated[Path | None, typer.Option(help="Import instead: CLEVR's files, or labelled photographs.")] = None,
-    overwrite: Overwrite = False,
+    images: Annotated[
+        int | None, typer.Option(help="How many images to render; 10,000 by default. With --source, the most to take.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Chooses the scenes. Builds with one seed share scenes.")] = 0,
     configs: Annotated[
         str,
-        typer.Option(help="Add explicit, hard, paraphrased, unanswerable, diagnostic, segmentation, or all."),
+        typer.Option(
+            metavar="NAMES",
+            help="Further sets of rows to add, with commas between: diagnostic (twins), hard, paraphrased, "
+            "unanswerable, segmentation, explicit, or all.",
+        ),
     ] = "",
-    hard_rows: Annotated[int | None, typer.Option(help="The size of the hard config (2,400).")] = None,
-    diagnostic_rows: Annotated[int | None, typer.Option(help="The size of the diagnostic config (2,000).")] = None,
-    objects: Annotated[str | None, typer.Option(metavar="N|N-M", help="Objects in a scene, as in 6 or 4-8.")] = None,
-    compare: Annotated[str, typer.Option(metavar="NAMES", help="Compare only these, as in color,shape.")] = "",
-    hold_out: Annotated[
-        list[str] | None, typer.Option(metavar="A+B", help="Compare these together only in test, as in color+shape.")
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    objects: Annotated[
+        str | None,
+        typer.Option(metavar="N|N-M", help="The number of objects in a scene, as in 6 or 4-8.", rich_help_panel=SCENES),
     ] = None,
-    kinds: Annotated[str, typer.Option(metavar="NAMES", help="Make only these kinds of comparison, as in same.")] = "",
-    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Make one of N parts, from 0, for `merge`.")] = None,
+    compare: Annotated[
+        str,
+        typer.Option(metavar="NAMES", help="Compare only these attributes, as in color,shape.", rich_help_panel=SCENES),
+    ] = "",
+    hold_out: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A+B",
+            help="Compare these attributes together only in test rows, as in color+shape.",
+            rich_help_panel=SCENES,
+        ),
+    ] = None,
+    kinds: Annotated[
+        str,
+        typer.Option(metavar="NAMES", help="Make only these kinds of comparison, as in same.", rich_help_panel=SCENES),
+    ] = "",
+    hard_rows: Annotated[
+        int | None, typer.Option(help="The rows of the hard config; 2,400 by default.", rich_help_panel=SCENES)
+    ] = None,
+    diagnostic_rows: Annotated[
+        int | None, typer.Option(help="The rows of the diagnostic config; 2,000 by default.", rich_help_panel=SCENES)
+    ] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option(
+            help="Use these images instead of rendering: CLEVR's files, or a folder of labelled photographs.",
+            rich_help_panel=OWN_IMAGES,
+        ),
+    ] = None,
+    attributes: Annotated[
+        str,
+        typer.Option(
+            metavar="NAMES",
+            help="For photographs: a name for each part of a class name. With color,type, white-rook has both.",
+            rich_help_panel=OWN_IMAGES,
+        ),
+    ] = "",
+    noun: Annotated[
+        str | None,
+        typer.Option(
+            help="For photographs: what one labelled thing is called, as in piece.", rich_help_panel=OWN_IMAGES
+        ),
+    ] = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Make only part I of N, counted from 0. `merge` joins the parts."),
+    ] = None,
     push_to_hub: PushToHub = None,
     public: Public = False,
-    attributes: Annotated[
-        str, typer.Option(metavar="NAMES", help="Photographs: the parts of a class name, as in color,type.")
-    ] = "",
-    noun: Annotated[str | None, typer.Option(help="Photographs: what one labelled thing is, as in piece.")] = None,
 ) -> None:
     """Render scenes or import labelled images, and write a folder for load_dataset. An interrupted build resumes."""
     if shard and push_to_hub:
@@ -94,7 +139,7 @@ def build(
 
 @app.command()
 def merge(
-    shards: list[Path],
+    shards: Annotated[list[Path], typer.Argument(help="The folders of all the shards.")],
     out: Out = Path("clevr-implicit"),
     overwrite: Overwrite = False,
     push_to_hub: PushToHub = None,
@@ -108,7 +153,12 @@ def merge(
 
 @app.command()
 def render(
-    scenes: Path, out: Out, width: int = 480, height: int = 320, workers: Workers = None, overwrite: Overwrite = False
+    scenes: Annotated[Path, typer.Argument(help="A scene file in CLEVR's format, or a folder of them.")],
+    out: Out,
+    width: Annotated[int, typer.Option(help="The images' width in pixels.")] = 480,
+    height: Annotated[int, typer.Option(help="The images' height in pixels.")] = 320,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw CLEVR scene graphs, each under its image_filename, into a folder that `build --source` reads."""
     paths = builder.render_scenes(scenes, out, width=width, height=height, workers=workers, overwrite=overwrite)
@@ -130,7 +180,7 @@ def verify(data: Data) -> None:
 
 @app.command()
 def audit(data: Data, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
-    """Print counts, distributions, overlap between splits, and baselines that do no comparing."""
+    """Print the counts of rows and values, the overlap between splits, and the scores of baselines."""
     report = builder.audit_dataset(data)
     print(json.dumps(report, indent=2) if as_json else builder.audit_markdown(report))
 
@@ -139,24 +189,28 @@ def audit(data: Data, as_json: Annotated[bool, typer.Option("--json", help="Prin
 def show(
     data: Data,
     out: Annotated[Path | None, typer.Option(help="The page to write. The default is DIR/gallery.html.")] = None,
-    split: str = "all",
+    split: Annotated[str, typer.Option(help="The split to sample: train, validation, test or all.")] = "all",
     config: Config = "default",
-    rows: int = 24,
-    seed: int = 0,
+    rows: Annotated[int, typer.Option(help="The number of rows to show.")] = 24,
+    seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
 ) -> None:
-    """Write an HTML gallery: each image, the pair's boxes and the texts."""
+    """Write an HTML gallery of some rows, each with its image, its boxes and its texts."""
     print(f"Open the gallery: {builder.write_gallery(data, out, split=split, config=config, rows=rows, seed=seed)}")
 
 
 @app.command()
 def export(
     data: Data,
-    format: Annotated[str, typer.Option(help="coco, lmms-eval or chat.")],
+    format: Annotated[str, typer.Option(help="What to write: coco, lmms-eval or chat.")],
     out: Out,
     config: Config = "default",
-    text: Annotated[str, typer.Option(help="implicit, explicit, named or plain.")] = "implicit",
+    text: Annotated[
+        str, typer.Option(help="The text that asks for the object: implicit, explicit, named or plain.")
+    ] = "implicit",
     overwrite: Overwrite = False,
-    box_format: Annotated[str | None, typer.Option(help="For chat and lmms-eval; xyxy-1 by default.")] = None,
+    box_format: Annotated[
+        str | None, typer.Option(help="For chat and lmms-eval: how a box or a point is written; xyxy-1 by default.")
+    ] = None,
     reasoning: Annotated[
         bool, typer.Option("--reasoning", help="For chat: put the explicit text before the box, as reasoning.")
     ] = False,

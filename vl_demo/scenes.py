@@ -7,9 +7,8 @@ from PIL import Image
 
 from clevr_implicit_builder.expressions.annotation import Annotated
 from clevr_implicit_builder.expressions.kinds import comparison_kind
-from clevr_implicit_builder.expressions.unanswerable import unanswerable_rows
-from clevr_implicit_builder.expressions.wording import listed
-from clevr_implicit_builder.scenes.schema import CLEVR
+from clevr_implicit_builder.expressions.unanswerable import fitting_pairs
+from clevr_implicit_builder.expressions.wording import listed, texts
 from clevr_implicit_builder.sources.selection import select_scenes
 
 SEED = 2024
@@ -44,9 +43,10 @@ def _plain(annotated: Annotated) -> str | None:
     return next((name for name in names if names.count(name) == 1), None)
 
 
-def _unanswerable(annotated: Annotated, width: int) -> str | None:
-    rows = unanswerable_rows(annotated, CLEVR, SEED, width)
-    return next((row["expression"] for row in rows if not row["pairs"]), None)
+def _unanswerable(annotated: Annotated) -> str | None:
+    objects, attributes = annotated.objects, ["color", "shape"]
+    has_pair = fitting_pairs(objects, range(len(objects)), "same", attributes)
+    return None if has_pair else texts("same", "left", attributes, ["", ""]).expression
 
 
 @cache
@@ -57,6 +57,6 @@ def example(name: str) -> Example:
     while True:
         annotated, picture = _scene(number)
         own = annotated.expressions[0]["expression"]
-        if text := (own, _everyday(annotated), _plain(annotated), _unanswerable(annotated, picture.width))[kind]:
+        if text := (own, _everyday(annotated), _plain(annotated), _unanswerable(annotated))[kind]:
             return Example(picture, text)
         number += 1

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import PLACE_FIELDS, candidates_of
 from clevr_implicit_builder.scenes.vocabulary import SIDES
 from vl_common.boxes import HIT_IOU, centre, iou
@@ -19,27 +19,27 @@ MAX_FITTING_ROWS = 12_000
 OUTERMOST = "object 1 from the named side"
 
 
-def _boxes(row: Row) -> list[list[int]]:
+def _boxes(row: DatasetRow) -> list[list[int]]:
     return [row["objects"][index]["bbox"] for index in candidates_of(row)]
 
 
-def _depths(row: Row) -> list[float]:
+def _depths(row: DatasetRow) -> list[float]:
     """Measure how far each candidate lies from the named side of the picture."""
     axis, sign = {"left": (0, 1), "right": (0, -1), "front": (1, -1), "behind": (1, 1)}[row["side"]]
     return [sign * centre(box)[axis] for box in _boxes(row)]
 
 
-def from_named_side(row: Row) -> list[list[int]]:
+def from_named_side(row: DatasetRow) -> list[list[int]]:
     """List the candidates' boxes from the side that the text names, outermost first."""
     boxes, depths = _boxes(row), _depths(row)
     return [boxes[index] for index in sorted(range(len(depths)), key=depths.__getitem__)]
 
 
-def _text_group(row: Row) -> tuple[str, int, str]:
+def _text_group(row: DatasetRow) -> tuple[str, int, str]:
     return row["kind"], len(row["attributes"]), row["side"]
 
 
-def _features(row: Row) -> NDArray[np.float32]:
+def _features(row: DatasetRow) -> NDArray[np.float32]:
     """Describe where each object is, alone and among the others, and what the text says, as (objects, features)."""
     depths = _depths(row)
     ordered = sorted(depths)
@@ -67,7 +67,7 @@ class _LearnedChoice:
         with self._threads.limit(limits=1):
             self._model.fit(np.concatenate(features), np.concatenate(is_referent))
 
-    def choices(self, rows: Sequence[Row]) -> list[int]:
+    def choices(self, rows: Sequence[DatasetRow]) -> list[int]:
         """Choose one candidate of each row, by its place among them."""
         ends = np.cumsum([len(candidates_of(row)) for row in rows])[:-1]
         with self._threads.limit(limits=1):
@@ -83,7 +83,7 @@ class Baselines:
         fewest_to_learn: With fewer rows than this, there is no learned model.
     """
 
-    def __init__(self, rows: Iterable[Row], fewest_to_learn: int = 0) -> None:
+    def __init__(self, rows: Iterable[DatasetRow], fewest_to_learn: int = 0) -> None:
         boxes, features, labels = defaultdict(list), [], []
         for row in islice(rows, MAX_FITTING_ROWS):
             boxes[_text_group(row)].append(row["bbox"])
@@ -94,7 +94,7 @@ class Baselines:
         self._overall_box = np.mean([box for members in boxes.values() for box in members], axis=0).tolist()
         self._learned = _LearnedChoice(features, labels) if self.fitted_on >= fewest_to_learn else None
 
-    def hits(self, rows: Sequence[Row]) -> list[dict[str, float]]:
+    def hits(self, rows: Sequence[DatasetRow]) -> list[dict[str, float]]:
         """Give for each row each baseline's hit at IoU 0.5. Chance is the expected hit of a random object."""
         hits = [self._rule_hits(row) for row in rows]
         if self._learned:
@@ -102,7 +102,7 @@ class Baselines:
                 row_hits["learned from positions and text"] = float(iou(_boxes(row)[choice], row["bbox"]) >= HIT_IOU)
         return hits
 
-    def _rule_hits(self, row: Row) -> dict[str, float]:
+    def _rule_hits(self, row: DatasetRow) -> dict[str, float]:
         def hit(box: Sequence[float]) -> float:
             return float(iou(box, row["bbox"]) >= HIT_IOU)
 

@@ -5,15 +5,29 @@ a manifest, and the default is CLEVR's.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import combinations, product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from inflection import pluralize, singularize
 
 Thing = Mapping[str, Any]
-StoredSchema = Mapping[str, Any]
+"""An entry of a row's `objects`."""
+
+
+class _Group(TypedDict):
+    noun: str
+    attributes: Sequence[str]
+    where: Mapping[str, Sequence[str]]
+
+
+class StoredSchema(TypedDict):
+    """What the solver reads of a manifest's `schema`."""
+
+    values: Mapping[str, Collection[str]]
+    groups: Sequence[_Group]
+
 
 WORDS = {
     "color": {"blue", "brown", "cyan", "gray", "green", "purple", "red", "yellow"},
@@ -21,7 +35,7 @@ WORDS = {
     "shape": {"cube", "cylinder", "sphere"},
     "size": {"large", "small"},
 }
-_CLEVR = {"values": WORDS, "groups": [{"noun": "objects", "attributes": list(WORDS), "where": {}}]}
+_CLEVR: StoredSchema = {"values": WORDS, "groups": [{"noun": "objects", "attributes": list(WORDS), "where": {}}]}
 
 
 class _Kind(NamedTuple):
@@ -47,6 +61,8 @@ class Unsolvable(Exception):
 
 
 class Solution(NamedTuple):
+    """What the solver makes of an expression that has a referent. The fields are named as a row's columns are."""
+
     kind: str
     attributes: list[str]
     side: str
@@ -96,7 +112,7 @@ def _any_of(phrases: Iterable[str]) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w)(?:{options})(?!\w)", re.IGNORECASE)
 
 
-def _named_group(text: str, schema: StoredSchema) -> tuple[Mapping[str, Any], str, str]:
+def _named_group(text: str, schema: StoredSchema) -> tuple[_Group, str, str]:
     """Find the group that follows "two", and the text before and after its noun."""
     groups = {f"two {group['noun']}": group for group in schema["groups"]}
     if match := _any_of(groups).search(text):
@@ -106,7 +122,7 @@ def _named_group(text: str, schema: StoredSchema) -> tuple[Mapping[str, Any], st
     raise Unsolvable("the text names no group of the schema")
 
 
-def _candidates(group: Mapping[str, Any], things: Sequence[Thing]) -> list[int]:
+def _candidates(group: _Group, things: Sequence[Thing]) -> list[int]:
     found = []
     for index, thing in enumerate(things):
         if any(thing[name] not in (None, *values) for name, values in group["where"].items()):

@@ -8,16 +8,15 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from clevr_implicit_builder.checks import row_checks
-from clevr_implicit_builder.checks.row_checks import Row
-from clevr_implicit_builder.checks.scenes import Scenes
+from clevr_implicit_builder.checks.shared_scenes import SharedScenes
 from clevr_implicit_builder.checks.solver import Unsolvable
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.expressions.recipe import Recipe
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.storage.blocks import Fingerprint
@@ -44,6 +43,8 @@ DERIVED = ("prompts", "cloze")
 
 @dataclass
 class Verification:
+    """What `verify_dataset` found. The dataset is sound if `problems` is empty."""
+
     rows: dict[str, int] = field(default_factory=dict)
     """How many rows of each config were checked."""
     problems: list[str] = field(default_factory=list)
@@ -52,20 +53,20 @@ class Verification:
 
 
 class _Checker:
-    """Takes the default config first, and remembers what the rows of different configs and splits must agree on."""
+    """Checks rows, and remembers what the configs and splits must agree on. The default comes first."""
 
     def __init__(self, schema: Schema, recipe: Recipe, decode_images: bool) -> None:
         self.result = Verification()
         self._schema, self._recipe, self._decode_images = schema, recipe, decode_images
-        self._lone_twins: dict[str, Row] = {}
+        self._lone_twins: dict[str, DatasetRow] = {}
         self._decoded: set[bytes] = set()
         self._ids: dict[str, set[str]] = defaultdict(set)
-        self.scenes = Scenes()
+        self.scenes = SharedScenes()
         self._homes: dict[str, str] = {}
         """The split of each `image_id`."""
         self._nouns: dict[str, set[str]] = defaultdict(set)
 
-    def check(self, config: str, split: str, rows: Iterable[Row], parents: Mapping[str, Row]) -> int:
+    def check(self, config: str, split: str, rows: Iterable[DatasetRow], parents: Mapping[str, DatasetRow]) -> int:
         count = 0
         for row in rows:
             problems: list[str] = []
@@ -84,7 +85,7 @@ class _Checker:
         self.result.rows[config] = self.result.rows.get(config, 0) + count
         return count
 
-    def _identity_problems(self, config: str, split: str, row: Row) -> Iterator[str]:
+    def _identity_problems(self, config: str, split: str, row: DatasetRow) -> Iterator[str]:
         if row["id"] in self._ids[config]:
             yield "the id is repeated"
         self._ids[config].add(row["id"])
@@ -93,7 +94,9 @@ class _Checker:
         if "noun" in row:
             self._nouns[row["image_id"]].add(row["noun"])
 
-    def _content_problems(self, config: str, split: str, row: Row, parents: Mapping[str, Row]) -> Iterator[str]:
+    def _content_problems(
+        self, config: str, split: str, row: DatasetRow, parents: Mapping[str, DatasetRow]
+    ) -> Iterator[str]:
         if config in DERIVED:
             yield from row_checks.derived_problems(row, parents)
             return
@@ -126,7 +129,7 @@ class _Checker:
         if self._schema.photographs and config in ("default", "photographs"):
             self.scenes.add(split, row)
 
-    def _photograph_problems(self, row: Row) -> Iterator[str]:
+    def _photograph_problems(self, row: DatasetRow) -> Iterator[str]:
         yield from row_checks.value_problems(row, self._schema)
         for noun in sorted(self._nouns[row["image_id"]].intersection(row["ruled_out"])):
             yield f"a row is about its {noun}, which a crowd rules out"
@@ -139,7 +142,7 @@ class _Files:
         self._folder = folder
         self.faults: dict[Path, str] = {}
 
-    def rows(self, names: Sequence[str], columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
+    def rows(self, names: Sequence[str], columns: Sequence[str] | None = None) -> Iterator[DatasetRow]:
         for path in (self._folder / name for name in names):
             try:
                 yield from parquet_rows(path, columns)
@@ -191,6 +194,12 @@ def verify_dataset(data: str | Path) -> Verification:
     """Check each file's bytes, re-solve every expression of every config, and check ids, boxes, images and splits.
 
     On the Hub, or in a folder with no manifest, the default config's rows are checked.
+
+    Args:
+        data: A dataset's folder, or its name on the Hub.
+
+    Returns:
+        The number of rows that were checked, and a sentence for each problem.
 
     Example:
         >>> verify_dataset("clevr-implicit").problems

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from clevr_implicit_builder.expressions.comparisons import (
     Cell,
@@ -18,8 +17,6 @@ from clevr_implicit_builder.scenes.rows import DatasetRow, ObjectRecord, RunLeng
 from clevr_implicit_builder.scenes.scene import SceneObject
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema, Thing
 from vl_common.seeds import Stream
-
-Row = dict[str, Any]
 
 
 @dataclass
@@ -163,6 +160,16 @@ def rows_for(
     objects: Sequence[ObjectRecord], schema: Schema, width: int, stream: Stream, image_id: str = "scene"
 ) -> list[DatasetRow]:
     """Make the rows, without the image, that a build would give for these objects in an image of this width.
+
+    Args:
+        objects: The scene, as in a row's `objects` column.
+        schema: The dataset's, from `read_schema`.
+        width: The image's width in pixels, which sets how far apart two objects must be for a side to be named.
+        stream: The random draws that choose each row's side and its order of attributes.
+        image_id: The start of each row's id.
+
+    Returns:
+        One row for each comparison that singles out a pair. There may be none.
 
     Example:
         >>> [each["expression"] for each in rows_for(row["objects"], read_schema("clevr-implicit"), 480, Stream(0))]

@@ -35,6 +35,7 @@ MIN_REFERENT_PIXELS = 4
 
 
 def cell_name(kind: str, count: int) -> str:
+    """Name a cell of the paper's Table 2, as in "same-2"."""
     return f"{kind}-{count}"
 
 

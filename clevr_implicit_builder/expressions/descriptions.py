@@ -9,7 +9,6 @@ from typing import Any
 import inflection
 
 from clevr_implicit_builder.expressions.annotation import referents
-from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.expressions.wording import listed
 from clevr_implicit_builder.scenes.rows import ObjectRecord
 from clevr_implicit_builder.scenes.schema import CLEVR, EVERYTHING, Group, Schema, Thing
@@ -17,10 +16,10 @@ from clevr_implicit_builder.scenes.vocabulary import SIDE_WORDS
 from vl_common.errors import UserError
 
 TEXTS = ("plain", "named", "explicit", "implicit")
-"""Each asks for the same referent as the one before it, and adds one demand."""
+"""The four texts of a row. Each asks for the same referent as the one before it, and adds one demand."""
 WORD_ORDER = ("size", "color", "material", "shape")
 NOUN_ATTRIBUTES = ("category", "class", "type", "shape", "kind", "species", "breed", "name", "object")
-"""A value of one of these is a noun ("rooks"). Any other value needs a noun after it ("white pieces")."""
+"""The attributes whose values are nouns ("rooks"). Any other value needs a noun after it ("white pieces")."""
 
 # These have no plural that counts things. Most are COCO's supercategories.
 _UNCOUNTED = {"outdoor", "indoor", "sports", "kitchen", "food", "furniture", "electronic", "clothing", "equipment"}
@@ -68,7 +67,16 @@ def _phrase(thing: Thing, names: Sequence[str], group: Group, schema: Schema, ma
 
 
 def row_text(row: Mapping[str, Any], text: str, schema: Schema = CLEVR) -> str:
-    """Ask for a row's referent in one of `TEXTS`. `schema` is the dataset's, from `read_schema`.
+    """Ask for a row's referent in one of four texts.
+
+    Args:
+        row: A row of a dataset or a stream.
+        text: `plain` describes the referent, `named` describes its pair, `explicit` is the expression with its values,
+            and `implicit` is the expression itself.
+        schema: The dataset's, from `read_schema`. Only photographs need it.
+
+    Returns:
+        The sentence.
 
     Example:
         >>> [row_text(row, text) for text in ("plain", "named", "implicit")]
@@ -94,7 +102,7 @@ def row_text(row: Mapping[str, Any], text: str, schema: Schema = CLEVR) -> str:
         identical = all(pair[0][name] == pair[1][name] for name in group.attributes)
         described = _phrase(row["objects"][row["target"]], group.attributes, group, schema)
         return f"The {side} {described}" if identical else f"The {described}"
-    if comparison_kind(row["kind"]).masks == 1:
+    if all(pair[0][name] == pair[1][name] for name in row["attributes"]):
         return f"The {side} one of the two {_phrase(pair[0], row['attributes'], group, schema, many=True)}"
     first, second = (_phrase(thing, row["attributes"], group, schema) for thing in pair)
     return f"The {side} one of the {first} and the {second}"

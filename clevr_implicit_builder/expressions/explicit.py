@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from clevr_implicit_builder.expressions.annotation import Annotated, Row, scene_objects
+from clevr_implicit_builder.expressions.annotation import Annotated, scene_objects
 from clevr_implicit_builder.expressions.comparisons import clearly_beyond
 from clevr_implicit_builder.expressions.descriptions import WORD_ORDER
 from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.scene import SceneObject
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SIDES
 from vl_common.seeds import Stream
@@ -33,7 +34,7 @@ def _describe(
     return " ".join(words if "shape" in chosen else [*words, "object"])
 
 
-def _attempt(annotated: Annotated, kind: str, width: int, recipe: Recipe, stream: Stream) -> Row | None:
+def _attempt(annotated: Annotated, kind: str, width: int, recipe: Recipe, stream: Stream) -> DatasetRow | None:
     objects, boxes = scene_objects(annotated.objects), [thing["bbox"] for thing in annotated.objects]
     everyone = range(len(objects))
     target, anchor, *_ = stream.shuffled(everyone)
@@ -67,7 +68,9 @@ def _attempt(annotated: Annotated, kind: str, width: int, recipe: Recipe, stream
     return {"expression": f"The {subject} {link} the {landmark}", "kind": kind, "target": target}
 
 
-def template_expressions(annotated: Annotated, seed: int, width: int, recipe: Recipe = NO_LIMITS) -> Iterator[Row]:
+def template_expressions(
+    annotated: Annotated, seed: int, width: int, recipe: Recipe = NO_LIMITS
+) -> Iterator[DatasetRow]:
     """Yield up to two expressions of different kinds: `attributes`, `relation` or `same`."""
     stream = Stream("explicit", seed, annotated.image_id)
     for kind in stream.shuffled(("attributes", "relation", "same"))[:PER_IMAGE]:

@@ -2,18 +2,28 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NotRequired, TypedDict, cast
 
 from clevr_implicit_builder.expressions.comparisons import MIN_OBJECTS
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, PAPER_KINDS, comparison_kind
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import Schema, candidates_of
 from vl_common.errors import UserError
 
 
+class StoredRecipe(TypedDict):
+    """A `Recipe` as a manifest holds it."""
+
+    objects: Sequence[int]
+    compare: Sequence[str]
+    hold_out: Sequence[Sequence[str]]
+    kinds: NotRequired[Sequence[str]]
+
+
 @dataclass(frozen=True)
 class Recipe:
-    """An empty field sets no limit.
+    """The limits on the scenes and rows of a build or a stream. An empty field sets no limit.
 
     Example:
         >>> recipe = Recipe.parse(objects="4-8", hold_out="color+shape")
@@ -52,20 +62,24 @@ class Recipe:
         return recipe
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Any]) -> "Recipe":
+    def from_settings(cls, settings: Mapping[str, object]) -> "Recipe":
         """Read the recipe in a manifest's settings."""
-        stored = settings.get("recipe", asdict(cls()))
+        stored = cast(StoredRecipe, settings.get("recipe", cls().stored()))
         hold_out = tuple(map(tuple, stored["hold_out"]))
         return cls(tuple(stored["objects"]), tuple(stored["compare"]), hold_out, tuple(stored.get("kinds", ())))
 
-    def stored(self) -> dict[str, Sequence[object]]:
+    def stored(self) -> StoredRecipe:
         """Give the recipe as a manifest's settings hold it. They have `kinds` only if it was asked for."""
-        return {name: limit for name, limit in asdict(self).items() if limit or name != "kinds"}
+        stored = StoredRecipe(objects=self.objects, compare=self.compare, hold_out=self.hold_out)
+        if self.kinds:
+            stored["kinds"] = self.kinds
+        return stored
 
     def __bool__(self) -> bool:
         return bool(self.objects or self.compare or self.hold_out or self.kinds)
 
     def check_attributes(self, schema: Schema) -> None:
+        """Refuse a recipe that names an attribute which the schema lacks."""
         for argument, names in (("compare", self.compare), ("hold_out", sum(self.hold_out, ()))):
             if unknown := [name for name in names if name not in schema.attributes]:
                 known = ", ".join(schema.attributes)
@@ -76,6 +90,7 @@ class Recipe:
         return self if split in ("train", "validation") else replace(self, hold_out=())
 
     def holds_out(self, attributes: Collection[str]) -> bool:
+        """Say whether these attributes include a whole held-out combination."""
         return any(set(combination) <= set(attributes) for combination in self.hold_out)
 
     def allows(self, attributes: Collection[str] = (), objects: int | None = None) -> bool:
@@ -84,7 +99,7 @@ class Recipe:
             return False
         return (not self.compare or set(attributes) <= set(self.compare)) and not self.holds_out(attributes)
 
-    def allows_row(self, row: Mapping[str, Any]) -> bool:
+    def allows_row(self, row: DatasetRow) -> bool:
         """Say whether a row's kind, attributes and number of objects are within the limits."""
         return row["kind"] in (self.kinds or PAPER_KINDS) and self.allows(row["attributes"], len(candidates_of(row)))
 

@@ -4,23 +4,19 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS, comparison_kind
+from clevr_implicit_builder.expressions.kinds import comparison_kind
 from clevr_implicit_builder.scenes.schema import EVERYTHING
 from clevr_implicit_builder.scenes.vocabulary import MASK, SIDE_WORDS
 
-TEMPLATES = {name: kind.template for name, kind in COMPARISON_KINDS.items()}
-PARAPHRASES = {name: kind.paraphrases for name, kind in COMPARISON_KINDS.items()}
 _GROUP = re.compile(r"(?<=two )(objects|things)\b")
 
 
 class Texts(NamedTuple):
+    """The wording of one comparison: with no values, with a mask for each, and with the values."""
+
     expression: str
     prompt: str
     explicit: str
-
-
-def masks_per_attribute(kind: str) -> int:
-    return comparison_kind(kind).masks
 
 
 def listed(phrases: Sequence[str]) -> str:

@@ -1,8 +1,6 @@
 """The dataset's card, and the audit as Markdown."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
@@ -10,14 +8,21 @@ from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.outputs.gallery import with_pair
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.storage.dataset import parquet_rows
+from clevr_implicit_builder.storage.manifest import Audit, DatasetManifest
 from hub_cards.outputs.cards import render_card, render_template
 from hub_cards.storage.data_configs import config_entries
 from vl_common.images import load_image
 from vl_common.outputs.drawing import picture_row
 
 
-def audit_markdown(audit: Mapping[str, Any]) -> str:
+def audit_markdown(audit: Audit) -> str:
     """Write the result of `audit_dataset` as the Markdown tables that a dataset's card holds.
+
+    Args:
+        audit: What `audit_dataset` returned.
+
+    Returns:
+        The text.
 
     Example:
         >>> audit_markdown(audit_dataset("clevr-implicit")).splitlines()[0]
@@ -26,7 +31,7 @@ def audit_markdown(audit: Mapping[str, Any]) -> str:
     return render_template("clevr_implicit_audit.md.j2", audit=audit, kinds=COMPARISON_KINDS)
 
 
-def dataset_picture(folder: Path, manifest: Mapping[str, Any]) -> bytes:
+def dataset_picture(folder: Path, manifest: DatasetManifest) -> bytes:
     """Draw the card's preview: the first row of each kind."""
     shards = [
         next(iter(manifest["configs"][kind].values()))[0] for kind in COMPARISON_KINDS if kind in manifest["configs"]
@@ -39,17 +44,19 @@ def _first_row(shard: Path) -> tuple[Image.Image, str]:
     return with_pair(load_image(row["image"]["bytes"]), row), row["expression"]
 
 
-def _is_of_photographs(manifest: Mapping[str, Any]) -> bool:
+def _is_of_photographs(manifest: DatasetManifest) -> bool:
     return Schema.from_stored(manifest.get("schema")).photographs
 
 
-def dataset_title(manifest: Mapping[str, Any]) -> str:
+def dataset_title(manifest: DatasetManifest) -> str:
+    """Name a dataset for its card."""
     return (
         f"Implicit comparisons in {manifest['imported']['name']}" if _is_of_photographs(manifest) else "CLEVR-Implicit"
     )
 
 
-def dataset_card(folder: Path, manifest: Mapping[str, Any], name: str) -> str:
+def dataset_card(folder: Path, manifest: DatasetManifest, name: str) -> str:
+    """Write a dataset's README.md. `name` is what its snippets pass to `load_dataset`."""
     imported, photographs = manifest.get("imported"), _is_of_photographs(manifest)
     tags = ["photographs"] if photographs else ["clevr", "synthetic"]
     metadata = {

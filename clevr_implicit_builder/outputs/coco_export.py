@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from clevr_implicit_builder.expressions.annotation import Row
-from clevr_implicit_builder.outputs.export_job import EXPORT, IMAGES, ExportJob
+from clevr_implicit_builder.outputs.export_job import EXPORT, IMAGES, ExportJob, ExportRow
 from clevr_implicit_builder.scenes.rows import RunLengths
 from clevr_implicit_builder.scenes.segmentation import mask_area
 from clevr_implicit_builder.storage.dataset import annotations, find_manifest, load_splits
@@ -44,12 +43,15 @@ def _link(image: Path, second_name: Path) -> None:
         shutil.copyfile(image, second_name)
 
 
-def _coco(rows: Iterable[Row], masks: Mapping[str, list[RunLengths]]) -> dict[str, Any]:
+def _coco(rows: Iterable[ExportRow], masks: Mapping[str, list[RunLengths]]) -> dict[str, Any]:
+    """Make one split's JSON. It has an image entry for each row, and an annotation for each referent."""
     images, boxes = [], []
     for number, row in enumerate(rows):
         spans = [[0, len(row["text"])]]
         image = {
-            **{name: row[name] for name in ("file_name", "width", "height")},
+            "file_name": row["file_name"],
+            "width": row["width"],
+            "height": row["height"],
             "id": number,
             "original_id": row["id"],
             "caption": row["text"],

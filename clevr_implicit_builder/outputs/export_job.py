@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import datasets
 
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.descriptions import row_text
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.storage.dataset import StoredImages, annotations
 from vl_common.console import track
@@ -21,6 +22,18 @@ from vl_common.replies import BoxFormat
 EXPORT = Format("CLEVR-Implicit export", 1)
 IMAGES = "images"
 _JPEG_START = b"\xff\xd8"
+
+
+class ExportRow(DatasetRow, total=False):
+    """A row with what an export needs besides its columns."""
+
+    text: str
+    """The text that a model is asked to find."""
+    encoded: bytes
+    """The image's file."""
+    width: int
+    height: int
+    file_name: str
 
 
 @dataclass(frozen=True)
@@ -45,7 +58,7 @@ class ExportJob:
         """Say whether the rows have true boxes. Those of `unanswerable` have a `status` instead."""
         return "bbox" in self.columns
 
-    def rows(self, split: str) -> Iterator[Row]:
+    def rows(self, split: str) -> Iterator[ExportRow]:
         """Yield each row with its `text`, and its image's `encoded` bytes, `width` and `height`."""
         dataset = self.splits[split]
         images = StoredImages(dataset)
@@ -53,9 +66,9 @@ class ExportJob:
             encoded = without_metadata(images.encoded(index), name=f"the image {row['image_id']}")
             width, height = image_size(encoded, name=f"the image {row['image_id']}")
             text = row_text(row, self.text, self.schema)
-            yield {**row, "text": text, "encoded": encoded, "width": width, "height": height}
+            yield cast(ExportRow, {**row, "text": text, "encoded": encoded, "width": width, "height": height})
 
-    def rows_with_files(self, split: str, folder: Path) -> Iterator[Row]:
+    def rows_with_files(self, split: str, folder: Path) -> Iterator[ExportRow]:
         """Yield the `rows`, each with the `file_name` of its image, which is written once under `folder/images`."""
         for row in self.rows(split):
             if re.search(r"[/\\:]", row["image_id"]):

@@ -51,13 +51,16 @@ def export_dataset(
 
     Args:
         data: A dataset's folder, or its name on the Hub.
-        out: The folder to write, which is also returned.
+        out: The folder to write.
         config: Any config that has images and expressions.
         overwrite: Replace an earlier export, once the new one is whole.
         format: `coco` for pycocotools and MDETR, `lmms-eval` for its tasks, or `chat` for trl.
         text: What a model is asked to find: the `implicit` expression, or the `explicit`, `named` or `plain` text.
         box_format: The format of boxes or of points that `chat` and `lmms-eval` ask for; `xyxy-1` by default.
         reasoning: In `chat`, put the explicit text and the pair before the answer, as the model's thinking.
+
+    Returns:
+        The folder `out`.
 
     Example:
         >>> export_dataset("clevr-implicit", "chats", "chat", reasoning=True)

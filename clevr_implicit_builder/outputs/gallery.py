@@ -2,14 +2,13 @@
 
 import io
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.descriptions import row_text
 from clevr_implicit_builder.render import encode_png
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.storage.dataset import StoredImages, annotations, load_split, read_schema
 from vl_common.errors import UserError
 from vl_common.files.folders import write_atomic
@@ -22,7 +21,7 @@ MAX_SIDE = 800
 SIGNATURE = '<meta name="generator" content="clevr-implicit gallery 1">'
 
 
-def with_pair(image: Image.Image, row: Row) -> Image.Image:
+def with_pair(image: Image.Image, row: DatasetRow) -> Image.Image:
     """Draw the referent's box and its partner's. A row with no text shows every object."""
     if "expression" not in row:
         return with_boxes(image, others=[thing["bbox"] for thing in row["objects"]])
@@ -30,15 +29,15 @@ def with_pair(image: Image.Image, row: Row) -> Image.Image:
     return with_boxes(image, truth=row.get("bbox"), others=[partner])
 
 
-def _picture(image: Image.Image, row: Row) -> dict[str, Any]:
-    """Encode a row's picture for the page: a render as PNG, and a photograph as JPEG, which is far smaller."""
+def _picture(image: Image.Image, row: DatasetRow) -> tuple[bytes, str]:
+    """Encode a row's picture for the page, and name its type: PNG for a render, and JPEG for a photograph."""
     drawn = with_pair(image, row)
     drawn.thumbnail((MAX_SIDE, MAX_SIDE))
     if "noun" not in row and "credit" not in row:
-        return {"picture": encode_png(np.asarray(drawn)), "type": "png"}
+        return encode_png(np.asarray(drawn)), "png"
     buffer = io.BytesIO()
     drawn.save(buffer, "JPEG", quality=85)
-    return {"picture": buffer.getvalue(), "type": "jpeg"}
+    return buffer.getvalue(), "jpeg"
 
 
 def write_gallery(
@@ -50,7 +49,18 @@ def write_gallery(
     rows: int = 24,
     seed: int = 0,
 ) -> Path:
-    """Write a self-contained page of a seeded sample, by default as gallery.html in the dataset's folder.
+    """Write a self-contained page that shows a sample of rows, each with its boxes and texts.
+
+    Args:
+        data: A dataset's folder, or its name on the Hub.
+        out: The page to write. By default it is gallery.html in the dataset's folder.
+        split: The split to sample, or `all`.
+        config: Any config that has images.
+        rows: The number of rows to show, up to 1,000.
+        seed: Chooses the sample.
+
+    Returns:
+        The page's path.
 
     Example:
         >>> write_gallery("clevr-implicit", config="diagnostic", rows=12)
@@ -71,7 +81,8 @@ def write_gallery(
     images, schema, figures = StoredImages(sample), read_schema(data), []
     for index, row in enumerate(annotations(sample)):
         texts = {text: row_text(row, text, schema) for text in ("named", "plain") if "partner" in row}
-        figures.append({**row, **texts, **_picture(images[index], row)})
+        picture, file_type = _picture(images[index], row)
+        figures.append({**row, **texts, "picture": picture, "type": file_type})
     context = {"signature": SIGNATURE, "name": Path(data).resolve().name, "figures": figures, "total": len(dataset)}
     context.update(split=split, config=config)
     write_atomic(path, fill_template("clevr_implicit_builder", "gallery.html.j2", context))

@@ -59,15 +59,15 @@ class _FirstCompile(event.Listener):
     """
 
     def __init__(self) -> None:
-        self._has_told = False
+        self.has_told = False
         self._was_collecting: list[bool] = []
 
     def on_start(self, started: event.Event) -> None:
         self._was_collecting.append(gc.isenabled())
         if (started.data["dispatcher"].py_func.__module__ or "").startswith(__package__):
             gc.disable()
-            if not self._has_told:
-                self._has_told = True
+            if not self.has_told:
+                self.has_told = True
                 note("Compiling the renderer for this machine. It takes about 10 seconds, and is kept for later runs.")
 
     def on_end(self, ended: event.Event) -> None:
@@ -75,4 +75,5 @@ class _FirstCompile(event.Listener):
             gc.enable()
 
 
-event.register("numba:compile", _FirstCompile())
+FIRST_COMPILE = _FirstCompile()
+event.register("numba:compile", FIRST_COMPILE)

@@ -17,11 +17,11 @@ Owners = NDArray[np.int8]
 GROUND_STEP = 8
 """The pixels between the ground's first samples. More are traced between those that differ."""
 GROUND_CONTRAST = 0.008
-"""Between samples of the ground that differ by no more than this, colours are interpolated and not traced."""
+"""The largest difference between samples of the ground across which colours are interpolated and not traced."""
 OBJECT_CONTRAST = 0.025
-"""Likewise on an object, which is traced at every second pixel first."""
+"""The same limit on an object, which is traced at every second pixel first."""
 EDGE_CONTRAST = 0.035
-"""Neighbouring pixels that differ by more than this are anti-aliased."""
+"""The difference between neighbouring pixels above which both are anti-aliased."""
 SUBPIXELS = np.array([(0.29, -0.12), (1.12, 0.29), (0.71, 1.12), (-0.12, 0.71)], np.float32)
 """An anti-aliased pixel's four more samples: a rotated grid, spread beyond it like the official images' filter."""
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clevr_implicit_builder.scenes.scene import CAMERA, Vector
 
 FOCAL_LENGTH = 35 / 32
-"""In units of the image's longer side, as Blender fits its sensor."""
+"""The focal length, in units of the image's longer side, as Blender fits its sensor."""
 
 
 def axes(camera: Sequence[float]) -> tuple[Vector, Vector, Vector]:
@@ -30,6 +30,8 @@ def project(points: NDArray[np.float64], camera: Sequence[float], width: int, he
 
 
 class CameraFit(NamedTuple):
+    """A recovered camera, and how well it explains a scene's `pixel_coords`."""
+
     camera: Vector
     pixel_error: float
     """The worst miss along x or y. Rounding in the scene file accounts for 0.5."""

@@ -1,6 +1,6 @@
 """What stands in a scene, apart from how it is drawn."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from clevr_implicit_builder.scenes.schema import Thing
@@ -24,6 +24,8 @@ DIRECTIONS = {
 
 @dataclass(frozen=True)
 class SceneObject:
+    """One object of a CLEVR scene."""
+
     color: str
     shape: str
     material: str
@@ -34,17 +36,18 @@ class SceneObject:
     """The turn about the vertical, in radians. CLEVR draws it from 0 to 360, but Blender reads radians."""
 
     def __getitem__(self, name: str) -> Any:
-        """Reads like an entry of a row's `objects`, so that one set of rules serves both."""
+        """Read a field by name, as from an entry of a row's `objects`, so that one set of rules serves both."""
         return getattr(self, name)
 
     def changed(self, attribute: str, value: str) -> "SceneObject":
         """Copy the object with another value of one attribute."""
-        change: dict[str, Any] = {attribute: value}
-        return replace(self, **change)
+        return SceneObject(**{**vars(self), attribute: value})
 
 
 @dataclass(frozen=True)
 class Scene:
+    """All that the renderer needs: the objects, the positions of the camera and the lamps, and the image's size."""
+
     objects: tuple[SceneObject, ...]
     camera: Vector = CAMERA
     lamps: tuple[Vector, ...] = LAMPS

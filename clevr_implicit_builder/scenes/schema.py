@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from pydantic import TypeAdapter, ValidationError
 
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.vocabulary import ATTRIBUTES, SIDES, VALUES
 from vl_common.errors import UserError
 
@@ -58,7 +59,8 @@ class Schema:
     """Each attribute's values, in a fixed order. Names and values are lower case, and may be several words."""
     groups: tuple[Group, ...]
     photographs: bool = True
-    """Photographs have no depth: objects have no `position`, and rows gain `noun` and `candidates`."""
+    """Whether the images are photographs. These have no depth: objects have no `position`, and rows gain `noun` and
+    `candidates`."""
 
     @property
     def attributes(self) -> tuple[str, ...]:
@@ -69,6 +71,7 @@ class Schema:
         return ("left", "right") if self.photographs else SIDES
 
     def group(self, noun: str) -> Group:
+        """Look up the group that a noun names."""
         return {group.noun: group for group in self.groups}[noun]
 
     def stored(self) -> dict[str, Any]:
@@ -94,6 +97,6 @@ _AS_JSON = TypeAdapter(Schema)
 CLEVR = Schema(VALUES, (Group(EVERYTHING, ATTRIBUTES),), photographs=False)
 
 
-def candidates_of(row: Mapping[str, Any]) -> Sequence[int]:
+def candidates_of(row: DatasetRow) -> Sequence[int]:
     """Give the indices in a row's `objects` that its noun names. In a CLEVR row, that is all of them."""
     return row.get("candidates") or range(len(row["objects"]))

@@ -1,10 +1,5 @@
 """CLEVR's attributes, their values, and the words for them."""
 
-from typing import Literal
-
-Kind = Literal["same", "different"]
-KINDS: tuple[Kind, ...] = ("same", "different")
-
 COLORS = ("gray", "red", "blue", "green", "brown", "purple", "cyan", "yellow")
 SHAPES = ("cube", "sphere", "cylinder")
 MATERIALS = ("rubber", "metal")

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -26,6 +26,8 @@ _BYTES_TO_RECOGNISE = 2**16
 
 @dataclass(frozen=True)
 class SourceScene:
+    """One scene of a CLEVR scene file."""
+
     file: Path
     image_filename: str
     objects: tuple[SceneObject, ...]
@@ -66,13 +68,14 @@ def _shown(value: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def _fields(record: Any, where: str) -> dict[str, Any]:
+def _fields(record: Any, where: str) -> dict[str, object]:
+    """Read a JSON object, with its keys in lower case."""
     if not isinstance(record, dict):
         raise UserError(f"{where} must be a JSON object, not {_shown(record)}")
     return {key.strip().lower(): value for key, value in record.items()}
 
 
-def _required(fields: dict[str, Any], name: str, where: str) -> Any:
+def _required(fields: Mapping[str, object], name: str, where: str) -> Any:
     if fields.get(name) is None:
         raise UserError(f"{where} has no '{name}'")
     return fields[name]
@@ -95,7 +98,7 @@ def _vector(value: Any, name: str, where: str) -> Vector:
     return x, y, z
 
 
-def _attribute(fields: dict[str, Any], name: str, where: str) -> str:
+def _attribute(fields: Mapping[str, object], name: str, where: str) -> str:
     value = _required(fields, "colour" if name == "color" and "colour" in fields else name, where)
     word = value.strip().lower() if isinstance(value, str) else ""
     word = SYNONYMS.get(word, word)
@@ -104,7 +107,7 @@ def _attribute(fields: dict[str, Any], name: str, where: str) -> str:
     return word
 
 
-def _object(fields: dict[str, Any], where: str) -> SceneObject:
+def _object(fields: Mapping[str, object], where: str) -> SceneObject:
     color, shape, material, size = (_attribute(fields, name, where) for name in VALUES)
     position = _vector(_required(fields, "3d_coords", where), "3d_coords", where)
     # Only a cube's outline depends on its rotation, and a guess would give it a wrong box.

@@ -31,7 +31,7 @@ from vl_common.seeds import Stream
 
 ATTRIBUTE_SETS = [names for count in range(len(ATTRIBUTES)) for names in combinations(ATTRIBUTES, count + 1)]
 HARD_SIZE_COUNT = 3
-"""The `hard` config takes this many of a recipe's numbers of objects, from the top."""
+"""How many of a recipe's numbers of objects the `hard` config takes, from the top."""
 SEARCH_TRIES = 100
 """The tries at constructing a case whose kind has no proof of what is impossible."""
 

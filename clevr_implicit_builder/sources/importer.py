@@ -33,6 +33,8 @@ SPLIT_TURNS = ("train", "validation", "train", "test", "train")
 
 @dataclass
 class Imported:
+    """What was taken from a source of CLEVR scenes."""
+
     splits: dict[str, list[Annotated]] = field(default_factory=lambda: {split: [] for split in SPLITS})
     paths: dict[str, Path] = field(default_factory=dict)
     """Image files by `image_id`."""
@@ -170,6 +172,7 @@ def _digest(imported: Imported) -> str:
 
 
 def prepare_scenes(source: Path, request: Request) -> Prepared:
+    """Read a source of CLEVR scenes, and plan the copying of its images."""
     imported = import_scenes(source, request)
 
     def copy(members: Sequence[Annotated]) -> Iterator[tuple[Annotated, bytes]]:

@@ -12,6 +12,7 @@ from vl_common.labels.walk import visible_files
 
 
 def prepare_source(source: Path, request: Request) -> Prepared:
+    """Read a source with the importer for its kind, or say why neither can read it."""
     if not source.exists() or is_clevr(source):
         return prepare_scenes(source, request)
     folder = read_labelled_folder(source)

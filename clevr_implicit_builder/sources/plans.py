@@ -7,9 +7,10 @@ from typing import Any
 from clevr_implicit_builder.expressions.annotation import Annotated
 from clevr_implicit_builder.expressions.recipe import NO_LIMITS, Recipe
 from clevr_implicit_builder.scenes.schema import CLEVR, Schema
+from clevr_implicit_builder.storage.manifest import BuildSettings
 
 Job = Callable[[], Iterable[tuple[Annotated, bytes]]]
-"""Makes one block: each image's annotations, and its PNG or JPEG file."""
+"""A function that makes one block: each image's annotations, and its PNG or JPEG file."""
 Plan = dict[str, list[Job]]
 """The jobs of each part of a build. A part is a split, or a config that has scenes of its own."""
 
@@ -32,8 +33,8 @@ class Prepared:
     """A source that has been read and checked, and whose images are still to be made or copied."""
 
     plan: Plan
-    settings: dict[str, Any]
-    """`images`, and whatever else tells this source from another, so that a resumed build never mixes two."""
+    settings: BuildSettings
+    """The number of images, and whatever else tells this source from another, so that no build mixes two."""
     schema: Schema = CLEVR
     imported: dict[str, Any] = field(default_factory=dict)
-    """For the manifest and the card: where the images came from, and what was left out."""
+    """The account for the manifest and the card: where the images came from, and what was left out."""

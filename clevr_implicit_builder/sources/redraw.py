@@ -3,7 +3,6 @@
 import io
 import json
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -42,7 +41,7 @@ def _file_name(scene: SourceScene) -> str:
     return f"{scene.place}/{scene.image_filename}" if scene.place and not has_folder else scene.image_filename
 
 
-def _scene_graph(scene: Scene, image_filename: str) -> dict[str, Any]:
+def _scene_graph(scene: Scene, image_filename: str) -> dict[str, object]:
     """Write a scene in CLEVR's format. Its `pixel_coords` are what records the camera."""
     positions = np.array([thing.position for thing in scene.objects]).reshape(-1, 3)
     seen = project(positions, scene.camera, scene.width, scene.height).tolist()
@@ -67,6 +66,17 @@ def render_scenes(
     CLEVR does not record its lamps' jitter, so they stand at their mean positions. The folder also gets the scenes as
     they were drawn, so it can be the `source` of `build_dataset`.
 
+    Args:
+        scenes: A scene file in CLEVR's format, or a folder of them.
+        out: The folder to write.
+        width: The images' width in pixels.
+        height: The images' height in pixels.
+        workers: The number of threads; one for each core by default.
+        overwrite: Whether to replace earlier renders in `out`, once the new ones are whole.
+
+    Returns:
+        The images' paths.
+
     Example:
         >>> render_scenes("CLEVR_val_scenes.json", "drawn")[0]
         PosixPath('drawn/CLEVR_val_000000.png')
@@ -80,7 +90,7 @@ def render_scenes(
     settings = {"release": __version__, "width": width, "height": height, "scenes": f"{digest:016x}"}
     with staged_folder(Path(out), RENDERS, settings, overwrite) as stage:
 
-        def draw(source: SourceScene) -> tuple[dict[str, Any], bool]:
+        def draw(source: SourceScene) -> tuple[dict[str, object], bool]:
             posed, name = source.with_camera(width, height), _file_name(source)
             scene, path = posed or Scene(source.objects, width=width, height=height), stage.work / name
             if not path.exists():

@@ -26,7 +26,7 @@ ROUND: tuple[Cell, ...] = (
     *(("same", 1), ("same", 2), ("different", 2), ("same", 3)),
 )
 MAX_DRAWS = 20_000
-"""Draws for one image, after which what is left of the queue is taken to be impossible."""
+"""The most draws for one image, after which what is left of the queue is taken to be impossible."""
 LOOKAHEAD = 28
 """How far down the queue a scene's other comparisons may reach."""
 
@@ -38,7 +38,7 @@ SHARE_FROM_SMALL_SCENES = 0.3
 
 HARD_SIZES = range(8, 11)
 HARD_CELLS: tuple[Cell, ...] = (("same", 2), ("same", 3), ("same", 4), ("different", 4))
-"""The other cells almost never occur among so many objects."""
+"""The cells of the `hard` config. The others almost never occur among so many objects."""
 
 
 @cache

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from clevr_implicit_builder.expressions.annotation import Annotated, Row
+from clevr_implicit_builder.expressions.annotation import Annotated
 from vl_common.errors import UserError, writing_to
 
 BLOCK_IMAGES = 50
@@ -19,7 +19,8 @@ class Fingerprint:
     def __init__(self) -> None:
         self._digest = hashlib.sha256()
 
-    def add(self, split: str, rows: Sequence[Row]) -> None:
+    def add(self, split: str, rows: Sequence[object]) -> None:
+        """Add the rows of one image, or its objects if it has no row."""
         self._digest.update(json.dumps([split, rows], sort_keys=True).encode())
 
     def __str__(self) -> str:
@@ -32,6 +33,7 @@ def block_name(part: str, number: int) -> str:
 
 
 def block_ranges(numbers: range) -> list[range]:
+    """Cut a range of images into blocks."""
     return [numbers[start : start + BLOCK_IMAGES] for start in range(0, len(numbers), BLOCK_IMAGES)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from datasets import Features, Image, List, Value
 
-from clevr_implicit_builder.expressions.annotation import Annotated, Row
+from clevr_implicit_builder.expressions.annotation import Annotated
 from clevr_implicit_builder.expressions.explicit import template_expressions
 from clevr_implicit_builder.expressions.kinds import COMPARISON_KINDS
 from clevr_implicit_builder.expressions.negatives import dead_ends
@@ -45,6 +45,7 @@ UNANSWERABLE_PARTS = {"validation": "unanswerable-validation", "test": "unanswer
 
 
 def _only(names: str, **more: Value) -> Features:
+    """Take these of the default config's columns, and add more."""
     return Features({**{name: _COLUMNS[name] for name in names.split()}, **more})
 
 
@@ -68,20 +69,20 @@ class Table:
 
     features: Features
     """The columns under CLEVR's schema. `features_of` gives them under any."""
-    rows: Callable[[Annotated, bytes, Origin], Iterator[Row]]
+    rows: Callable[[Annotated, bytes, Origin], Iterator[DatasetRow]]
     parts: tuple[str, ...] = SPLITS
     """The parts of the build whose blocks it reads."""
 
 
-def _of_kind(kind: str) -> Callable[[Annotated, bytes, Origin], Iterator[Row]]:
+def _of_kind(kind: str) -> Callable[[Annotated, bytes, Origin], Iterator[DatasetRow]]:
     return lambda annotated, _image, _origin: (row for row in annotated.rows() if row["kind"] == kind)
 
 
-def _every_row(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[Row]:
+def _every_row(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[DatasetRow]:
     return iter(annotated.rows())
 
 
-def _cloze(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[Row]:
+def _cloze(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[DatasetRow]:
     for row in annotated.rows():
         yield {**row, "negative": False}
         candidates = [annotated.objects[index] for index in candidates_of(row)]
@@ -91,18 +92,19 @@ def _cloze(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[Row]
             yield {**row, "id": f"{row['id']}-negative", "values": values, "explicit": explicit, "negative": True}
 
 
-def _paraphrased(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[Row]:
+def _paraphrased(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[DatasetRow]:
     for row in annotated.rows():
         noun = row.get("noun", EVERYTHING)
         if not (templates := paraphrases(row["kind"], noun)):
             continue
         template = Stream("paraphrase", origin.seed, row["id"]).choice(templates)
-        yield {**row, **texts(row["kind"], row["side"], row["attributes"], row["values"], template, noun)._asdict()}
+        worded = texts(row["kind"], row["side"], row["attributes"], row["values"], template, noun)
+        yield {**row, "expression": worded.expression, "prompt": worded.prompt, "explicit": worded.explicit}
 
 
-def _explicit(annotated: Annotated, image: bytes, origin: Origin) -> Iterator[Row]:
+def _explicit(annotated: Annotated, image: bytes, origin: Origin) -> Iterator[DatasetRow]:
     if origin.has_refexps:
-        found = [{**refexp, "kind": "clevr-ref+"} for refexp in annotated.refexps]
+        found: list[DatasetRow] = [{**refexp, "kind": "clevr-ref+"} for refexp in annotated.refexps]
     else:
         found = list(template_expressions(annotated, origin.seed, image_size(image)[0], origin.recipe))
     for number, row in enumerate(found):
@@ -115,17 +117,23 @@ def _explicit(annotated: Annotated, image: bytes, origin: Origin) -> Iterator[Ro
         }
 
 
-def _unanswerable(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[Row]:
+def _unanswerable(annotated: Annotated, _image: bytes, origin: Origin) -> Iterator[DatasetRow]:
     rows = annotated.rows() if origin.borrowed is None else origin.borrowed.get(annotated.image_id, ())
     return ({**row, "twin_of": row["twin"]} for row in rows)
 
 
-def _segmented(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[Row]:
+def _segmented(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[DatasetRow]:
     return iter(annotated.rows(with_masks=True) if annotated.masks else ())
 
 
-def _photograph(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[Row]:
-    yield {**vars(annotated), "id": annotated.image_id}
+def _photograph(annotated: Annotated, _image: bytes, _origin: Origin) -> Iterator[DatasetRow]:
+    yield {
+        "id": annotated.image_id,
+        "image_id": annotated.image_id,
+        "objects": annotated.objects,
+        "ruled_out": annotated.ruled_out,
+        "credit": annotated.credit,
+    }
 
 
 TABLES = {
@@ -149,7 +157,7 @@ OPTIONAL_CONFIGS = ("explicit", "hard", "paraphrased", "unanswerable", "diagnost
 RENDERED_ROWS = {"hard": 2400, "diagnostic": 2000}
 """The configs that have scenes of their own, all for testing, and their default sizes."""
 CLEVR_CONFIGS = ("explicit", "segmentation", *RENDERED_ROWS)
-"""These need CLEVR's words or its renderer, so photographs cannot have them."""
+"""The configs that need CLEVR's words or its renderer, so that photographs cannot have them."""
 
 
 def stream_features(twins: bool, unanswerable: bool, segmentation: bool) -> Features:
@@ -176,6 +184,7 @@ def photograph_features(config: str, attributes: Sequence[str]) -> Features:
 
 
 def features_of(config: str, schema: Schema = CLEVR) -> Features:
+    """Give a config's columns in a dataset that has this schema."""
     if schema.photographs:
         return photograph_features(config, schema.attributes)
     return TABLES[config].features if config in TABLES else FEATURES

@@ -4,7 +4,7 @@ import glob
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import datasets
 import pyarrow as pa
@@ -14,10 +14,11 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from PIL import Image
 
-from clevr_implicit_builder.expressions.annotation import Row
 from clevr_implicit_builder.expressions.recipe import Recipe
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import PLACE_FIELDS, Schema
 from clevr_implicit_builder.storage.configs import RENDERED_ROWS, features_of, photograph_features
+from clevr_implicit_builder.storage.manifest import DatasetManifest
 from vl_common.errors import UserError
 from vl_common.files import kinds
 from vl_common.files.formats import MANIFEST, Format
@@ -31,9 +32,9 @@ from vl_common.seeds import derive_seed
 DATASET, SHARD = kinds.DATASET, kinds.SHARD
 
 
-def checked_manifest(folder: Path) -> dict[str, Any]:
+def checked_manifest(folder: Path) -> DatasetManifest:
     """Read a built dataset's manifest, whatever the state of its files."""
-    manifest = DATASET.read_manifest(folder)
+    manifest = cast(DatasetManifest, DATASET.read_manifest(folder))
     configs = manifest["configs"]
     if not configs.get("default") or not all(files for config in configs.values() for files in config.values()):
         raise UserError(f"{folder / MANIFEST} is damaged: its 'configs' lack the default config, or a split's files")
@@ -43,7 +44,7 @@ def checked_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def read_manifest(data: str | Path) -> dict[str, Any] | None:
+def read_manifest(data: str | Path) -> DatasetManifest | None:
     """Read the manifest of a folder that `build` wrote. It is None for a Hub name, or any other folder."""
     folder = Path(data)
     if not (folder / MANIFEST).is_file():
@@ -77,6 +78,12 @@ def find_manifest(data: str | Path, also: Format | None = None) -> dict[str, Any
 
 def read_schema(data: str | Path) -> Schema:
     """Read the schema of a dataset in a folder or on the Hub. A dataset that stores none has CLEVR's.
+
+    Args:
+        data: A dataset's folder, or its name on the Hub.
+
+    Returns:
+        The attributes, their values, and the groups of objects that the dataset's nouns name.
 
     Example:
         >>> read_schema("clevr-implicit").attributes
@@ -131,6 +138,13 @@ def _load_by_file(folder: Path, files: Mapping[str, Sequence[str]] | None) -> da
 def load_splits(data: str | Path, config: str = "default") -> datasets.DatasetDict:
     """Load a config from a folder or the Hub, as `load_dataset` does, and check its format version and its columns.
 
+    Args:
+        data: A dataset's folder, or its name on the Hub. A path may hold `[`, `*` or `?`.
+        config: The config's name.
+
+    Returns:
+        The config's splits.
+
     Example:
         >>> list(load_splits("study [v2]/data"))
         ['train', 'validation', 'test']
@@ -171,6 +185,7 @@ def _outline(feature: Any) -> Any:
 
 
 def check_columns(found: datasets.Features, config: str, data: str | Path) -> None:
+    """Refuse rows that lack a column of this config, or hold another type in it."""
     wanted = features_of(config)
     fields = getattr(found.get("objects"), "feature", None)
     if isinstance(fields, dict) and ("candidates" in found or config == "photographs"):
@@ -189,6 +204,14 @@ def check_columns(found: datasets.Features, config: str, data: str | Path) -> No
 def load_split(data: str | Path, split: str, config: str = "default") -> datasets.Dataset:
     """Load one split, or every row for `split="all"`.
 
+    Args:
+        data: A dataset's folder, or its name on the Hub.
+        split: `train`, `validation`, `test` or `all`.
+        config: The config's name.
+
+    Returns:
+        The rows, checked as by `load_splits`.
+
     Example:
         >>> len(load_split("clevr-implicit", "test", config="diagnostic"))
         2000
@@ -200,19 +223,19 @@ def load_split(data: str | Path, split: str, config: str = "default") -> dataset
     return splits[split]
 
 
-def loaded_rows(rows: datasets.Dataset, columns: Sequence[str] | None = None) -> Iterator[Row]:
+def loaded_rows(rows: datasets.Dataset, columns: Sequence[str] | None = None) -> Iterator[DatasetRow]:
     """Stream a loaded split's rows, with those of `columns` that it has. Images stay encoded, as in `parquet_rows`."""
     present = [name for name in columns or rows.column_names if name in rows.column_names]
     for batch in rows.select_columns(present).with_format("arrow").iter(16 if "image" in present else 1000):
         yield from batch.to_pylist()
 
 
-def annotations(rows: datasets.Dataset, columns: Sequence[str] | None = None) -> Iterator[Row]:
+def annotations(rows: datasets.Dataset, columns: Sequence[str] | None = None) -> Iterator[DatasetRow]:
     """Stream rows without their images, which is many times faster than iterating over the dataset."""
     return loaded_rows(rows, [name for name in columns or rows.column_names if name != "image"])
 
 
-def parquet_rows(path: Path, columns: Sequence[str] | None = None) -> Iterator[Row]:
+def parquet_rows(path: Path, columns: Sequence[str] | None = None) -> Iterator[DatasetRow]:
     """Stream one file's rows from the disk, with no cache between. An image is `{"bytes": ..., "path": ...}`."""
     with path.open("rb") as opened, pq.ParquetFile(opened, pre_buffer=False) as file:
         present = [name for name in columns or file.schema_arrow.names if name in file.schema_arrow.names]
@@ -227,6 +250,7 @@ class StoredImages:
         self._rows = rows.select_columns(["image_id", "image"]).with_format("arrow")
 
     def encoded(self, index: int) -> bytes:
+        """Give the PNG or JPEG file of a row's image."""
         row = self._rows[index].to_pylist()[0]
         if not (row["image"] or {}).get("bytes"):
             raise UserError(f"the dataset stores no pixels for the image {row['image_id']}")

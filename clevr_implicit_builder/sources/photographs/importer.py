@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from clevr_implicit_builder.expressions.annotation import Annotated, Annotator, Row, referents
+from clevr_implicit_builder.expressions.annotation import Annotated, Annotator, referents
 from clevr_implicit_builder.expressions.comparisons import MIN_OBJECTS, group_comparisons, whole_groups
+from clevr_implicit_builder.scenes.rows import ObjectRecord
 from clevr_implicit_builder.scenes.schema import Schema
 from clevr_implicit_builder.scenes.vocabulary import SPLITS
 from clevr_implicit_builder.sources.photographs.near_copies import find_families
@@ -48,7 +49,7 @@ class _Photograph:
     image: LabelledImage
     width: int
     stored_bytes: int
-    objects: list[Row]
+    objects: list[ObjectRecord]
     ruled_out: dict[str, str]
     """The nouns whose members are not known for sure, each with the reason."""
     why_no_row: str | None
@@ -188,7 +189,9 @@ def _examined(image: LabelledImage, labelling: Labelling, classes_by_noun: Mappi
     return _Photograph(image, width, len(stored), objects, ruled_out, why_no_row, sketch)
 
 
-def _why_no_row(objects: Sequence[Row], ruled_out: Mapping[str, str], schema: Schema, width: int) -> str | None:
+def _why_no_row(
+    objects: Sequence[ObjectRecord], ruled_out: Mapping[str, str], schema: Schema, width: int
+) -> str | None:
     comparisons, boxes = list(group_comparisons(objects, schema, ruled_out)), [thing["bbox"] for thing in objects]
     if any(referents(objects, boxes, comparison.pair, width, schema) for comparison in comparisons):
         return None

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from clevr_implicit_builder.checks import solver
 from clevr_implicit_builder.checks.row_checks import implicit_problems, unanswerable_problems
-from clevr_implicit_builder.expressions.annotation import Annotated, rows_for
-from clevr_implicit_builder.expressions.unanswerable import unanswerable_rows
+from clevr_implicit_builder.expressions.annotation import Annotator, rows_for
+from clevr_implicit_builder.expressions.recipe import NO_LIMITS
+from clevr_implicit_builder.expressions.unanswerable import borrowed_rows
 from clevr_implicit_builder.expressions.wording import paraphrases, texts
 from clevr_implicit_builder.scenes.schema import CLEVR, Group, Schema
 from vl_common.seeds import Stream
@@ -54,7 +55,14 @@ def test_any_objects_yield_only_rows_that_the_solver_confirms_in_every_wording(o
 
 @given(scenes)
 def test_unanswerable_rows_have_no_pair_or_several(objects):
-    for row in unanswerable_rows(Annotated("a", objects, []), DOORS, 0, 480):
+    annotator = Annotator(Stream(0), DOORS)
+    images = [
+        annotator.annotate_all(name, things, 480)
+        for name, things in (("a", objects), ("b", doors("red", "red", "dark blue")), ("c", doors(*["red"] * 3)))
+    ]
+    borrowed = borrowed_rows(images, dict.fromkeys("abc", 480), DOORS, 0, NO_LIMITS)
+    assert any(borrowed.values())
+    for row in (row for rows in borrowed.values() for row in rows):
         assert list(unanswerable_problems(row, DOORS)) == []
         agreements = Counter(
             frozenset(objects[i][name] == objects[j][name] for name in row["attributes"])

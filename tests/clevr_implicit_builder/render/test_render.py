@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clevr_implicit_builder.render import Rendering, encode_png
+from clevr_implicit_builder.render import Rendering, compiling, encode_png
 from clevr_implicit_builder.render.compiling import compiler
 from clevr_implicit_builder.render.records import pack
 from clevr_implicit_builder.render.tracing import Tracer
@@ -91,3 +92,22 @@ def test_a_kernel_compiles_where_nothing_can_be_cached():
     kernel = compiler(fastmath=False)(eval("lambda x: 2 * x"))  # it has no source file, so no place for a cache
     assert kernel(21) == 42
     assert kernel.signatures
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_compiling_says_so_once_and_leaves_the_garbage_collector_as_it_was(capsys, monkeypatch, collecting):
+    monkeypatch.setattr(compiling.FIRST_COMPILE, "has_told", False)
+    (gc.enable if collecting else gc.disable)()
+    try:
+        for _ in range(2):
+            compiler(fastmath=False)(eval("lambda x: x + 1", {"__name__": "clevr_implicit_builder.render.new"}))(1)
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
+    assert capsys.readouterr().err.count("Compiling the renderer") == 1
+
+
+def test_a_scene_has_the_same_pixels_whatever_was_drawn_before():
+    first = random_picture(4).pixels()
+    random_picture(5).pixels()
+    assert np.array_equal(random_picture(4).pixels(), first)

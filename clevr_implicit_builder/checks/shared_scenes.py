@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.sources.photographs.near_copies import Sketch, find_families
+from clevr_implicit_builder.storage.manifest import SceneCounts
 
 _MOST_EXAMPLES = 20
 
 
-class Scenes:
-    """Collects a dataset's photographs. A scene is a family of near copies."""
+class SharedScenes:
+    """Collects a dataset's photographs, to find the scenes that splits share. A scene is a family of near copies."""
 
     def __init__(self) -> None:
         self._sketches: dict[tuple[str, str], Sketch] = {}
 
-    def add(self, split: str, row: Mapping[str, Any]) -> None:
+    def add(self, split: str, row: DatasetRow) -> None:
+        """Note a row's photograph. Its image must still be encoded."""
         image_id = row["image_id"]
         if (split, image_id) not in self._sketches:
             sketch = Sketch.of(row["image"]["bytes"], row["objects"], image_id, name=f"the image {image_id}")
@@ -27,9 +29,10 @@ class Scenes:
         return [dict(keys[index] for index in family) for family in find_families(list(self._sketches.values()))]
 
     def problems(self) -> list[str]:
+        """Describe each scene that is in several splits."""
         return [f"one scene is in several splits: {_listed(family)}" for family in self._families() if len(family) > 1]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> SceneCounts:
         """Return the audit's figures: the scenes in each split, and those in several."""
         families = self._families()
         shared = [_listed(family) for family in families if len(family) > 1]
