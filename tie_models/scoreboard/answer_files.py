@@ -78,7 +78,7 @@ def _sampled_cells(table: StoredTable, protocol: Protocol, of_points: bool) -> d
     groups = table.coordinate_columns(of_points)
     found: dict[str, _Column] = {}
     taken = _NEVER_ANSWERS.union(*(group.split(",") for group in groups))
-    for name in (name for name in table.names if name not in taken):
+    for name in (name for name in table.names if name not in taken and not name.endswith("_id")):
         keys = (key for cell in cells_of(name).values() if isinstance(cell, Mapping) for key in cell)
         fields = {f"{name}.{key}": key for key in map(column_key, keys)}
         parts = [
@@ -110,7 +110,7 @@ def _answer_column(request: ModelRequest, table: StoredTable, lines: Lines, prot
     for column in columns:
         read = {place: _numbers_in(cell, column, protocol) for place, cell in cells[column].items()}
         found = numbers[column] = {place: each for place, each in read.items() if each is not None}
-        holds_refusals = column not in own and any(map(declines, cells[column].values()))
+        holds_refusals = column not in own and any(declines(cell) for cell in cells[column].values() if cell != {})
         if found and any(
             all(_is_true_box(found[place], lines[place], each) for place in found) for each in EVERY_FORMAT
         ):

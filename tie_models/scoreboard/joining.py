@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
+from unicodedata import normalize
 
 from tie_models.scoreboard.interface import ReferringRow, ReferringSet
 from vl_common.console import note
@@ -94,16 +95,16 @@ def _combined(links: Sequence[_Link]) -> _Link:
 
 
 def _scalar(cell: Any) -> str | None:
-    return id_text(cell) if isinstance(cell, str | int | float) and not is_empty(cell) else None
+    return normalize("NFC", id_text(cell)) if isinstance(cell, str | int | float) and not is_empty(cell) else None
 
 
 def _sentence(cell: Any) -> str | None:
-    return " ".join(cell.casefold().split()).rstrip(".") if isinstance(cell, str) else None
+    return " ".join(normalize("NFC", cell).casefold().split()).rstrip(".") if isinstance(cell, str) else None
 
 
 def _file_name(cell: Any) -> str | None:
     path = path_in(cell)
-    return PurePosixPath(path).name if path else None
+    return PurePosixPath(normalize("NFC", path)).name if path else None
 
 
 def _numbers(cell: Any) -> tuple[str, ...] | None:
@@ -124,7 +125,7 @@ class _Tables:
 
     @cached_property
     def ids(self) -> list[str]:
-        return [row.id for row in self.rows]
+        return [normalize("NFC", row.id) for row in self.rows]
 
     @property
     def is_numbered(self) -> bool:

@@ -18,11 +18,13 @@ from tie_models.scoreboard.measures.records import (
 )
 from vl_common.boxes import HIT_IOU, iou
 from vl_common.models.protocol import Failure, Reply
+from vl_common.privacy import scrubbed
 from vl_common.replies import (
     BoxFormat,
     PointFormat,
     Reading,
     declines,
+    find_boxes,
     find_points,
     four_numbers,
     read_choice,
@@ -54,12 +56,17 @@ def as_json(value: Any) -> str:
 
 
 def _kept(given: Any) -> str | None:
-    """Return the text to store. A long reply keeps its start and its end, where the answer is."""
+    """Return the text to store, without local paths. A long reply keeps its start and its end, where the answer is."""
     if given is None:
         return None
     text, half = given if isinstance(given, str) else as_json(given), MAX_REPLY_CHARACTERS // 2
     text = text.encode("utf-8", "backslashreplace").decode()  # UTF-8 holds no lone surrogate
-    return text if len(text) <= MAX_REPLY_CHARACTERS else f"{text[: half - 1]}…{text[-half:]}"
+    if len(text) > MAX_REPLY_CHARACTERS:
+        text = f"{text[: half - 1]}…{text[-half:]}"
+    public = str(scrubbed(text))
+    # An answer may look like a path, as LaTeX's `x:\left[1, 2\right]` does, and it must stay readable.
+    keeps_answer = public == text or all(find(public) == find(text) for find in (find_boxes, find_points))
+    return public if keeps_answer else text
 
 
 def _chosen(given: Any, drawn: Box | None, candidates: Sequence[Box], first_number: int) -> Box | None:
@@ -97,6 +104,8 @@ def read_answer(
 
     Args:
         outcome: A `Reply`, a `Failure`, or any value that a function or a file gave.
+        query: What the model was asked.
+        protocol: Whether the answer is scored as a `box`, a `point` or a `choice`.
         convention: The format of its numbers. Without one, a choice can only be a number.
         shown: The size at which the model saw the image, if that was another.
         first_number: The number of the query's first candidate.

@@ -42,6 +42,9 @@ def open_rows(data: str | Path, options: RowOptions | None = None) -> ReferringS
     Args:
         data: A folder, a Hub name, or a Parquet, JSON, JSON Lines or CSV table.
         options: Which rows to take, and how a table of another origin is read.
+
+    Returns:
+        The sampled rows with their labels, and the whole split beside them. No image has been decoded yet.
     """
     options = options or RowOptions()
     name = Path(data).resolve().name if Path(data).exists() else str(data)
@@ -144,6 +147,10 @@ def _masked(
         rows.append(replace(row, image_id=cells["mask_id"], label=label))
     if is_clevr_implicit:
         _complete_labels(rows, Recipe.from_settings(settings or {}))
+        source_images = {each.id: each.image_id for each in referring.rows}
+        for label in (row.label for row in rows):
+            if label.twin and label.masking:
+                label.masking.twin_image_id = source_images[label.twin]
         described |= {"photographs": schema.photographs, "recipe": settings}
     else:
         described["columns"] = referring.columns

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -119,7 +120,7 @@ def _digits(cell: Any) -> str | None:
     """Return the digits and marks of a cell that holds one number as text, less any spaces between thousands."""
     if not isinstance(cell, str) or len(cell) > 60:
         return None
-    text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell.strip().replace("−", "-"))
+    text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", unicodedata.normalize("NFKC", cell).strip().replace("−", "-"))
     return text if re.fullmatch(r"[-+]?[\d.,]{1,40}", text) else None
 
 

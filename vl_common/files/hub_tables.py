@@ -28,9 +28,16 @@ def quiet_datasets() -> Iterator[None]:
             datasets.enable_progress_bars()
 
 
+def _is_saved_dataset(folder: Path) -> bool:
+    """Say whether `save_to_disk` wrote this folder."""
+    return (folder / "state.json").is_file() or (folder / "dataset_dict.json").is_file()
+
+
 def load_any_dataset(data: str | Path, config: str | None) -> Mapping[str, datasets.Dataset]:
     """Load the splits of a Parquet file, a folder or a Hub dataset."""
     path = Path(data).resolve()
+    if path.is_dir() and glob.escape(str(path)) != str(path) and not _is_saved_dataset(path):
+        raise UserError(f"`datasets` reads [, ? and * in the path of {data} as a pattern. Rename it, or name one file")
     # The library's cache ignores what files hold, so their states go into its key.
     files = [(file, file.stat().st_ctime_ns) for file in sorted([path, *path.rglob("*")]) if file.is_file()]
     fresh = {"description": f"files {derive_seed(*files):x}"} if files else {}
@@ -38,7 +45,7 @@ def load_any_dataset(data: str | Path, config: str | None) -> Mapping[str, datas
         with quiet_datasets():
             if path.is_file():
                 return datasets.DatasetDict.from_parquet({"train": glob.escape(str(path))}, **fresh)
-            if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
+            if _is_saved_dataset(path):
                 saved = datasets.load_from_disk(str(path))
                 return saved if isinstance(saved, Mapping) else {"test": saved}
             return datasets.load_dataset(str(path if files else data), None if config == "default" else config, **fresh)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from vl_common.files.rows import Cells, keyed_by_column, read_rows
+from vl_common.files.splits import SPLIT_NAME
 from vl_common.referring.columns import CONVERSATION_COLUMNS, ID_COLUMNS, QUESTION, REPLY, TEXT_COLUMNS
 from vl_common.referring.tables import id_text
 
-_SPLIT_NAME = re.compile(r"(?:train|val|valid|validation|dev|test)[_-]?[ab]?", re.IGNORECASE)
 _MOST_LISTS_IN_A_WRAPPER = 3
 """The most lists of objects that a JSON object may hold and still be a wrapper around its rows, and not `{id: ...}`."""
 _IMAGE_TOKEN = re.compile(r"<\|?image(?:_\d+)?\|?>")
@@ -53,7 +53,7 @@ def _rows_in(objects: list[Cells], usual_names: Collection[str], ids: Collection
         if isinstance(mapping, dict) and any(key in ids for key in mapping):
             return _rows_by_id(mapping)
     lists = {name: value for name, value in whole.items() if _is_list_of_objects(value)}
-    if lists and all(map(_SPLIT_NAME.fullmatch, lists)):
+    if lists and all(map(SPLIT_NAME.fullmatch, lists)):
         return [{"split": name, **row} for name, rows in lists.items() for row in rows]
     if 0 < len(lists) <= _MOST_LISTS_IN_A_WRAPPER:
         return max(lists.values(), key=len)

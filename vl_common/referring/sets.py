@@ -1,6 +1,7 @@
 """Reads a referring set of any origin: a table with a text and a box in each row."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.files.cells import is_empty, parsed, read_box
 from vl_common.files.rows import Cells, column_key
-from vl_common.files.splits import EVERY_SPLIT, chosen_split, split_key
+from vl_common.files.splits import EVERY_SPLIT, SPLIT_NAME, chosen_split, split_key
 from vl_common.models.hub import is_hub_name
 from vl_common.referring.columns import BOX_COLUMNS, IMAGE_COLUMNS, QUESTION_COLUMNS, REPLY, TEXT_COLUMNS
 from vl_common.referring.layouts import read_text_table, without_conversations
@@ -23,6 +24,7 @@ from vl_common.replies import BoxFormat
 
 _NOT_TABLES = ("metadata", "dataset_dict")
 """The names of files that belong to a folder which `datasets` reads whole."""
+_SPLIT_IN_FILE_NAME = re.compile(rf"(?:.*[\W_])??({SPLIT_NAME.pattern})", re.IGNORECASE)
 _MOST_PLACES_NAMED = 5
 
 
@@ -63,6 +65,13 @@ def read_referring_table(data: str | Path, options: TableOptions) -> ReferringTa
 
     Example:
         read_referring_table("refcoco/testA.jsonl", TableOptions(truth_format="xywh")).rows[0].expression
+
+    Args:
+        data: A table, a folder or a Hub name.
+        options: The split, the format of the true boxes, and any columns whose names are unusual.
+
+    Returns:
+        The split, with a row for each sentence and its true box in pixels.
     """
     return referring_table(*open_table(data, options), options)
 
@@ -89,6 +98,29 @@ def _rows_of_file(path: Path, options: TableOptions) -> dict[str, Cells]:
     return dict(dataset_rows(load_any_dataset(path, None)["train"]))
 
 
+def _files_of_refcocos_splits(tables: Sequence[Path]) -> dict[str, Path]:
+    """Return a folder's tables by the splits that their names end in, if one of those is `testA` or `testB`.
+
+    `datasets` does not know these two. It would leave their files out, or add them to `test`.
+    """
+    named = [(match[1], file) for file in sorted(tables) if (match := _SPLIT_IN_FILE_NAME.fullmatch(file.stem))]
+    keys = [split_key(name) for name, _ in named]
+    if {"testa", "testb"}.isdisjoint(keys):
+        return {}
+    if len(set(keys)) < len(keys):
+        raise UserError(f"{tables[0].parent} has several tables for one split, so name one of its files")
+    return dict(named)
+
+
+def _split_of_folder(
+    files: Mapping[str, Path], options: TableOptions, data: str | Path
+) -> tuple[dict[str, Cells], str]:
+    split = chosen_split(files, options.split, data)
+    chosen = [file for name, file in files.items() if split in (EVERY_SPLIT, name)]
+    rows = {f"{file.name} {place}": cells for file in chosen for place, cells in _rows_of_file(file, options).items()}
+    return rows, split
+
+
 def _split_of_dataset(data: str | Path, options: TableOptions) -> tuple[dict[str, Cells], str]:
     from vl_common.files.hub_tables import dataset_rows, load_any_dataset
 
@@ -106,7 +138,9 @@ def open_table(data: str | Path, options: TableOptions) -> tuple[StoredTable, st
     tables = [file for file in path.glob("*") if file.suffix.lower() in TABLE_SUFFIXES]
     if len(tables) == 1 and tables[0].stem not in _NOT_TABLES:  # one table, beside its images
         path = tables[0]
-    if not path.is_file():
+    if path.is_dir() and not options.config and (files := _files_of_refcocos_splits(tables)):
+        rows, split = _split_of_folder(files, options, data)
+    elif not path.is_file():
         rows, split = _split_of_dataset(data, options)
     elif options.config not in (None, "default"):
         raise UserError(f"{data} is one table, and has no `config` {options.config}")
@@ -150,6 +184,8 @@ def id_columns(id_column: str | None) -> list[str]:
 
 def _sentences(cell: Any, place: str) -> dict[str, str]:
     """Return a cell's sentences, by what each adds to the row's id. RefCOCO's own files keep each in an object."""
+    if cell is None:
+        raise UserError(f"{place} has no text: its cell is neither a sentence nor a list of sentences")
     value, sentences = parsed(cell, place), []
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, Mapping):

@@ -46,6 +46,7 @@ class Reading:
 
     @property
     def is_unreadable(self) -> bool:
+        """Whether the reply gave no box, no point and no refusal."""
         return not (self.box or self.point or self.declined)
 
     def score(self, true_box: Sequence[float] | None) -> float:

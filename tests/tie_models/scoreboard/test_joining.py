@@ -56,6 +56,8 @@ def score(lines_file, tmp_path):
         (lambda k: {"text": f"cup {k}"}, lambda k: {"prompt": f"Find cup {k}. The image is {k} wide."}, {}),
         (nothing, lambda k: {"id": k, "prompt": "Find the jug."}, {}),
         (nothing, lambda k: {"doc_id": k}, {}),
+        (lambda k: {"image": f"caf\u00e9{k}.png"}, lambda k: {"image": f"cafe\u0301{k}.png"}, {}),
+        (nothing, lambda k: {"question_id": k, "answer_id": f"a{k}", "metadata": {}}, {}),
         (lambda k: {"category_id": k % 2}, lambda k: {"id": k, "category_id": 1}, {}),
         (nothing, text_and_image, {}),
         (nothing, lambda k: {"id": k + 1, **text_and_image(k)}, {}),

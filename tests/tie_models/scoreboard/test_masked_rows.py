@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from masking_bench import Grid, build_benchmark
+from masking_bench import Grid, Selection, build_benchmark
 from tie_models.scoreboard.options import RowOptions
 from tie_models.scoreboard.rows import open_rows
 from vl_common.errors import UserError
@@ -30,6 +30,16 @@ def test_a_masked_row_has_its_own_pixels_and_its_sources_label(masked, tiny_data
     assert {row.label.masking.source_image_id for row in copies} == {source.image_id}
     assert all(row.label.model_copy(update={"masking": None}) == source.label for row in copies)
     assert "tie" in opened.texts
+
+
+def test_a_masked_row_knows_the_source_image_of_its_twin(tiny_dataset, tmp_path):
+    grid, twins = Grid(ratios=[1.0], regions=["referent"]), Selection(config="diagnostic", sample=4)
+    rows = open_rows(build_benchmark(tiny_dataset, tmp_path / "twins", grid, selection=twins)).rows
+    labels = {row.id: row.label for row in rows}
+    for label in labels.values():
+        assert (
+            label.masking.twin_image_id == labels[label.twin].masking.source_image_id != label.masking.source_image_id
+        )
 
 
 def test_masked_images_with_no_expressions_are_refused_with_advice(tiny_dataset, tmp_path):

@@ -190,7 +190,7 @@ def opened(path, **options):
 
 
 def test_a_split_is_matched_in_any_letter_case_and_rows_with_none_are_named(lines_file, capsys):
-    path = lines_file({**ROW, "id": k, "split": name} for k, name in enumerate(["test", "Test ", "", "train", "TEST"]))
+    path = lines_file({**ROW, "id": k, "split": name} for k, name in enumerate(["test", "Test ", "", "train", "TEST."]))
     assert [row.id for row in opened(path)] == [row.id for row in opened(path, split="tEst")] == ["0", "1", "4"]
     assert "have no split, and are left out: line 3." in " ".join(capsys.readouterr().err.split())
     assert len(opened(path, split="All")) == 5
@@ -203,10 +203,19 @@ def test_refcocos_splits_are_never_chosen_for_the_user(lines_file):
     assert [row.id for row in opened(path, split="testa")] == ["testA"]
 
 
+def test_refcocos_splits_may_be_the_files_of_a_folder(lines_file, tmp_path):
+    for name in ("val", "test", "testA", "test_B"):
+        lines_file([{**ROW, "id": name}], f"refcoco_{name}.jsonl")
+    with pytest.raises(UserError, match="has the splits of RefCOCO"):
+        opened(tmp_path)
+    ids = [[row.id for row in opened(tmp_path, split=split)] for split in ("test", "testb", "validation")]
+    assert (ids, len(opened(tmp_path, split="all"))) == ([["test"], ["test_B"], ["val"]], 4)
+
+
 def test_no_stored_file_holds_the_folders_of_a_tables_absolute_paths(lines_file, tmp_path):
     paths = ["/home/secret/a/1.png", "C:\\Users\\secret\\1.png", "1.png", "https://host/secret/2.png?key=secret"]
     data = lines_file(({**ROW, "id": path, "image": path} for path in paths), "set.jsonl")
-    answers = lines_file({"id": path, "answer": BOXES["red"]} for path in reversed(paths))
+    answers = lines_file({"id": path, "answer": {"image": paths[0], "bbox": BOXES["red"]}} for path in reversed(paths))
     assert accuracy(evaluate(data, answers, truth_format="xywh", box_format="xywh", out=tmp_path / "out")) == 100
     assert [row.image_id for row in read_evaluation(tmp_path / "out").rows] == ["1.png~2", "1.png~3", "1.png", "2.png"]
     assert not any(b"secret" in file.read_bytes() for file in (tmp_path / "out").rglob("*") if file.is_file())
