@@ -8,13 +8,15 @@ from typing import Any
 from clevr_implicit_builder.outputs.chat_examples import AttributeValues
 from clevr_implicit_builder.scenes.schema import CLEVR
 from vl_common.errors import UserError
-from vl_common.replies import declines, read_reply, without_echoed_prompt
+from vl_common.replies import read_reply, without_echoed_prompt
 from vl_common.replies.finding import LONGEST_REPLY
 
 _NAMED_PLACE = re.compile(r"[a-z ]{2,60}=\d{1,4}(?:,\d{1,4}){1,3}")
 """Matches an object in the short form of an answer, as in `gray cube=28,38`. Its name is no claim about the pair."""
 _END_OF_STATEMENT = re.compile(r"\n|[.!?](?!\d)|</?\w{1,20}>")
 _OBJECTS_IN_A_PAIR = 2
+_ANY_SIZE = (1000, 1000)
+"""An image size for reading a reply where only its declining matters, which no size changes."""
 
 _Vocabulary = Mapping[str, tuple[str, ...]]
 """Every value that each attribute can have."""
@@ -121,6 +123,7 @@ def cloze_reward(
     completions: Sequence[Any] = (),
     *,
     bbox: Sequence[Sequence[float] | None] | None = None,
+    box_format: Sequence[str] | None = None,
     attributes: Sequence[Sequence[str] | None] | None = None,
     values: Sequence[Sequence[str] | None] | None = None,
     vocabulary: Sequence[Sequence[AttributeValues]] | None = None,
@@ -136,6 +139,7 @@ def cloze_reward(
         prompts, other_columns: trl passes these, and they are ignored.
         completions: Each is a text, or a list of messages.
         bbox: Each row's true box, or None where the text refers to nothing.
+        box_format: The format that each prompt asks for, so that a reply declines here only if it does in `box_reward`.
         attributes, values: The attributes that each row compares, and the words that fill its masks.
         vocabulary: For each row, every value that each attribute can have. The default is CLEVR's.
 
@@ -148,11 +152,12 @@ def cloze_reward(
     for index, (completion, compared, filled) in enumerate(zip(completions, *columns, strict=True)):
         text = str(_said(completion))
         has_referent = bbox[index] is not None if bbox else filled is not None
+        declined = read_reply(text, box_format[index] if box_format else "xy", _ANY_SIZE).declined
         if not has_referent:
-            rewards.append(float(declines(text)))
+            rewards.append(float(declined))
         elif not (compared and filled):
             rewards.append(None)
-        elif declines(text) or len(text) > LONGEST_REPLY:
+        elif declined or len(text) > LONGEST_REPLY:
             rewards.append(0.0)
         else:
             known = (

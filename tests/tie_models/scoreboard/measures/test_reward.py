@@ -47,6 +47,13 @@ def test_a_reply_that_declines_and_gives_a_box_has_only_declined():
     assert box_reward(completions=['{"status": "no match", "bbox": [100, 200, 300, 300]}'] * 2, **columns) == [0, 1]
 
 
+@pytest.mark.parametrize(("box_format", "earned"), [("xy", 0), ("xyxy", 1)])
+def test_both_rewards_agree_on_whether_a_reply_with_a_point_declines(box_format, earned):
+    row = {**ROW, "bbox": None, "box_format": box_format, "attributes": ["color"], "values": None}
+    columns = {name: [value] for name, value in row.items()} | {"completions": ["No match. Both are red. (9, 9)"]}
+    assert box_reward(**columns) == cloze_reward(**columns) == [earned]
+
+
 @pytest.mark.parametrize(
     ("reasoning", "reward"),
     [
@@ -121,7 +128,8 @@ def guess(row, style, chance=random.Random(0)):  # noqa: B008
     return f"<think>{' '.join(values)}</think>{places([chance.choice(every_box(row))], style)}"
 
 
-@pytest.mark.parametrize(("reward", "answer"), [(box_reward, "box"), (box_reward, "point"), (cloze_reward, "box")])
+@pytest.mark.parametrize("answer", ["box", "point"])
+@pytest.mark.parametrize("reward", [box_reward, cloze_reward])
 def test_no_lazy_policy_beats_chance_on_both_twins(twins, reward, answer):
     style = ChatStyle(answer=answer)
     chance = both_twins(reward, twins * 20, style, guess)
