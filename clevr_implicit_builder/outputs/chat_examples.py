@@ -31,6 +31,8 @@ _REASONS_TO_DECLINE = {"no match": "No pair fits.", "ambiguous": "More than one 
 
 
 class Message(TypedDict):
+    """One turn of a conversation: the question by the `user`, or the answer by the `assistant`."""
+
     role: str
     content: str
 
@@ -189,6 +191,9 @@ def chat_example(row: Any, style: ChatStyle, schema: Schema = CLEVR) -> ChatExam
             A row whose `bbox` is None is answered by declining. TIE's reasoning needs a row of CLEVR-Implicit.
         style: How the question and the answer are written.
         schema: The dataset's attributes and values, from `read_schema`.
+
+    Returns:
+        The question and the answer as trl takes them, with the columns that the rewards need.
     """
     _check_columns(list(row))
     image, size = _image_and_size(row["image"])
