@@ -5,6 +5,7 @@ All of them count images and not rows, and they hold at the extremes and with fe
 
 import math
 import sys
+from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from statistics import NormalDist
@@ -24,6 +25,7 @@ _WEIGHTS_KEPT = 2**20
 """The number of random weights that stay in memory, because a report needs the same ones for hundreds of intervals."""
 _FEWEST_DRAWS = 20
 """The fewest draws that must cross 0 for their share to serve as a p-value. With fewer, a formula gives it."""
+_SADDLE_STEPS = 2**48
 
 Bounds = tuple[float, float]
 
@@ -203,12 +205,13 @@ def _chance_below_zero(terms: np.ndarray) -> float:
 
     This is Lugannani and Rice's saddlepoint formula, which stays within a tenth of the true value however small it is.
     """
-    from scipy.optimize import brentq  # slow to import, and seldom needed
-
     if terms.min() >= 0:
         return 0.0
     terms = terms / -terms.min()
-    saddle = brentq(lambda point: np.sum(terms / (1 + point * terms)), 0, 1 - 1e-15)
+    # The sum falls from 0 to 1, so bisection finds its root. Importing scipy for that would take longer than a report.
+    grid = range(1, _SADDLE_STEPS)
+    step = bisect_left(grid, 0, key=lambda step: -np.sum(terms / (1 + step / _SADDLE_STEPS * terms)))
+    saddle = (step + 0.5) / _SADDLE_STEPS
     distance = math.sqrt(2 * np.log1p(saddle * terms).sum())
     spread = saddle * float(np.linalg.norm(terms / (1 + saddle * terms)))
     return math.erfc(distance / math.sqrt(2)) / 2 + NormalDist().pdf(distance) * (1 / spread - 1 / distance)

@@ -153,7 +153,9 @@ def linked_files(blocks: Sequence[Block]) -> dict[str, bytes]:
     for block in blocks:
         if isinstance(block, BarChart | LineChart):
             figure = block.figure()
-            files |= {f"figures/{block.name}.{kind}": figure_bytes(figure, kind) for kind in ("svg", "pdf")}
+            files[f"figures/{block.name}.svg"] = figure_bytes(figure, "svg")
+            figure.set_layout_engine("none")  # the layout is done, and it takes as long as the drawing
+            files[f"figures/{block.name}.pdf"] = figure_bytes(figure, "pdf")
         elif isinstance(block, Illustration):
             files[block.name] = block.png
         elif isinstance(block, Panels):

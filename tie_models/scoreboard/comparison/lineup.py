@@ -9,6 +9,7 @@ from pathlib import Path
 from hub_cards.storage.integrity import check_folder
 from tie_models.runs import Stage
 from tie_models.scoreboard.diagnosis.records import IMPLICIT, STEP_FOLDER, STEPS, Answers, Diagnosis, read_diagnosis
+from tie_models.scoreboard.diagnosis.steps import twin_places
 from tie_models.scoreboard.folders import (
     format_of,
     noted_dataset,
@@ -204,7 +205,8 @@ def _dataset_rows(data: str | Path, model: Entrant, same_fingerprint: bool) -> d
     for row in model.rows:
         if row.id not in rows or rows[row.id].label.bbox != row.label.bbox:
             raise UserError(f"`data`: {data} is not the dataset that {model.folder} was scored on: {row.id} differs")
-    add_learned_shortcut(opened)
+    if not twin_places(model.rows):  # it takes a second to fit, and position alone never gets both twins right
+        add_learned_shortcut(opened)
     return rows
 
 
