@@ -37,7 +37,7 @@ from vl_common.images import size_and_orientation
 from vl_common.labels import LabelledImage
 from vl_common.labels.findings import Findings
 from vl_common.labels.fitting import Fitter, LabelFault
-from vl_common.labels.formats.columns import Row, read_columns
+from vl_common.labels.formats.columns import TableRow, read_columns
 from vl_common.labels.walk import visible_files
 
 RECIPE = Format("source recipe", 1)
@@ -132,7 +132,7 @@ def list_dataset(
             # A link stays among the cells, since it is the image's credit too.
             kept = (name for name in row if name != column or url_column)
             rows.append(
-                Row(image_id, image_id, {column_key(name): _named(row[name], features.get(name)) for name in kept})
+                TableRow(image_id, image_id, {column_key(name): _named(row[name], features.get(name)) for name in kept})
             )
             if len(listing.files) - start == wanted:
                 break
@@ -142,7 +142,7 @@ def list_dataset(
 
 def _annotated(
     files: Sequence[ImageFile],
-    rows: Sequence[Row],
+    rows: Sequence[TableRow],
     class_lists: Sequence[tuple[str, ...]],
     selection: Selection,
     dataset: str,

@@ -34,7 +34,7 @@ class Findings:
         self._examples: dict[str, dict[str, None]] = defaultdict(dict)
 
     def add(self, heading: str, example: str) -> None:
-        """`heading` follows a count, as in "3 image(s) have been resized"."""
+        """Note an example under a heading. The heading will follow a count, as in "3 image(s) have been resized"."""
         self._examples[heading][example] = None
 
     def add_fault(self, reason: str, example: str) -> None:
@@ -46,6 +46,7 @@ class Findings:
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Return the first few names for a message, and a count of the rest."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 

@@ -20,11 +20,11 @@ _LARGEST_FRACTION = 1.5
 
 Size = tuple[int, int]
 Move = Callable[[Sequence[float]], list[float]]
-"""Takes `[x, y, x, y, …]` from the picture that the labels were drawn on to the upright image."""
+"""A function that moves `[x, y, x, y, …]` from the picture that the labels were drawn on to the upright image."""
 
 
 class LabelFault(Exception):
-    """One image's labels cannot be used. The other images are not affected."""
+    """The error for one image whose labels cannot be used. The other images are not affected."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
@@ -75,7 +75,7 @@ class Fitter:
         return replace(entry, labels=list(labels.values()), size=self._size)
 
     def _movement(self, drawn_on: Size, origin: str) -> Move | None:
-        """Return None where the labels are in the upright image's pixels already."""
+        """Return the move from a picture of size `drawn_on` to the upright image, or None if they are the same."""
         width, height = self._size
         is_upright = drawn_on == FRACTIONS or _same_shape(drawn_on, self._size)
         is_sideways = not is_upright and self._orientation >= 5 and _same_shape(drawn_on, (height, width))
@@ -127,7 +127,8 @@ class Fitter:
             rows = []
             for label in entry.labels or ():
                 if (box := label.box) and (with_crowds or not label.crowd):
-                    number = classes.setdefault(re.sub(r"[\W_]", "", label.name.casefold()) * has_names, len(classes))
+                    name = re.sub(r"[\W_]", "", label.name.casefold()) if has_names else ""
+                    number = classes.setdefault(name, len(classes))
                     rows.append([box[0], box[1], box[0] + box[2], box[1] + box[3], 2 * tolerance * number])
             return np.reshape(rows, (-1, 5))
 
@@ -143,6 +144,7 @@ def _added_up(rows: Sequence[Entry]) -> Entry:
 
 
 def _fullness(entry: Entry) -> tuple[bool, ...]:
+    """Return a key that is greater for an entry that says more about its objects."""
     labels = entry.labels or ()
     features = ("name", "crowd", "attributes", "outline")
     return entry.exhaustive is not None, *(any(getattr(label, name) for label in labels) for name in features)

@@ -1,4 +1,4 @@
-"""The way in: gives each of a source's images its captions and its one true set of labels."""
+"""Reads a labelled folder, and gives each of its images its captions and its one true set of labels."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from vl_common.labels.records import Entry, LabelledFolder, LabelledImage
 from vl_common.labels.walk import absolute
 
 Choose = Callable[[Path, Mapping[Path, str]], Iterable[Path]]
-"""Given the folder and each image's split, returns the images to read."""
+"""A function that gets the folder and each image's split, and returns the images to read."""
 
 
 def read_labelled_folder(
@@ -31,7 +31,10 @@ def read_labelled_folder(
     Args:
         source: A folder; or one image; or one label file or YAML file, which is then the only truth.
         options: How to read tables.
-        choose: Picks the images to read. The other images' own files are never opened.
+        choose: A function that picks the images to read. The other images' own files are never opened.
+
+    Returns:
+        The folder, whose `images` each have their `labels`, `captions` and `split`.
 
     Raises:
         UserError: a file about many images is damaged, or two files label one image differently.

@@ -43,19 +43,22 @@ class _OwnFile(NamedTuple):
 
     path: Path
     format: LabelFormat | None
-    """None for a text file, whose format depends on what it holds."""
+    """The file's format. It is None for a text file, whose format depends on what it holds."""
     fits_several: bool
 
 
 class SourceIndex:
-    """Reads files about many images at once, and an image's own files only if that image is chosen."""
+    """A source's images, and the label files about each.
+
+    A file about many images is read at once. An image's own files are read only if that image is chosen.
+    """
 
     def __init__(self, source: Path, options: TableOptions) -> None:
         self._source, self._options, self.findings = source, options, Findings()
         self._entries: dict[Path, list[tuple[Path, Entry]]] = defaultdict(list)
         self._own_files: dict[Path, list[_OwnFile]] = defaultdict(list)
         self.files_read: dict[Path, str] = {}
-        """The name of each one's format."""
+        """The files that were read, each with the name of its format."""
         self._unread: list[Path] = []
         self._absent: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._spare: set[Path] = set()
@@ -230,7 +233,7 @@ class SourceIndex:
     # What each image gets.
 
     def split_of(self, image: Path) -> str:
-        """Return what a row or a list says, or else the label file's name, the folder's name, or the YAML file."""
+        """Return an image's split: by its row or a list, or else by its label file's name, its folder, or the YAML."""
         entries = self._entries.get(image, ())
         stated = [entry.split for _, entry in entries if entry.split] or [self._yolo.splits.get(image, "")]
         by_file = [split for path in dict(entries) if (split := split_named(path.stem))]
@@ -272,6 +275,7 @@ class SourceIndex:
         self._keep(own.path, name, self._truth_in(contents, own.path), Matches({entry.name: image}))
 
     def report(self) -> None:
+        """Tell the user which files were read, and warn of all that was absent, unread or odd."""
         by_format, by_suffix = defaultdict(list), defaultdict(list)
         for path, name in self.files_read.items():
             by_format[name].append(self.shown(path))

@@ -49,8 +49,10 @@ def without_file_kinds(folder: str) -> str:
 
 @dataclass
 class Matches:
+    """The outcome of looking up a label file's names among the images."""
+
     paths: dict[str, Path] = field(default_factory=dict)
-    """By the name as it was written."""
+    """The images that were found, by their names as the file wrote them."""
     absent: list[str] = field(default_factory=list)
     ambiguous: list[str] = field(default_factory=list)
     """Names that fit several images equally well."""

@@ -13,27 +13,33 @@ from typing import Any
 
 from vl_common.errors import UserError
 
-Outline = Sequence[Sequence[float]] | Mapping[str, Any] | None
-"""Polygons as `[x, y, x, y, …]`, or `{"size": [height, width], "counts": […]}`: runs down columns, background first."""
+Outline = Sequence[Sequence[float]] | Mapping[str, Sequence[int]] | None
+"""An object's outline: polygons as `[x, y, x, y, …]`, or run lengths as `{"size": [height, width], "counts": […]}`.
+
+The runs go down the columns, and the first is background.
+"""
 FRACTIONS = (1, 1)
 """The `Entry.size` of boxes that are fractions of the image."""
 
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """One labelled object in an image."""
+
     name: str
     """The class, or "" where the source gives only a number."""
     box: Sequence[float] | None
-    """`[x, y, width, height]`, or None for a label with no area in the image, such as a point."""
+    """The box as `[x, y, width, height]`, or None for a label with no area in the image, such as a point."""
     outline: Outline = None
     crowd: bool = False
-    attributes: Mapping[str, Any] | None = None
+    attributes: Mapping[str, object] | None = None
+    """The values that the source gives it beside its class, such as CVAT's `color`."""
     score: float | None = None
     """A detector's confidence."""
 
     @property
     def is_detection(self) -> bool:
-        """Converters write a score of 0 or 1 beside people's labels, so those do not count."""
+        """Whether a detector made it. Converters write a score of 0 or 1 beside people's labels."""
         return self.score not in (None, 0, 1)
 
 
@@ -44,7 +50,7 @@ class Entry:
     name: str
     """The image, as the file calls it."""
     labels: list[Label] | None = None
-    """None where the entry says nothing about objects, and empty where it says that there are none."""
+    """The objects. It is None where the entry says nothing about them, and empty where it says that there are none."""
     size: tuple[int, int] | None = None
     """The width and height that the boxes were drawn on, where the file says."""
     captions: Sequence[str] = ()
@@ -52,14 +58,17 @@ class Entry:
     licence: str = ""
     url: str = ""
     categories: tuple[str, ...] | None = None
+    """The classes that the source looked for. With None, they are the names that the neighbouring labels use."""
     exhaustive: frozenset[str] | None = None
-    """Both are as in `LabelledImage`. Without `categories`, they are the names that the neighbouring labels use."""
+    """The fully labelled classes, as in `LabelledImage`."""
     key: Hashable = None
-    """Entries of one file add up, as a table's rows do, unless their keys differ, as COCO's image ids do."""
+    """What tells one file's entries for an image apart, such as COCO's image id. Entries with one key add up."""
 
 
 @dataclass
 class LabelFile:
+    """All that one label file says."""
+
     entries: list[Entry]
     classes: Mapping[str, str] = field(default_factory=dict)
     credits: Sequence[str] = ()
@@ -70,34 +79,38 @@ class LabelFile:
 
 @dataclass(slots=True)
 class LabelledImage:
+    """One image, with what all the source's files say about it."""
+
     path: Path
     split: str = ""
-    """As the source spells it, in lower case: `val2017`."""
+    """The split as the source spells it, in lower case, such as `val2017`."""
     labels: list[Label] | None = None
-    """With boxes in whole pixels of the upright image. None where no file labels its objects, or there is a `fault`."""
+    """The objects, in whole pixels of the upright image. It is None if no file labels them, or there is a `fault`."""
     captions: Sequence[str] = ()
     licence: str = ""
     url: str = ""
     categories: tuple[str, ...] = ()
     """The classes that the source looked for. One that is here and not among `labels` is absent from the image."""
     exhaustive: frozenset[str] | None = None
-    """Where some classes are only partly labelled, as in LVIS: those whose every object has a label."""
+    """The classes whose every object has a label. It is None unless some are only partly labelled, as in LVIS."""
     fault: str = ""
     """Why its labels cannot be used, as a phrase that follows "an image with"."""
 
 
 @dataclass
 class LabelledFolder:
+    """A source's images, and what was found out about the source while they were read."""
+
     root: Path
     images: list[LabelledImage] = field(default_factory=list)
     formats: list[str] = field(default_factory=list)
-    """Those that gave the images their objects."""
+    """The names of the formats that gave the images their objects."""
     classes: dict[str, str] = field(default_factory=dict)
     """The classes that COCO's files list, each with its supercategory or ""."""
     credits: list[str] = field(default_factory=list)
     """What the source says of its makers."""
     absent: set[tuple[Path, str]] = field(default_factory=set)
-    """Each label file and name in it whose objects have no image."""
+    """The labelled images that were not found, each as its label file and its name there."""
     other_formats: list[str] = field(default_factory=list)
     """The known formats of files that were not read."""
     unreadable_folders: list[Path] = field(default_factory=list)
@@ -119,6 +132,7 @@ def reading(path: Path, part: str) -> Iterator[None]:
 
 
 def class_name(written: object) -> str:
+    """Return a class's name with its spacing and accents in one form. An empty name is a `ValueError`."""
     if written is None or not (name := " ".join(str(written).split())):
         raise ValueError("it has no class name")
     return unicodedata.normalize("NFC", name)
@@ -131,6 +145,7 @@ def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
 
 
 def confidence(written: Any) -> float | None:
+    """Return a label's score as a number, or None where the file gives none."""
     return None if written in (None, "") else float(written)
 
 

@@ -63,7 +63,8 @@ def start_of(path: Path, count: int = _BYTES_TO_RECOGNISE, *, and_end: bool = Fa
             with path.open("rb") as file:
                 data = file.read(count)
                 file.seek(max(len(data), path.stat().st_size - count))
-                return (data + file.read(count * and_end)).replace(b"\0", b"").decode("ascii", "ignore").strip()
+                end = file.read(count) if and_end else b""
+                return (data + end).replace(b"\0", b"").decode("ascii", "ignore").strip()
     return ""
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -33,13 +33,33 @@ from vl_common.seeds import Stream, derive_seed
 from vl_common.threads import in_threads
 
 MAX_LABELS = 1000
-"""In one photograph. Every pair is compared, so the time grows with the square."""
+"""The most labels in one photograph. Every pair is compared, so the time grows with the square of their number."""
 MAX_FILE_BYTES = 256 * 2**20
 SAME_OBJECT_IOU = 2 / 3
-"""Two labels that overlap this much may be one object, labelled twice."""
+"""The overlap from which two labels may be one object, labelled twice."""
 ACCOUNT_KEYS = ("layout", "name", "credits", "licences", "with_rows", "skipped", "left_out", "dealt")
-"""What the card reads from the manifest's `imported`."""
+"""The keys that the card reads from the manifest's `imported`."""
 _LABELLED_TWICE = "two labels on one object"
+
+
+class ImportAccount(TypedDict):
+    """The manifest's `imported`: where the photographs came from, and why some gave no row."""
+
+    layout: str
+    """The formats of the source's labels."""
+    name: str
+    credits: list[str]
+    licences: dict[str, int]
+    """The number of photographs under each licence."""
+    with_rows: int
+    skipped: dict[str, int]
+    """The number of stored photographs that gave no row, by reason."""
+    left_out: dict[str, int]
+    """The number of photographs that could not be used, by reason."""
+    image_bytes: int
+    """The mean size of a stored photograph."""
+    dealt: bool
+    """Whether the splits were drawn here, and not taken from the source."""
 
 
 @dataclass(slots=True)
@@ -86,7 +106,7 @@ def prepare_photographs(folder: LabelledFolder, request: Request) -> Prepared:
     kept.sort(key=lambda each: (SPLITS.index(each.split), each.image.path))
     for each, image_id in zip(kept, _image_ids([each.image.path for each in kept], folder.root), strict=True):
         each.image_id = image_id
-    imported = {**_account(folder, kept, left_out), "dealt": is_drawn}
+    imported = _account(folder, kept, left_out, is_drawn)
     if not imported["with_rows"]:
         raise UserError(f"no photograph in {folder.root} gives an expression. {describe_yield(imported)}")
     plan: Plan = {}
@@ -94,7 +114,8 @@ def prepare_photographs(folder: LabelledFolder, request: Request) -> Prepared:
         members = [each for each in kept if each.split == split]
         blocks = (members[block.start : block.stop] for block in block_ranges(range(len(members))))
         plan[split] = [partial(_annotated, block, labelling.schema, request.seed) for block in blocks]
-    return Prepared(plan, {"images": len(kept), "source": _digest(kept, labelling.schema)}, labelling.schema, imported)
+    source = _digest(kept, labelling.schema)
+    return Prepared(plan, {"images": len(kept), "source": source}, labelling.schema, {**imported})
 
 
 def _keep_labelled(folder: LabelledFolder, left_out: _LeftOut) -> None:
@@ -261,7 +282,7 @@ def _digest(kept: Sequence[_Photograph], schema: Schema) -> str:
     return digest.hexdigest()[:16]
 
 
-def _account(folder: LabelledFolder, kept: Sequence[_Photograph], left_out: _LeftOut) -> dict[str, Any]:
+def _account(folder: LabelledFolder, kept: Sequence[_Photograph], left_out: _LeftOut, is_drawn: bool) -> ImportAccount:
     reasons = Counter(each.why_no_row for each in kept if each.why_no_row)
     return {
         "layout": " and ".join(folder.formats),
@@ -272,10 +293,11 @@ def _account(folder: LabelledFolder, kept: Sequence[_Photograph], left_out: _Lef
         "skipped": dict(reasons.most_common()),
         "left_out": dict(left_out.counts.most_common()),
         "image_bytes": sum(each.stored_bytes for each in kept) // max(len(kept), 1),
+        "dealt": is_drawn,
     }
 
 
-def describe_yield(imported: Mapping[str, Any]) -> str:
+def describe_yield(imported: ImportAccount) -> str:
     """Say, from the manifest's `imported`, how many photographs gave rows, and why the others gave none."""
     without_rows, left_out = imported["skipped"], imported["left_out"]
     total = imported["with_rows"] + sum(without_rows.values()) + sum(left_out.values())

@@ -46,7 +46,7 @@ def split_by_family(
 def _drawn(families: Sequence[Sequence[int]], has_row: Sequence[bool]) -> list[str]:
     """Give each family, largest first, to the split that it leaves furthest below its share.
 
-    Families with rows are shared out by their photographs with rows, apart from the others.
+    Families with rows are balanced by their number of photographs with rows, separately from the other families.
     """
     splits, filled = [""] * len(has_row), Counter[tuple[bool, str]]()
     with_rows = [sum(has_row[member] for member in family) for family in families]

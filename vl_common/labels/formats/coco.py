@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from vl_common.console import warn
 from vl_common.errors import UserError
@@ -31,15 +31,41 @@ from vl_common.labels.walk import start_of
 from vl_common.replies.box_formats import BoxFormat
 
 MAX_COCO_BYTES = 2**30
-"""`instances_train2017.json` holds about 450 MiB."""
+"""The largest file that is read. COCO's own `instances_train2017.json` holds about 450 MiB."""
 _BYTES_TO_RECOGNISE = 2**20
 _ROBOFLOW = re.compile(r"roboflow|\.rf\.|^_annotations\.coco\.json$")
 _OTHER_TASKS = ("person_keypoints_", "panoptic_", "stuff_")
 
 
-def is_coco(path: Path) -> bool:
-    """Judge a file by its two ends, or by its name, so that a damaged one is reported and not passed over.
+class _Category(TypedDict):
+    id: int | str
+    name: str
+    supercategory: NotRequired[str | None]
 
+
+class _LvisLists(TypedDict, total=False):
+    """The keys by which LVIS says, in an image's record, which categories it looked for."""
+
+    neg_category_ids: list[int | str]
+    not_exhaustive_category_ids: list[int | str]
+
+
+class _ObjectRecord(TypedDict, total=False):
+    """An annotation of one object, or a segment of a panoptic annotation. Tools differ in what the values hold."""
+
+    category_id: int | str
+    bbox: object
+    segmentation: object
+    iscrowd: object
+    attributes: object
+    score: object
+    confidence: object
+
+
+def is_coco(path: Path) -> bool:
+    """Say whether a file is COCO's.
+
+    Only its two ends and its name are looked at, so that a damaged one is reported and not passed over.
     A keypoint, panoptic or stuff file yields to the instances file beside it.
     """
     if path.suffix.lower() != ".json":
@@ -67,7 +93,7 @@ def read_coco(path: Path) -> LabelFile:
         raise UserError(f"{path} is not a COCO annotation file: it has no list of images")
     with reading(path, "the list of categories"):
         names, parents = _categories(stored.get("categories") or [])
-    entries = _images(path, stored["images"], _licences(stored))
+    entries = _images(path, stored["images"], _licences(stored.get("licenses")))
     _annotate(path, stored.pop("annotations", None) or [], entries, names)
     used = {label.name for entry in entries.values() for label in entry.labels or ()}
     info = stored["info"] if isinstance(stored.get("info"), dict) else {}
@@ -82,7 +108,7 @@ def read_coco(path: Path) -> LabelFile:
     return LabelFile(list(entries.values()), classes, [credit] if credit and used else [])
 
 
-def _compacted(record: dict[str, Any]) -> dict[str, Any]:
+def _compacted(record: dict[str, object]) -> dict[str, object]:
     """Keep polygons, which are most of a file, as arrays: those take a quarter of the memory."""
     if isinstance(polygons := record.get("segmentation"), list):
         with suppress(TypeError, OverflowError):
@@ -94,13 +120,14 @@ def _id(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def _licences(stored: Mapping[str, Any]) -> dict[str, str]:
-    listed = stored["licenses"] if isinstance(stored.get("licenses"), list) else []
+def _licences(stored: object) -> dict[str, str]:
+    """Return each licence's address or name, by its id."""
+    listed = stored if isinstance(stored, list) else []
     records = (each for each in listed if isinstance(each, dict) and "id" in each)
     return {_id(each["id"]): str(each.get("url") or each.get("name") or "") for each in records}
 
 
-def _categories(records: Sequence[Mapping[str, Any]]) -> tuple[dict[str, str], dict[str, str]]:
+def _categories(records: Sequence[_Category]) -> tuple[dict[str, str], dict[str, str]]:
     """Return the names by id, and the supercategories by name."""
     names, parents = dict[str, str](), dict[str, str]()
     for record in records:
@@ -142,8 +169,8 @@ def _images(path: Path, records: Sequence[Any], licences: Mapping[str, str]) -> 
     return entries
 
 
-def _set_categories(entry: Entry, image: Mapping[str, Any], names: Mapping[str, str], listed: tuple[str, ...]) -> None:
-    """LVIS looks for only some categories in each image: those it labels, and those that it lists as absent."""
+def _set_categories(entry: Entry, image: _LvisLists, names: Mapping[str, str], listed: tuple[str, ...]) -> None:
+    """Record which categories were looked for in an image. In LVIS, those are the labelled and the `neg` ones."""
     entry.labels, entry.categories = entry.labels or [], listed
     if "neg_category_ids" in image or image.get("not_exhaustive_category_ids"):
         present = {label.name for label in entry.labels}
@@ -178,7 +205,7 @@ def _annotate(path: Path, records: Any, entries: Mapping[str, Entry], names: Map
         warn(f"{path}: {empty:,} annotation(s) have neither a caption nor a category, and were left out")
 
 
-def _label(record: Mapping[str, Any], names: Mapping[str, str], place: str) -> Label:
+def _label(record: _ObjectRecord, names: Mapping[str, str], place: str) -> Label:
     if (name := names.get(_id(record["category_id"]))) is None:
         raise ValueError(f"its category_id {record['category_id']} is not in the list of categories")
     outline, box = _segmentation(record.get("segmentation")), None
@@ -186,13 +213,13 @@ def _label(record: Mapping[str, Any], names: Mapping[str, str], place: str) -> L
         box = read_box(record["bbox"], place, BoxFormat("xywh"), (1, 1), mark=".")
     elif isinstance(outline, list):
         box = box_around([number for polygon in outline for number in polygon])
-    attributes = record["attributes"] if isinstance(record.get("attributes"), dict) else {}
+    attributes = written if isinstance(written := record.get("attributes"), dict) else {}
     # CVAT, which gives every shape the attribute `occluded`, marks each mask as a crowd.
     crowd = str(record.get("iscrowd")).lower() in ("1", "1.0", "true") and "occluded" not in attributes
     label = Label(
         name, box, outline, crowd, attributes or None, confidence(record.get("score", record.get("confidence")))
     )
-    # It stores a turned box as its unturned self and an angle. A mask is stored as it is seen.
+    # CVAT stores a turned box as its unturned self and an angle. A mask is stored as it is seen.
     angle = attributes.get("rotation")
     return turned(label, angle) if isinstance(angle, int | float) and not isinstance(outline, dict) else label
 

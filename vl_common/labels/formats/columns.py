@@ -38,7 +38,7 @@ _ABOUT_TEXT = re.compile(r"caption|prompt|descri|comment|sentence|text|^alt|answ
 _BOOKKEEPING = re.compile(r"(^|_)(number|index|idx|count|length|tokens|url|path|date|time|id|ids)$")
 _THREE_WORDS = re.compile(r"\b[^\W\d]+,? [^\W\d]+,? [^\W\d]")
 _FINE_GRID = 10**6
-"""Fractions are read as pixels of an image this wide and high, so that `read_box` rounds nothing away."""
+"""The side of the image in whose pixels fractions are read, so that `read_box` rounds nothing away."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,11 @@ class TableOptions:
     """How to read a table whose own column names do not say."""
 
     image_column: str | None = None
+    """The column that names the images, in place of the usual ones such as `file_name`."""
     caption_column: str | None = None
     """The column of captions, in place of the usual ones such as `caption` and `text`."""
     box_format: str | None = None
-    """Such as `xyxy`, or `cxcywh-1` for fractions of the image. The default is `xywh`."""
+    """The format of the boxes, such as `xyxy`, or `cxcywh-1` for fractions of the image. The default is `xywh`."""
 
     def parsed_box_format(self) -> BoxFormat:
         found = BoxFormat.named(self.box_format or "xywh")
@@ -58,15 +59,19 @@ class TableOptions:
         return found
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
+    """One row of a table of labels, with the name of its image."""
+
     image: str
     place: str
-    """Names the row in messages."""
-    cells: Mapping[str, Any]
-    """By `column_key`."""
+    """What messages call the row."""
+    cells: Mapping[str, object]
+    """The row's cells, by `column_key`."""
 
 
-def read_columns(rows: Sequence[Row], origin: object, options: TableOptions, other_uses: Collection[str]) -> LabelFile:
+def read_columns(
+    rows: Sequence[TableRow], origin: object, options: TableOptions, other_uses: Collection[str]
+) -> LabelFile:
     """Return an entry for each row, and warn of columns that look like labels and are not among `other_uses`."""
     reader = _RowReader(options, decimal_mark(cell for row in rows for cell in row.cells.values()))
     entries = [reader.entry(row) for row in rows]
@@ -94,7 +99,7 @@ class _RowReader:
         self._caption_column = options.caption_column and column_key(options.caption_column)
         self._box_format, self._mark = options.parsed_box_format(), mark
 
-    def entry(self, row: Row) -> Entry:
+    def entry(self, row: TableRow) -> Entry:
         _, place, cells = row
         entry = Entry(row.image, captions=self._captions(row))
         entry.licence = ", ".join(_texts(cells.get("license") or cells.get("licence"), place))
@@ -106,7 +111,7 @@ class _RowReader:
             entry.key = place if is_whole_list else None
         return entry
 
-    def _captions(self, row: Row) -> list[str]:
+    def _captions(self, row: TableRow) -> list[str]:
         columns = [name for name in row.cells if _CAPTION_COLUMN.fullmatch(name)]
         if self._caption_column and self._caption_column in row.cells:
             columns = [self._caption_column]
@@ -117,14 +122,14 @@ class _RowReader:
         self.columns_used.update(columns if captions else ())
         return captions
 
-    def _image_size(self, row: Row) -> tuple[int, int] | None:
+    def _image_size(self, row: TableRow) -> tuple[int, int] | None:
         for names in (("image_width", "image_height"), ("width", "height")):
             if names[0] in row.cells and names[0] not in box_columns(row.cells):
                 with suppress(UserError):
                     return stated_size(*(read_number(row.cells.get(name), row.place, self._mark) for name in names))
         return None
 
-    def _objects(self, row: Row) -> tuple[list[Label] | None, bool]:
+    def _objects(self, row: TableRow) -> tuple[list[Label] | None, bool]:
         """Return the row's labels, and whether it gives them as a list. They may lie in a column such as `objects`."""
         for column in _OBJECT_COLUMNS:
             value = parsed(row.cells.get(column), row.place)
@@ -137,7 +142,7 @@ class _RowReader:
         return self._labels(row.cells, row.place, (*_CLASS_COLUMNS, "objects"))
 
     def _labels(
-        self, cells: Mapping[str, Any], place: str, class_columns: Sequence[str]
+        self, cells: Mapping[str, object], place: str, class_columns: Sequence[str]
     ) -> tuple[list[Label] | None, bool]:
         boxes, is_list = self._written_boxes(cells, place)
         if not boxes:
@@ -160,7 +165,7 @@ class _RowReader:
             for name, box, score in zip(names, boxes, scores, strict=True)
         ], is_list
 
-    def _written_boxes(self, cells: Mapping[str, Any], place: str) -> tuple[list[Any] | None, bool]:
+    def _written_boxes(self, cells: Mapping[str, object], place: str) -> tuple[list[Any] | None, bool]:
         for column in _BOX_COLUMNS:
             if column in cells and not is_empty(value := parsed(cells[column], place)):
                 self.columns_used.add(column)
@@ -203,7 +208,7 @@ def _texts(cell: Any, place: str, depth: int = 0) -> list[str]:
     return tidy_texts([value])
 
 
-def _warn_of_unread(rows: Sequence[Row], origin: object, used: Collection[str]) -> None:
+def _warn_of_unread(rows: Sequence[TableRow], origin: object, used: Collection[str]) -> None:
     cells = ((name, cell) for row in rows for name, cell in row.cells.items() if name not in used)
     unread = list(dict.fromkeys(name for name, cell in cells if _may_hold_labels(name, cell)))
     about_objects = [name for name in unread if _ABOUT_OBJECTS.search(name)]

@@ -10,14 +10,16 @@ from vl_common.labels.records import LabelFile
 
 
 class LabelFormat(NamedTuple):
+    """One kind of label file: how to recognise it, and how to read it."""
+
     name: str
     recognises: Callable[[Path], object]
-    """Judges by the file's name and, at most, its first and last lines."""
+    """The test of whether a file is in this format. It looks at the name and, at most, the first and last lines."""
     read: Callable[[Path, TableOptions], LabelFile]
     one_image: bool = False
-    """Each file is named after its image."""
+    """Whether each file is about one image, and is named after it."""
     guessed: bool = False
-    """The file may well be something else, so a failure to read it is only a warning."""
+    """Whether a recognised file may well be something else, so that a failure to read it is only a warning."""
 
 
 FORMATS = (
@@ -31,7 +33,10 @@ FORMATS = (
     LabelFormat("a table", tables.may_be_table, tables.read_table, guessed=True),
     LabelFormat("a split's list", captions.listed_split, lambda path, _: captions.read_split_list(path), guessed=True),
 )
-"""A file is read by the first that recognises it. A text file that is named after an image is YOLO's, or captions."""
+"""The formats, in the order in which they are tried.
+
+A text file that is named after an image is not judged here: it is YOLO's, or else it holds captions.
+"""
 
 
 def format_of_file(path: Path) -> LabelFormat | None:

@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from vl_common.files.textfiles import read_json
 from vl_common.labels.records import (
@@ -21,7 +20,17 @@ from vl_common.labels.records import (
 from vl_common.labels.walk import start_of
 
 MAX_LABELME_BYTES = 64 * 2**20
-"""A file may hold a copy of its image."""
+"""The largest file that is read. A file may hold a copy of its image."""
+
+
+class _Shape(TypedDict):
+    """One item of a file's `shapes`."""
+
+    label: str
+    points: list[list[float]]
+    shape_type: NotRequired[str | None]
+    attributes: NotRequired[object]
+    score: NotRequired[float | None]
 
 
 def is_labelme(path: Path) -> bool:
@@ -41,12 +50,10 @@ def read_labelme(path: Path) -> LabelFile:
         return LabelFile([Entry(str(stored.get("imagePath") or ""), joined_parts(shapes), size)])
 
 
-def _label(shape: Mapping[str, Any]) -> Label:
+def _label(shape: _Shape) -> Label:
     """Read a rectangle, polygon, circle or mask. Points and lines have no box."""
-    kind, points = (
-        shape.get("shape_type") or "polygon",
-        [float(number) for x, y in shape["points"] for number in (x, y)],
-    )
+    kind = shape.get("shape_type") or "polygon"
+    points = [float(number) for x, y in shape["points"] for number in (x, y)]
     if kind == "circle":  # its centre, and a point on its rim
         x, y, radius = points[0], points[1], math.dist(points[:2], points[2:])
         points = [x - radius, y - radius, x + radius, y + radius]

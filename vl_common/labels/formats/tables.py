@@ -14,7 +14,7 @@ from vl_common.files.cells import box_columns, is_empty, unquoted
 from vl_common.files.rows import column_key, read_rows
 from vl_common.files.textfiles import read_json
 from vl_common.images import IMAGE_SUFFIXES
-from vl_common.labels.formats.columns import Row, TableOptions, read_columns
+from vl_common.labels.formats.columns import TableOptions, TableRow, read_columns
 from vl_common.labels.records import LabelFile
 from vl_common.labels.walk import first_lines, start_of
 
@@ -38,7 +38,10 @@ def is_karpathy(path: Path) -> bool:
 
 
 def may_be_table(path: Path) -> bool:
-    """Judge by a file's name, or by a header with an image and a box. A model's output must not pass for the truth."""
+    """Say whether a file may be a table of labels, by its name or by a header with an image and a box.
+
+    A file that is named like a model's output is not one, because it must not pass for the truth.
+    """
     if path.suffix.lower() not in _TABLE_SUFFIXES:
         return False
     cells = re.split(r"[,;\t|]", "".join(first_lines(path, 1))[:10_000])
@@ -55,14 +58,14 @@ def read_table(path: Path, options: TableOptions) -> LabelFile:
     for place, cells in _rows(path, options):
         if not all(map(is_empty, cells.values())):
             name_columns.add(column := _name_column(cells, options.image_column, place))
-            rows.append(Row(_image_name(cells, column), place, cells))
+            rows.append(TableRow(_image_name(cells, column), place, cells))
     table = read_columns(rows, path, options, other_uses={*name_columns, *_FILE_COLUMNS})
     if name_columns.intersection(_spellings(options.image_column)):
         table.options_used.add("image_column")
     return table
 
 
-def _rows(path: Path, options: TableOptions) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _rows(path: Path, options: TableOptions) -> Iterator[tuple[str, Mapping[str, object]]]:
     """Yield each row's place, for messages, and its cells by `column_key`."""
     stored = None
     if is_karpathy(path):
@@ -79,12 +82,12 @@ def _rows(path: Path, options: TableOptions) -> Iterator[tuple[str, Mapping[str,
         yield f"{path}, {unit} {number}", cells
 
 
-def _without_tokens(record: dict[str, Any]) -> Any:
+def _without_tokens(record: dict[str, object]) -> object:
     """Keep only a sentence's text, since its tokens are most of Karpathy's files."""
     return record["raw"] if "raw" in record and "tokens" in record else record
 
 
-def _unpacked(stored: dict[str, Any]) -> Iterator[Mapping[str, Any]]:
+def _unpacked(stored: dict[str, Any]) -> Iterator[Mapping[str, object]]:
     """Yield the rows in `{"a.jpg": captions or a row}`, pandas' `{"file_name": {"0": …}}` or `{"data": [rows]}`."""
     names = next((cell for name, cell in stored.items() if column_key(name) in (*_FILE_COLUMNS, *_ID_COLUMNS)), None)
     tables = [cell for cell in stored.values() if isinstance(cell, list) and cell]
@@ -106,7 +109,7 @@ def _spellings(image_column: str | None) -> list[str]:
     return [column_key(image_column), f"{column_key(image_column)}_file_name"] if image_column else []
 
 
-def _name_column(cells: Mapping[str, Any], asked: str | None, place: str) -> str:
+def _name_column(cells: Mapping[str, object], asked: str | None, place: str) -> str:
     present = [column for column in _spellings(asked) if column in cells]
     present = present or [column for column in _FILE_COLUMNS if column in cells]
     present = present or [column for column, cell in cells.items() if _is_image_name(cell)][:1]
@@ -126,7 +129,7 @@ def _path_in(cell: Any) -> Any:
     return value.get("path") if isinstance(value, dict) else cell
 
 
-def _image_name(cells: Mapping[str, Any], column: str) -> str:
+def _image_name(cells: Mapping[str, object], column: str) -> str:
     name, folder = str(_path_in(cells[column])), cells.get("filepath")
     if column == "filename" and isinstance(folder, str) and not is_empty(folder):  # Karpathy's two columns
         return folder if _is_image_name(folder) else f"{folder}/{name}"

@@ -27,9 +27,9 @@ from vl_common.labels.records import FRACTIONS, Entry, Label, LabelFile, box_aro
 from vl_common.labels.walk import absolute, files_in, first_lines
 
 MAX_TEXT_BYTES = 16 * 2**20
-"""Of a label file or a list of classes."""
+"""The largest label file, or list of classes, that is read."""
 MAX_FRACTION = 2.0
-"""A box may overhang, but a larger number than this is in pixels."""
+"""The largest number that is a fraction of the image. A box may overhang, but a larger one must be in pixels."""
 YAML_SUFFIXES = (".yaml", ".yml")
 _PLAIN_FOLDER = re.compile(r"|(train(ing)?|val|valid|validation|dev|test(ing)?)\d*|obj(_\w+_data)?|data|cfg|configs?")
 _FILES_TO_JUDGE_KEYPOINTS = 50
@@ -38,7 +38,7 @@ _CREDIT_LENGTH = 1000
 
 @dataclass(frozen=True, eq=False)
 class ClassList:
-    """A `data.yaml` or a `classes.txt`."""
+    """The names of an export's classes, from a `data.yaml` or a `classes.txt`, with whatever else that file says."""
 
     path: Path
     names: Mapping[int, str]
@@ -48,7 +48,7 @@ class ClassList:
     splits: Mapping[Path, str]
     """The folders, and the lists of images, that the file names for each split."""
     names_its_images: bool
-    """Otherwise every label below `base` is its own."""
+    """Whether the file says where its images are. If it does not, every label below `base` is its own."""
     keypoint_numbers: int | None
     """How many numbers follow each box, where `kpt_shape` says."""
     licence: str
@@ -66,7 +66,7 @@ def may_list_classes(path: Path) -> bool:
 
 
 def read_class_list(path: Path) -> ClassList | None:
-    """Return None for a file that names no classes, such as another program's settings."""
+    """Read a list of classes. Return None for a file that names none, such as another program's settings."""
     try:
         settings = _settings(path)
         if not (written := settings.get("names")):
@@ -83,10 +83,8 @@ def read_class_list(path: Path) -> ClassList | None:
     base, splits = _places(path, settings)
     stated = settings["roboflow"] if isinstance(settings.get("roboflow"), dict) else settings
     licence = stated["license"] if isinstance(stated.get("license"), str) else ""
-    categories, names_its_images = (
-        tuple(dict.fromkeys(filter(None, names.values()))),
-        bool(splits or "path" in settings),
-    )
+    categories = tuple(dict.fromkeys(filter(None, names.values())))
+    names_its_images = bool(splits or "path" in settings)
     return ClassList(
         path, names, categories, base, splits, names_its_images, keypoint_numbers, licence, _credits(path, settings)
     )
@@ -104,7 +102,7 @@ def _settings(path: Path) -> dict[str, Any]:
     return {key.lower(): value for key, value in settings.items()} if isinstance(settings, dict) else {}
 
 
-def _credits(path: Path, settings: Mapping[str, Any]) -> list[str]:
+def _credits(path: Path, settings: Mapping[str, object]) -> list[str]:
     credits = []
     if isinstance(roboflow := settings.get("roboflow"), dict):
         credits.append(", ".join(text for text in map(roboflow.get, ("project", "url")) if isinstance(text, str)))
@@ -113,7 +111,7 @@ def _credits(path: Path, settings: Mapping[str, Any]) -> list[str]:
     return credits
 
 
-def _places(path: Path, settings: Mapping[str, Any]) -> tuple[Path, dict[Path, str]]:
+def _places(path: Path, settings: Mapping[str, object]) -> tuple[Path, dict[Path, str]]:
     """Return the dataset's folder, and where its splits are. The folder is the first in which a split is found."""
     written = [
         (split, entry)
@@ -122,7 +120,9 @@ def _places(path: Path, settings: Mapping[str, Any]) -> tuple[Path, dict[Path, s
         for entry in (value if isinstance(value, list) else [value])
         if entry and isinstance(entry, str)
     ]
-    folders = _readings(str(settings["path"]), path.parent, True) if isinstance(settings.get("path"), str) else []
+    folders = (
+        _readings(str(settings["path"]), path.parent, or_home=True) if isinstance(settings.get("path"), str) else []
+    )
     for base in (*folders, path.parent):
         found = [(split, _readings(entry, base)) for split, entry in written]
         if any(places for _, places in found) or not written:
@@ -139,7 +139,8 @@ def _readings(written: str, home: Path, or_home: bool = False) -> list[Path]:
     ends = [home.joinpath(*parts[start:]) for start in range(len(parts)) if ":" not in parts[start]]
     # Roboflow writes `../train/images` for a folder that lies beside the file, so the whole end comes first.
     relative = [] if written.startswith("/") else [as_written]
-    readings = (*ends[:1], *relative, *ends[1:], *[home] * or_home, as_written)
+    last_resorts = [home, as_written] if or_home else [as_written]
+    readings = (*ends[:1], *relative, *ends[1:], *last_resorts)
     return [absolute(each) for each in readings if os.path.exists(each)]  # noqa: PTH110  (this one never raises)
 
 
@@ -153,7 +154,7 @@ def _above_plain(folder: Path) -> Path:
 
 
 class YoloExports:
-    """Knows which list of classes each label file belongs to, and reads the file with it."""
+    """The YOLO exports in a source. It finds the list of classes for each label file, and reads the file with it."""
 
     def __init__(self, lists: Iterable[ClassList], root: Path, images: ImageNames) -> None:
         self.splits: dict[Path, str] = {}
@@ -222,7 +223,7 @@ class YoloExports:
 
 
 def is_yolo(path: Path, has_classes: bool) -> bool:
-    """Judge by the first line. Where classes are named, an empty file says that there are no objects."""
+    """Say, by its first line, whether a file is YOLO's. Where classes are named, an empty file means "no objects"."""
     if path.suffix.lower() != ".txt":
         return False
     lines = [line for line in first_lines(path) if not line.startswith("#")]
