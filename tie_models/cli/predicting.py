@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -70,7 +70,7 @@ def _print_readable(result: TieResult, models: Mapping[str, str]) -> None:
         print(f"{'candidate:':<12}{candidate.label} at {candidate.bbox}: {values}")
 
 
-def _write_json_lines(records: Iterable[Mapping[str, Any]], models: Mapping[str, str], out: Path | None) -> None:
+def _write_json_lines(records: Iterable[Mapping[str, object]], models: Mapping[str, str], out: Path | None) -> None:
     """Write each record to `out` or to stdout as it comes, so that a killed command loses none."""
     failures = 0
     with ExitStack() as stack:
@@ -116,7 +116,10 @@ def predict(
     *,
     options: ModelOptions,
 ) -> None:
-    """Find the object that TEXT refers to."""
+    """Find the object that a sentence means in an image, or say why there is none.
+
+    By default, the bundled models answer about CLEVR's scenes. For a photograph, give --detector or --reader.
+    """
     from tie_models.predictor.language.text import checked_text
     from tie_models.predictor.requests import holds_requests, predict_requests, read_requests
     from vl_common.images import load_image

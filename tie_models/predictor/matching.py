@@ -43,6 +43,7 @@ SURE = 0.999
 """The highest chance that a detection is an object."""
 _PLACES = {"left": "on the left", "right": "on the right", "front": "in front", "behind": "at the back"}
 _PLACES |= {"middle": "in the middle"}
+_SAY_MORE = "Say more about the object, such as its color."
 _NEARLY_ONE = 1 - 1e-6
 
 
@@ -218,6 +219,7 @@ class _Search:
         """Return each object's chance of being meant, given its chance of being in question at all."""
         if meaning.among:
             chances = self.fitting(meaning.among, chances)
+        group = chances
         if meaning.members:
             chances = np.max([self.fitting(member, chances) for member in meaning.members], 0)
         chances = chances * self.objects.having(dict(meaning.values))
@@ -231,7 +233,7 @@ class _Search:
         for relation in (each for each in meaning.relations if each.kind in DISTANCES):
             chances = self._by_distance(meaning, relation, chances)
         if meaning.sides:
-            chances = self._towards_each_side(meaning, chances)
+            chances = self._towards_each_side(meaning, chances, group)
         if meaning.among and meaning.among.comparison and meaning == Meaning(among=meaning.among):
             self.rule_out(AMBIGUOUS, "One pair fits, but the text does not say which of the two.")
         count = 1 if meaning.quantifier == "the" else meaning.count
@@ -289,25 +291,37 @@ class _Search:
             self.rule_out(NO_MATCH, f'No object fits "{meaning}": none of that kind is near enough.')
         return chances
 
-    def _only_one_in_place(self, meaning: Meaning, chances: Array) -> Array:
-        """Check the places of an object that has no rival. With nothing to choose from, they must be true of it."""
+    def _only_one_in_place(self, meaning: Meaning, chances: Array, group: Array) -> Array:
+        """Check the places of an object that has no rival. With nothing to choose from, they must be true of it.
+
+        Where the text names a `group`, as in "of the cubes, the blue one on the left", a side of that group will do.
+        """
+        index = int(chances.argmax())
+
+        def holds(side: str) -> bool:
+            if self.objects.is_at(index, side):
+                return True
+            if not meaning.among or side == "middle":
+                return False
+            towards = self.objects.towards(side)
+            return not (towards[group >= 0.5] > towards[index]).any()
+
         stated = [side for side in _PLACES if side in meaning.sides and side in meaning.places]
-        untrue = [_PLACES[side] for side in stated if not self.objects.is_at(int(chances.argmax()), side)]
+        untrue = [_PLACES[side] for side in stated if not holds(side)]
         if untrue and _exactly(chances, 1)[0] == OK:
             described = replace(meaning, sides=())
             self.rule_out(NO_MATCH, f'Only 1 object fits "{described}", and it is not {" or ".join(untrue)}.')
         return chances
 
-    def _towards_each_side(self, meaning: Meaning, chances: Array) -> Array:
+    def _towards_each_side(self, meaning: Meaning, chances: Array, group: Array) -> Array:
         """Pick the object that is the outermost towards each of the meaning's sides, or the middle one of three."""
-        # In "of the things behind the cube, the one in front", the side is within the group, however few it holds.
-        has_rivals = meaning.among or meaning.count or np.count_nonzero(chances >= 0.5) > 1
+        has_rivals = meaning.count or np.count_nonzero(chances >= 0.5) > 1
         if meaning.places and not has_rivals:
-            return self._only_one_in_place(meaning, chances)
+            return self._only_one_in_place(meaning, chances, group)
         if "middle" in meaning.sides:
             status, three, chance = _exactly(chances, 3)
-            fitting = f'{_how_many(chances, status, "object")} "{meaning.unpicked()}"'
-            self.fail(status, f'{fitting}, and "middle" picks one only from a row of three.')
+            fitting = f'{_how_many(chances, status, "object")} "{replace(meaning, sides=(), rank=None)}"'
+            self.fail(status, f'{fitting}, and "middle" can pick only from three. {_SAY_MORE}')
             self.found.chance *= chance
             if status != OK:  # the best guess is the one nearest to the picture's centre
                 return self._only([int((chances * (1 - np.abs(self.objects.boxes[:, :2] - 0.5).sum(1))).argmax())])

@@ -91,6 +91,8 @@ def test_a_sentence_is_read_into_its_meaning(text, wording):
         ("the cube right there", '"right", which describes nothing'),
         ("Two things match in colour. That's right.", '"right", which describes nothing'),
         ("what is left?", '"left", which describes nothing'),
+        ("that is the right answer", '"right answer"'),
+        ("what's left behind", '"left behind"'),
         ("go back", '"back", which describes nothing'),
         ("The first one of the fully visible cube(s) from left", '"fully visible"'),
         ("How many cubes are there?", '"how", "many"'),
@@ -102,6 +104,13 @@ def test_a_refusal_names_the_words_that_were_not_understood(text, named):
     reading = read_sentence(text)
     assert (reading.meaning, reading.certainty) == (None, 0)
     assert named in reading.warnings[0]
+
+
+def test_an_unknown_description_is_followed_by_the_values_that_are_known():
+    _, colors = read_sentence("the pink cube").warnings
+    assert colors == f"The known colors are {listed(CLEVR.values['color'])}."
+    assert f"The known shapes are {listed(CLEVR.values['shape'])}." in read_sentence("the red cone").warnings
+    assert len(read_sentence("the cube under the sphere").warnings) == 1
 
 
 @pytest.mark.parametrize("word", ["almost", "unless", "former", "hidden", "zzqx"])

@@ -70,6 +70,7 @@ def found(text, among=None):
         ("the rightmost red cube", 0),
         ("The first one of the red cube(s) from right", 0),
         ("of the things left of the blue ball, the one on the right", 0),
+        ("of the two red things, the cylinder on the right", 2),
         ("the cylinder next to the yellow cube", 2),
         ("the red cube closest to the gray ball", 0),
     ],
@@ -94,6 +95,7 @@ def test_a_construction_finds_its_referent(text, referent):
         ("the two objects with the same color", "ambiguous", "does not say which of the two"),
         ("the cylinders", "ambiguous", "does not say which"),
         ("the red cube on the right", "no match", 'fits "the red cube", and it is not on the right'),
+        ("among the cubes, the red one on the right", "no match", "it is not on the right"),
         ("the right red cube", "no match", "it is not on the right"),
         ("the red cube to the right of the others", "no match", "it is not on the right"),
         ("the red cube on the left at the back", "no match", "it is not at the back"),
@@ -101,7 +103,7 @@ def test_a_construction_finds_its_referent(text, referent):
         ("the gray ball in the middle", "no match", "it is not in the middle"),
         ("the cylinder behind the red cube on the right", "no match", "it is not on the right"),
         ("the red cube next to the gray ball", "no match", "near enough"),
-        ("the object in the middle", "ambiguous", '6 objects fit "the objects", and "middle" picks one only'),
+        ("the object in the middle", "ambiguous", '6 objects fit "the object", and "middle" can pick only from three'),
     ],
 )
 def test_without_one_referent_the_status_says_why(text, status, reason):

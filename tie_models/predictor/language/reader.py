@@ -9,6 +9,10 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import lru_cache
 
+from PIL import ImageColor
+
+from clevr_implicit_builder.expressions.descriptions import plural
+from clevr_implicit_builder.expressions.wording import listed
 from clevr_implicit_builder.scenes.schema import CLEVR
 from tie_models.predictor.language.comparisons import CUES
 from tie_models.predictor.language.meaning import OPPOSITES, Meaning, Reading, Relation
@@ -47,6 +51,8 @@ _AFTER_A_LANDMARK = (
 )
 _ONE_OBJECT = "the (value|side)* (noun|thing|one)"
 _ASKS_FOR_A_SIDE = "(which (one|thing)? is|thing comma)$"  # "Two things match. Which is left?"
+_UNKNOWN_DESCRIPTION = "(the|a|value) unknown"
+_MOST_LISTED_VALUES = 12
 _NO_RELATION = "which is no relation that the reader knows"
 _QUESTIONS = {
     f"(^|(?<=stop)) (is|has|it the) .?|(?<=comma) (is|has) not? {NOUN_PHRASE}": "which asks for a yes or a no",
@@ -66,15 +72,15 @@ def read_sentence(text: str, vocabulary: Vocabulary | None = None) -> Reading:
 
     >>> read_sentence("Two things match in colour. Not the left one.").meaning.wording()
     'The right one of the only two objects with the same color'
-    >>> read_sentence("the pink cube").warnings
-    ('Not understood: "pink".',)
+    >>> read_sentence("the cube under the sphere").warnings
+    ('Not understood: "under".',)
     """
     vocabulary, written = vocabulary or Vocabulary.of(CLEVR), plain_words(text)
     mended = {word: vocabulary.mended(word) for word in written}
     guesses = [f'"{word}" was read as "{known}".' for word, known in mended.items() if word != known]
     tokens = read_phrases([mended[word] for word in written], vocabulary)
     if unknown := dict.fromkeys(f'"{token.words}"' for token in tokens if token.tag == "unknown"):
-        return Reading(None, 0.0, (f"Not understood: {', '.join(unknown)}.",))
+        return Reading(None, 0.0, (f"Not understood: {', '.join(unknown)}.", *_known_values(tokens, vocabulary)))
     try:
         reference = _Reader(Cursor(tokens, vocabulary, guesses)).read()
         if reference.is_bare:
@@ -82,6 +88,22 @@ def read_sentence(text: str, vocabulary: Vocabulary | None = None) -> Reading:
     except NotUnderstood as refusal:
         return Reading(None, 0.0, (f'Not understood: "{refusal.words or text}", {refusal}.',))
     return Reading(reference.meaning, GUESS ** len(guesses), tuple(guesses))
+
+
+def _known_values(tokens: list[Token], vocabulary: Vocabulary) -> list[str]:
+    """Return sentences that list the values which could stand in place of an unknown word, such as "pink" or "cone"."""
+    unknown = [token.words for token in tokens if token.tag == "unknown"]
+    if vocabulary.is_open or all(" " in words for words in unknown):  # such a phrase is one that the lexicon refuses
+        return []
+    if any(word in ImageColor.colormap for word in unknown):
+        names = [name for name in vocabulary.attributes if name in ("color", "colour")]
+    else:
+        names = list(vocabulary.attributes) if pattern(_UNKNOWN_DESCRIPTION).search(spelled(tokens)) else []
+    return [
+        f"The known {plural(name)} are {listed(values)}."
+        for name in names
+        if 1 < len(values := vocabulary.values[name]) <= _MOST_LISTED_VALUES
+    ]
 
 
 class _Reader:
@@ -108,7 +130,7 @@ class _Reader:
         return self.said.joined(cursor.tokens[self.start : cursor.place])
 
     def _has_ended(self) -> bool:
-        """Whether the next words belong to the outer reference."""
+        """Say whether the next words belong to the outer reference."""
         cursor = self.cursor
         if not self.said.mentions or (self.said.compared and cursor.sees(_MORE_ATTRIBUTES)):
             return False
@@ -400,7 +422,7 @@ class _Reader:
         return bool(tokens)
 
     def _sees_a_compared_landmark(self) -> bool:
-        """Whether the comparison goes on to name another object, as in "shares its color with the cube"."""
+        """Say whether the comparison goes on to name another object, as in "shares its color with the cube"."""
         phrase = Mention(self.cursor.sees(f"(of|to|with)? (?=the|a|all|other|it) {NOUN_PHRASE}"))
         if not phrase.tokens or phrase.has("same", "different") or self.subject is None or self.subject.is_plural:
             return False

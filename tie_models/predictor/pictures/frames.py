@@ -33,7 +33,7 @@ def is_smooth(pixels: NDArray[np.uint8], most_step: int = MOST_STEP) -> Mask:
 
 
 def fills_picture(image: Image.Image) -> bool:
-    """Whether ground reaches all four edges. Unlike a gray border, it is never lit evenly along one."""
+    """Say whether ground reaches all four edges. Unlike a gray border, it is never lit evenly along one."""
     width, height = image.size
     lines = (0, 0, width, 1), (0, height - 1, width, height), (0, 0, 1, height), (width - 1, 0, width, height)
     rim = np.frombuffer(b"".join(image.crop(line).tobytes() for line in lines), np.uint8).reshape(-1, 3)

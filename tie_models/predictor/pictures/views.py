@@ -59,7 +59,7 @@ class View:
         return bool(np.abs(self.corners() - [(0, 0), CANVAS]).max() < 1e-6)
 
     def is_whole(self, size: tuple[int, int]) -> bool:
-        """Whether it is all of a picture of this size, stretched."""
+        """Say whether the view is all of a picture of this size, stretched."""
         return self.frame == (0, 0, *size) and self._fills_canvas
 
     def canvas(self, image: Image.Image) -> Image.Image:
