@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import gradio as gr
@@ -15,25 +14,47 @@ from tie_models.predictor.result import AMBIGUOUS, NO_MATCH, NOT_UNDERSTOOD, OK,
 from vl_common.errors import UserError
 from vl_common.outputs.drawing import with_boxes
 from vl_demo import scenes
+from vl_demo.large_models import LargeModels
 from vl_demo.settings import DemoSettings
-from vl_demo.tab import Job, Tab, Updates, picture_field, read_upload, text_field
+from vl_demo.tab import Job, Step, Tab, Updates, picture_field, text_field
+from vl_demo.uploads import upload_field
 
 TRAINED, ANY_PHOTOGRAPH = "Trained TIE", "Any photograph"
 _VERDICTS = {OK: "Found it. It is outlined in magenta.", NO_MATCH: "No match.", AMBIGUOUS: "Ambiguous."}
+_MODELS_HINT = (
+    "The first is for scenes like the examples. The second is a detector and a reader of attributes, "
+    "whose first answer may wait for a download of 1 GB."
+)
+_DETAILS = {
+    "Understood as": "The sentence, in the dataset's words",
+    "Prompt": "With a mask for each value that it leaves unsaid",
+    "Filled text": "With the values that the model saw",
+    "Boxes, in pixels": None,
+}
+
+
+def _sentence(text: str | None) -> str:
+    if not text or not text.strip():
+        raise UserError("The sentence is empty: type which object you mean.")
+    return text
 
 
 def _has_a_guess(result: TieResult) -> bool:
-    """Whether a result that is not "ok" has a box worth showing."""
+    """Say whether a result that is not "ok" has a box worth showing."""
     return result.status in (NO_MATCH, AMBIGUOUS) and NO_SCENE not in result.warnings
 
 
 def in_plain_words(result: TieResult) -> str:
+    """Return the text of the answer field: the verdict, and any warnings."""
     if NO_SCENE in result.warnings:
         return f'{NO_SCENE}\nFor a photograph, choose "{ANY_PHOTOGRAPH}" under Models.'
-    lines = [*([] if result.status == NOT_UNDERSTOOD else [_VERDICTS[result.status]]), *result.warnings]
+    lines = [] if result.status == NOT_UNDERSTOOD else [_VERDICTS[result.status]]
+    lines += result.warnings
     if result.status == OK and not isinstance(result, PhotographResult):  # whose confidence is not calibrated
         lines.append(f"Confidence: {result.confidence:.0%}.")
-    return "\n".join([*lines, "A white outline is only a guess."] if _has_a_guess(result) else lines)
+    if _has_a_guess(result):
+        lines.append("A white outline is only a guess.")
+    return "\n".join(lines)
 
 
 def _place(box: list[float]) -> str:
@@ -41,51 +62,46 @@ def _place(box: list[float]) -> str:
 
 
 def boxes_in_words(result: TieResult) -> str:
+    """Return a line for each outline in the picture, and for each candidate in a photograph."""
     lines = [f"Magenta, the answer: {_place(result.bbox)}"] if result.status == OK else []
     lines += [f"White, a guess: {_place(result.bbox)}"] if _has_a_guess(result) else []
     lines += [f"White, the other of the pair: {_place(box)}" for box in result.pair[1:]]
-    for each in result.candidates if isinstance(result, PhotographResult) else ():
-        values = "".join(f"; {name}: {value or 'unknown'}" for name, value in each.values.items())
-        lines.append(f"Candidate {each.label} at {_place(each.bbox)}{values}")
+    for candidate in result.candidates if isinstance(result, PhotographResult) else ():
+        values = "".join(f"; {name}: {value or 'unknown'}" for name, value in candidate.values.items())
+        lines.append(f"Candidate {candidate.label} at {_place(candidate.bbox)}{values}")
     return "\n".join(lines)
 
 
 class GroundingTab(Tab):
-    waiting = "Looking…"
+    """The tab for TIE. A job's one result is the pipeline's."""
 
-    def __init__(self, settings: DemoSettings, page: gr.Blocks) -> None:
-        self.settings = settings
+    def __init__(self, settings: DemoSettings, page: gr.Blocks, models: LargeModels) -> None:
+        self.settings, self.models = settings, models
+        # Loaded now, so that a wrong model fails before any visitor comes.
+        self.trained = TiePipeline.from_pretrained(settings.model, device=settings.device or "cpu")
+        self.steps = {
+            TRAINED: Step(self.find_in_scene, "scenes"),
+            ANY_PHOTOGRAPH: Step(self.find_in_photograph, "photographs"),
+        }
         with gr.Row():
             with gr.Column():  # on a phone, this much fits on one screen
                 self.text = gr.Textbox(label="Sentence", placeholder="The left one of the two with the same color")
                 find = gr.Button("Find it", variant="primary")
-                self.answer = text_field("Answer", elem_id="answer")
-                self.shown = picture_field("Picture")
+                self.status = text_field("Answer", elem_id="answer")
+                self.shown = picture_field("Picture", 300)
             with gr.Column():
-                with gr.Row():
-                    # Not an image field: Gradio would decode the file itself, and say only "Error" of a bad one.
-                    draw, upload = gr.Button("Draw a new scene"), gr.UploadButton("Upload a picture")
-                self.example = gr.Radio(scenes.EXAMPLES, label="Or pick an example")
-                hint = "The second is a detector and a reader. Its first answer may wait for a download of 1 GB."
-                self.method = gr.Radio([TRAINED, ANY_PHOTOGRAPH], value=TRAINED, label="Models", info=hint)
-                labels = "Understood as", "Prompt", "Filled text", "Boxes, in pixels"
-                self.details = [text_field(label) for label in labels]
-        self.connect([self.text, self.method], [self.shown, *self.details], [find.click, self.text.submit], [self.find])
+                self.example = gr.Radio(scenes.EXAMPLES, label="Pick an example")
+                draw, upload = gr.Button("Draw a new scene"), upload_field()
+                self.method = gr.Radio(list(self.steps), value=TRAINED, label="Models", info=_MODELS_HINT)
+            with gr.Column():
+                self.details = [text_field(label, info=hint) for label, hint in _DETAILS.items()]
+        starts = [find.click, self.text.submit]
+        self.connect([self.text, self.method], [self.shown, *self.details], starts, list(self.steps.values()))
         self.on_new_picture(page.load, lambda: self.pick(scenes.EXAMPLES[0]))
         self.on_new_picture(self.example.input, self.pick, self.example)
         self.on_new_picture(draw.click, self.draw)
-        self.on_new_picture(upload.upload, self.upload, upload)
-
-    @cached_property
-    def trained(self) -> TiePipeline:
-        return TiePipeline.from_pretrained(self.settings.model, device=self.settings.device or "cpu")
-
-    @cached_property
-    def untrained(self) -> PhotographPipeline:
-        given = self.settings
-        return PhotographPipeline.from_pretrained(
-            given.detector, given.reader, endpoint=given.endpoint, api_key_env=given.api_key_env, device=given.device
-        )
+        # Whoever named a detector or a reader means them for their own pictures.
+        self.on_upload(upload, {self.method: ANY_PHOTOGRAPH} if settings.detector or settings.reader else {})
 
     def pick(self, name: str) -> tuple[Image.Image, Updates]:
         picture, text = scenes.example(name)
@@ -95,19 +111,29 @@ class GroundingTab(Tab):
         picture, text = scenes.new_scene(random.randrange(1_000_000))
         return picture, {self.text: text, self.method: TRAINED}
 
-    def upload(self, file: dict[str, Any]) -> tuple[Image.Image, Updates]:
-        """Whoever named a detector or a reader means them for their own pictures."""
-        return read_upload(file), {
-            self.method: ANY_PHOTOGRAPH
-        } if self.settings.detector or self.settings.reader else {}
+    def plan(self, *controls: Any) -> tuple[list[Step], str]:
+        _, method = controls
+        if method == TRAINED:
+            return [self.steps[TRAINED]], "Looking…"
+        return [self.steps[ANY_PHOTOGRAPH]], "Looking… On a CPU, this takes a few seconds for each object."
 
-    def find(self, job: Job, picture: Image.Image, text: str | None, method: str) -> None:
-        if not text or not text.strip():
-            raise UserError("The sentence is empty: type which object you mean.")
-        result = (self.trained if method == TRAINED else self.untrained)(picture, text)
+    def find_in_scene(self, job: Job, picture: Image.Image, text: str | None, _: str) -> None:
+        result = self.trained(picture, _sentence(text))
         job.results, job.message = [result], in_plain_words(result)
 
-    def drawn_from(self, controls: tuple[Any, ...], results: Sequence[TieResult]) -> Any:
+    def find_in_photograph(self, job: Job, picture: Image.Image, text: str | None, _: str) -> None:
+        sentence = _sentence(text)
+        with self.models.using(self._load_for_photographs) as pipeline:
+            result = pipeline(picture, sentence)
+        job.results, job.message = [result], in_plain_words(result)
+
+    def _load_for_photographs(self) -> PhotographPipeline:
+        given = self.settings
+        return PhotographPipeline.from_pretrained(
+            given.detector, given.reader, endpoint=given.endpoint, api_key_env=given.api_key_env, device=given.device
+        )
+
+    def drawn_from(self, controls: tuple[Any, ...], results: Sequence[TieResult]) -> object:
         return list(results)
 
     def pictures(self, picture: Image.Image | None, controls: tuple[Any, ...], results: Sequence[TieResult]) -> Updates:

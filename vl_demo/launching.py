@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vl_common.console import note
 from vl_common.errors import UserError
@@ -21,26 +21,27 @@ def _build_page(settings: DemoSettings) -> gr.Blocks:
     import gradio as gr
 
     from vl_demo.grounding_tab import GroundingTab
+    from vl_demo.large_models import LargeModels
     from vl_demo.masking_tab import MaskingTab
 
-    with gr.Blocks(title=TITLE, analytics_enabled=False, delete_cache=(_AN_HOUR, _AN_HOUR)) as page:
+    models = LargeModels()
+    with gr.Blocks(title=TITLE, analytics_enabled=False, fill_width=True, delete_cache=(_AN_HOUR, _AN_HOUR)) as page:
         gr.Markdown(f"# {TITLE}")
         with gr.Tab("Find an object"):
             gr.Markdown("Say which object you mean, by how it compares with another or by what it looks like.")
-            grounding = GroundingTab(settings, page)
+            GroundingTab(settings, page, models)
         with gr.Tab("Mask a picture"):
             gr.Markdown("Can a captioner still describe a picture that is partly covered?")
-            MaskingTab(settings, page)
-    _ = grounding.trained  # a wrong model fails now, and not at a visitor's first click
+            MaskingTab(settings, page, models)
     return page
 
 
 def _theme() -> gr.Theme:
-    """Local fonts, and colours that give hints and buttons a contrast of 4.5 to 1 or more."""
+    """Return a theme with local fonts, and colours that give hints and buttons a contrast of 4.5 to 1 or more."""
     import gradio as gr
 
-    fonts: dict[str, Any] = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}
-    return gr.themes.Default(primary_hue="blue", **fonts).set(
+    fonts, mono_fonts = ["system-ui", "sans-serif"], ["ui-monospace", "monospace"]
+    return gr.themes.Default(primary_hue="blue", font=fonts, font_mono=mono_fonts).set(
         body_text_color_subdued="*neutral_600",
         body_text_color_subdued_dark="*neutral_300",
         input_placeholder_color="*neutral_500",
@@ -65,17 +66,22 @@ def launch_demo(
         page.close()
 
     Args:
-        port: By default the first free one from 7860.
-        browser: Also open it.
-        wait: Without this, return at once: the result's `local_url` is the address, and `close()` stops it.
+        settings: The models that the page uses.
+        host: The address to listen on. "0.0.0.0" admits other computers.
+        port: The port. The default is the first free one from 7860.
+        browser: Whether to open the page in a browser too.
+        wait: Whether to go on serving until Ctrl-C. With False, the call returns at once.
+
+    Returns:
+        The page. Its `local_url` is the address, and its `close()` stops it.
     """
     if not find_spec("gradio"):
         raise UserError("the page needs the `demo` extra: run pip install '.[demo]' in the project's folder")
     from vl_demo import scenes
-    from vl_demo.tab import MAX_MEGABYTES
+    from vl_demo.uploads import MAX_MEGABYTES, UPLOAD_STYLE
 
     page = _build_page(settings or DemoSettings())
-    note("Drawing an example. The first time, this compiles the renderer, which takes about a minute.")
+    note("Drawing an example. The first time, this compiles the renderer.")
     scenes.example(scenes.EXAMPLES[0])
     try:
         page.launch(
@@ -87,6 +93,7 @@ def launch_demo(
             quiet=True,
             max_file_size=f"{MAX_MEGABYTES}mb",
             theme=_theme(),
+            css=UPLOAD_STYLE,
             footer_links=[],
             ssr_mode=False,
         )

@@ -12,12 +12,14 @@ from clevr_implicit_builder.expressions.wording import listed, texts
 from clevr_implicit_builder.sources.selection import select_scenes
 
 SEED = 2024
-"""The bundled models trained on seed 0."""
+"""The seed of the page's scenes. The bundled models were trained on others."""
 EXAMPLES = ("The dataset's wording", "Everyday words", "A plain description", "Nothing fits")
 _EVERYDAY_SIDES = {"left": "on the left", "right": "on the right", "front": "nearer to us", "behind": "farther back"}
 
 
 class Example(NamedTuple):
+    """A scene, and a sentence about it."""
+
     picture: Image.Image
     text: str
 
@@ -28,6 +30,7 @@ def _scene(number: int) -> tuple[Annotated, Image.Image]:
 
 
 def new_scene(number: int) -> Example:
+    """Draw the scene with this number, and give it a sentence in the dataset's wording."""
     annotated, picture = _scene(number)
     return Example(picture, annotated.expressions[0]["expression"])
 
@@ -51,7 +54,7 @@ def _unanswerable(annotated: Annotated) -> str | None:
 
 @cache
 def example(name: str) -> Example:
-    """One of EXAMPLES, on the first scene of its own that offers such a sentence."""
+    """Return one of EXAMPLES. Each has its own run of scenes, and takes the first that offers such a sentence."""
     kind = EXAMPLES.index(name)
     number = 10 * kind + 2
     while True:

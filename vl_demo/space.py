@@ -16,6 +16,13 @@ PACKAGES = ("vl_common", "hub_cards", "clevr_implicit_builder", "tie_models", "m
 def write_space(out: str | Path, *, overwrite: bool = False) -> Path:
     """Write a Space's folder, with the project's own code and bundled models, since it cannot install them by name.
 
+    Args:
+        out: The folder to write.
+        overwrite: Whether to replace a Space's folder that is already there.
+
+    Returns:
+        The folder.
+
     Example:
         write_space("my-space")
     """

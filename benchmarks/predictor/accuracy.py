@@ -1,4 +1,4 @@
-"""The table in docs/predictor.md, with the shares that are right and that are "ok" but wrong, and its plot.
+"""The tables in docs/predictor-results.md, with the shares that are right and that are "ok" but wrong, and the plot.
 
 clevr-implicit build --source CLEVR --configs paraphrased,unanswerable --out official
 clevr-implicit build --images 200 --seed 8 --configs hard --hard-rows 240 --out hard
@@ -60,7 +60,7 @@ def all_cases(options: argparse.Namespace) -> dict[str, list[Case]]:
 
 
 def reliability(confidences: Sequence[float], found: Sequence[bool]) -> list[tuple[float, float, int]]:
-    """Each bin's mean confidence, share found and count."""
+    """Return each bin's mean confidence, share found and count."""
     said, hits = np.array(confidences), np.array(found)
     bins = np.minimum((said * BINS).astype(int), BINS - 1)
     return [(said[bins == k].mean(), hits[bins == k].mean(), int((bins == k).sum())) for k in np.unique(bins)]

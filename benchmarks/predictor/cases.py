@@ -34,10 +34,10 @@ class Case:
     text: str
     bbox: Sequence[float] | None = None
     status: str | None = OK
-    """None where any status but "ok" is right."""
+    """The right status, or None where any but "ok" is right."""
 
     def is_found(self, result: TieResult) -> bool:
-        """What `confidence` is the chance of."""
+        """Say whether the box is on the referent, whatever the status. `confidence` is the chance of this."""
         return self.bbox is not None and iou(result.bbox, self.bbox) >= HIT_IOU
 
     def is_right(self, result: TieResult) -> bool:
@@ -47,7 +47,7 @@ class Case:
 
 
 def rows_of(data: Path, config: str = "default") -> list[DatasetRow]:
-    """Rows about one image share it, so that the pipeline detects its objects once."""
+    """Load a config's rows. Those about one image share it, so that the pipeline detects its objects once."""
     rows = list(load_split(data, "all", config))
     images = {row["image_id"]: row["image"].convert("RGB") for row in rows}
     return [{**row, "image": images[row["image_id"]]} for row in rows]
@@ -58,13 +58,13 @@ def as_written(rows: Sequence[DatasetRow]) -> list[Case]:
 
 
 def unanswerable(rows: Sequence[DatasetRow], status: str) -> list[Case]:
-    """`rows` are of the `unanswerable` config."""
+    """Return the cases that should get `status`, from the rows of the `unanswerable` config."""
     chosen = [row for row in rows if (AMBIGUOUS if row["pairs"] else NO_MATCH) == status]
     return [Case(row["image"], row["expression"], None, status) for row in chosen]
 
 
 def phrased(rows: Sequence[DatasetRow], section: str, draw: random.Random, each: int = 6) -> Iterator[Case]:
-    """`each` rows for every phrasing in that section of phrasings.txt."""
+    """Yield `each` cases for every phrasing in that section of phrasings.txt."""
     text = Path(__file__).with_name("phrasings.txt").read_text("utf-8")
     for line in text.split(f"\n[{section}]\n")[1].split("\n\n")[0].splitlines():
         kind, needed, template = line.split(" | ")
@@ -77,7 +77,7 @@ def phrased(rows: Sequence[DatasetRow], section: str, draw: random.Random, each:
 
 
 def described(rows: Sequence[DatasetRow], draw: random.Random) -> Iterator[Case]:
-    """Each row's referent, by up to three attributes that no other object has together."""
+    """Describe each row's referent by up to three attributes that no other object has together."""
     for row in rows:
         thing = row["objects"][row["target"]]
         subsets = (names for count in (1, 2, 3) for names in combinations(WORD_ORDER, count))
@@ -94,7 +94,7 @@ def described(rows: Sequence[DatasetRow], draw: random.Random) -> Iterator[Case]
 
 
 def _placed(case: Case, canvas: Image.Image, size: Sequence[int], left: int, top: int) -> Case:
-    """The case's image, resized and pasted on `canvas`."""
+    """Return the case with its image resized and pasted on `canvas`."""
     assert case.bbox is not None
     canvas.paste(case.image.resize((size[0], size[1]), Image.Resampling.LANCZOS), (left, top))
     across, down = size[0] / case.image.width, size[1] / case.image.height
@@ -131,7 +131,7 @@ def _slide(case: Case, _: DatasetRow, draw: random.Random) -> Case:
 
 
 def _crop(case: Case, row: DatasetRow, draw: random.Random) -> Case:
-    """Every object stays whole, so the text stays true."""
+    """Crop the image closely. Every object stays whole, so the text stays true."""
     boxes, margin = [thing["bbox"] for thing in row["objects"]], draw.choice([2, 6, 12, 20])
     left, top = (max(0, int(min(box[axis] for box in boxes)) - margin) for axis in (0, 1))
     right, bottom = (

@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 import threading
+import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -22,7 +23,7 @@ from endpoint_stand_in import Endpoint
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)> **bold**"
-PHONE = {"width": 390, "height": 844}
+PHONE, LAPTOP = {"width": 390, "height": 844}, {"width": 1280, "height": 800}
 CARS = "The right one of the two cars with the same color"
 
 
@@ -88,17 +89,26 @@ def site():
         served.close()
 
 
-@pytest.fixture(scope="module")
-def phone(site):
+def visit(site, screen):
     """No request may leave this computer."""
     browser, address = site
     assert address.startswith("http://127.0.0.1:")
-    page = browser.new_page(viewport=PHONE)
+    page = browser.new_page(viewport=screen)
     page.set_default_timeout(90_000)
     page.route(lambda url: not url.startswith(address), lambda route: route.abort())
     page.goto(address)
     expect(field(page, "Sentence")).not_to_have_value("")
     return page
+
+
+@pytest.fixture(scope="module")
+def phone(site):
+    return visit(site, PHONE)
+
+
+@pytest.fixture(scope="module")
+def laptop(site):
+    return visit(site, LAPTOP)
 
 
 @pytest.fixture
@@ -114,7 +124,7 @@ def masking(phone):
 
 
 def field(page, label):
-    return page.get_by_label(label, exact=True).locator("visible=true")
+    return page.get_by_label(re.compile(rf"^\s*{label}")).locator("visible=true")
 
 
 def holds(page, label, text):
@@ -130,7 +140,7 @@ def find(page, sentence=None):
 def upload(page, path, content):
     path.write_bytes(content)
     with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name="Upload a picture").click()
+        page.get_by_text("Click to Upload").locator("visible=true").click()
     chooser.value.set_files(path)
 
 
@@ -159,9 +169,17 @@ def shows_an_answers_outline(page):
     return bool((np.asarray(picture) == ImageColor.getrgb(ANSWER_COLOR)).all(2).any())
 
 
+def wait_until(page, is_true):
+    """The page's requests go through only while Playwright is being called."""
+    deadline = time.monotonic() + 60
+    while not is_true():
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(50)
+
+
 def let_a_late_result_arrive(page):
     """Nothing on the page may change, so there is nothing to wait for but time."""
-    page.wait_for_timeout(3000)
+    page.wait_for_timeout(1500)
 
 
 def test_the_first_example_gets_a_box_that_a_phone_shows_with_its_answer(page):
@@ -224,11 +242,44 @@ def test_an_upload_during_a_search_is_what_stays_on_the_screen(page, tmp_path):
         holds(page, "Answer", "Looking")
         upload(page, tmp_path / "blue.png", png(Image.new("RGB", (310, 100), "blue")))
         expect(shown(page)).to_have_js_property("naturalWidth", 310)
-        assert GATE.is_reached.wait(60)
+        wait_until(page, GATE.is_reached.is_set)
     let_a_late_result_arrive(page)
     assert (field(page, "Answer").input_value(), shown(page).evaluate("image => image.naturalWidth")) == ("", 310)
     find(page)
     holds(page, "Answer", "3 pairs fit")
+
+
+def test_a_scene_is_answered_while_another_visitors_photograph_is_read(page, laptop, tmp_path):
+    upload(page, tmp_path / "cars.png", png(Image.new("RGB", (2560, 800), "red")))
+    holds(page, "Answer", "shrunk from 2560×800 to 1280×400")
+    with GATE.shut():
+        find(page, CARS)
+        wait_until(page, GATE.is_reached.is_set)
+        find(laptop)
+        holds(laptop, "Answer", "Found it")
+        holds(page, "Answer", "Looking")
+    holds(page, "Answer", "3 pairs fit")
+
+
+def test_a_slow_upload_shows_its_progress(laptop, tmp_path):
+    held = []
+    laptop.route(re.compile(r"/upload\?"), lambda route: held.append(route), times=1)
+    upload(laptop, tmp_path / "cars.png", cars())
+    expect(laptop.get_by_text("Uploading 1 file")).to_be_in_viewport()
+    wait_until(laptop, lambda: held)
+    held[0].continue_()
+    expect(shown(laptop)).to_have_js_property("naturalWidth", 300)
+
+
+def test_a_laptop_shows_both_captions_and_their_similarity_without_scrolling(laptop):
+    laptop.get_by_role("tab", name="Mask a picture").click()
+    laptop.get_by_label("Astronaut").click()
+    expect(shown(laptop)).to_have_js_property("naturalWidth", 512)
+    laptop.get_by_role("button", name="Caption both").click()
+    holds(laptop, "Progress", "Done")
+    assert laptop.evaluate("window.scrollY") == 0
+    for label in ("Original caption", "Masked caption", "Similarity"):
+        expect(field(laptop, label)).to_be_in_viewport(ratio=0.99)
 
 
 @pytest.mark.parametrize("is_dark", [True, False])
@@ -246,7 +297,7 @@ def test_hints_have_enough_contrast(page, is_dark):
 def type_number(page, slider, number):
     box = page.get_by_label(f"number input for {slider}")
     box.clear()
-    box.press_sequentially(number, delay=400)
+    box.press_sequentially(number, delay=200)
 
 
 def test_numbers_can_be_typed_and_the_covered_share_is_shown(masking):
@@ -266,7 +317,8 @@ def test_captions_are_text_and_never_stand_under_another_mask(masking, tmp_path)
     masking.get_by_label("number input for Ratio").fill("0.2")
     with GATE.shut():
         masking.get_by_role("button", name="Caption both").click()
-        holds(masking, "Similarity", "Step 1 of 2")
+        holds(masking, "Progress", "Step 1 of 2")
+        assert not field(masking, "Similarity").input_value()
         masking.get_by_label("number input for Ratio").fill("0.5")
         holds(masking, "Covered", "50.0%")
     let_a_late_result_arrive(masking)
@@ -282,5 +334,5 @@ def test_a_failing_captioner_gives_its_reason(masking, tmp_path):
     upload(masking, tmp_path / "narrow.png", png(Image.new("RGB", (99, 300))))
     expect(shown(masking)).to_have_js_property("naturalWidth", 99)
     masking.get_by_role("button", name="Caption both").click()
-    holds(masking, "Similarity", "out of memory")
+    holds(masking, "Progress", "out of memory")
     assert masking.locator(".toast-body.error, span.error").count() == 0

@@ -18,7 +18,7 @@ Detector = Annotated[
     str | None,
     typer.Option(
         metavar="ID",
-        help="Finds the noun's objects; DETR by default. To score, `truth` gives the true boxes.",
+        help="The model that finds the objects; DETR by default. In `tie evaluate`, `truth` gives the true boxes.",
         rich_help_panel=_UNTRAINED,
     ),
 ]
@@ -26,7 +26,7 @@ Reader = Annotated[
     str | None,
     typer.Option(
         metavar="ID",
-        help="A contrastive or chat model that reads each; SmolVLM-500M by default.",
+        help="The chat or contrastive model that gives each object's attributes; SmolVLM-500M by default.",
         rich_help_panel=_UNTRAINED,
     ),
 ]
