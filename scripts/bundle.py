@@ -1,6 +1,7 @@
-"""Copies a run's detector, cloze model and best grounder into the package, as its default predictor.
+"""Copies a run's detector and general stages into the package, as its default model.
 
-The same grounder's `implicit` arm goes with them, so that a diagnosis can show a model before TIE and after it.
+The paper's cloze model goes with them, and MDETR's `implicit` and `tie` arms, so that a diagnosis can show a model
+before TIE and after it.
 
 python scripts/bundle.py runs/tie
 """
@@ -9,7 +10,7 @@ import argparse
 import shutil
 
 from tie_models.modeling.prompt import RuleDesigner
-from tie_models.runs import BUNDLED, CLOZE, DETECTOR, STAGES, RunManifest, TrainingRun, arms_of
+from tie_models.runs import BUNDLED, CLOZE, DETECTOR, GENERAL_STAGES, STAGES, RunManifest, TrainingRun, arms_of
 from vl_common.files.kinds import SCENES_FILE
 
 MAX_BYTES = 15_000_000
@@ -19,11 +20,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="a finished run of the cpu preset on the default dataset")
     run = TrainingRun.open(parser.parse_args().run)
-    stages = [DETECTOR, CLOZE, *arms_of([run.best_grounder()], ["implicit", "tie"])]
+    stages = [DETECTOR, CLOZE, *arms_of(["mdetr"], ["implicit", "tie"]), *GENERAL_STAGES]
     size = sum(path.stat().st_size for stage in stages for path in run.stage(stage).iterdir())
     if size > MAX_BYTES:
         parser.error(f"those stages have {size:,} bytes, and the bundle may have {MAX_BYTES:,}")
-    for stage in STAGES:  # the calibration and the example picture stay
+    for stage in (*STAGES, *GENERAL_STAGES):  # the calibration and the example picture stay
         shutil.rmtree(BUNDLED / stage, ignore_errors=True)
     for stage in stages:
         ignored = shutil.ignore_patterns("README.md*")

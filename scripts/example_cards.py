@@ -1,6 +1,6 @@
 """Renders the example cards in hub_cards/examples from real results. It changes nothing in their folders.
 
-python scripts/example_cards.py --dataset clevr-implicit --run runs/tie --masking runs/masking-heat
+python scripts/example_cards.py --dataset clevr-implicit --run runs/tie --study runs/tie --masking runs/masking-heat
 
 The masked-image dataset is built on the spot, from scikit-image's photographs.
 """
@@ -20,6 +20,7 @@ from masking_bench.report.cards import run_card
 from tie_models.runs import TrainingRun
 from tie_models.training.cards import render_cards
 from vl_common.files.folders import write_atomic
+from vl_common.files.kinds import STUDY_FOLDER, STUDY_REPORT
 from vl_common.files.kinds import CAPTION_RUN
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "hub_cards" / "examples"
@@ -46,6 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dataset", type=Path, help="a rendered CLEVR-Implicit dataset")
     parser.add_argument("--run", type=Path, help="a finished training run")
+    parser.add_argument("--study", type=Path, help="a run on which `tie reproduce` has finished")
     parser.add_argument("--masking", type=Path, help="a benchmark's results, on images that may be shared")
     given = parser.parse_args()
     if given.dataset:
@@ -54,6 +56,10 @@ def main() -> None:
         write_atomic(EXAMPLES / "clevr-implicit" / PREVIEW, dataset_picture(given.dataset, manifest))
     if given.run:
         save("tie", render_cards(TrainingRun.open(given.run)), given.run)
+    if given.study:
+        shutil.rmtree(EXAMPLES / "tie-study", ignore_errors=True)
+        write_atomic(EXAMPLES / "tie-study" / STUDY_REPORT, (given.study / STUDY_FOLDER / STUDY_REPORT).read_bytes())
+        _copy_linked(EXAMPLES / "tie-study" / STUDY_REPORT, given.study / STUDY_FOLDER)
     if given.masking:
         run, files = load_run(given.masking), CAPTION_RUN.read_manifest(given.masking)["files"]
         save("masking-results", {".": run_card(run, summarize(run), [], files)}, given.masking)

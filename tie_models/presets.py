@@ -69,6 +69,25 @@ class SmallModels:
 
 
 @dataclass(frozen=True)
+class GeneralModels:
+    """The three `general` stages, which make up the published model and stand in none of the paper's tables."""
+
+    word_vectors: str | None
+    """The pretrained sentence encoder that gives the word tagger its vectors, or None for random ones."""
+    prompt: Schedule
+    cloze: Schedule
+    grounder: Schedule
+    """With `cloze`, the training that is added to that of the stages `cloze` and `mdetr-tie`."""
+    crowded_rows: int
+    """The number of generated rows about crowded scenes that the cloze model learns from, beside the dataset's."""
+
+    def scaled(self, budget: float) -> "GeneralModels":
+        """Return these settings with `budget` times as many steps in every stage."""
+        prompt, cloze, grounder = (each.scaled(budget) for each in (self.prompt, self.cloze, self.grounder))
+        return replace(self, prompt=prompt, cloze=cloze, grounder=grounder)
+
+
+@dataclass(frozen=True)
 class PartRates:
     """The learning rates of a full-size grounder's pretrained parts. None means the rate of its schedule."""
 
@@ -111,6 +130,12 @@ class Preset:
     """Whether rules design the prompts, so that no T5 is trained."""
     grounders: tuple[str, ...] | None = None
     """The names of the grounders that a whole run trains, if not all six."""
+    general: GeneralModels | None = None
+
+    @property
+    def trains_general_stages(self) -> bool:
+        """Whether a whole run trains the general stages. Settings for no download or for fewer labels rule them out."""
+        return bool(self.general) and not (self.rule_prompts or self.learns_from_referents or self.grounders)
 
     @property
     def synthetic_rows(self) -> int:
@@ -134,6 +159,7 @@ class Preset:
             cloze=self.cloze.scaled(budget),
             grounder=self.grounder.scaled(budget),
             small=self.small and replace(self.small, detector=self.small.detector.scaled(budget)),
+            general=self.general and self.general.scaled(budget),
         )
 
     def with_cloze_model(self, name: str | None) -> "Preset":
@@ -148,12 +174,13 @@ class Preset:
 
 MODEL_SETTINGS = (
     "prompt_model",
+    "general.word_vectors",
     *(f"small.{name}" for name in ("detector_backbone", "word_embeddings")),
     *(f"full_size.{name}" for name in ("cloze", "detr", "mdetr_text", "vltvg_text", "vision_backbone")),
 )
 """The settings that name a pretrained model."""
 
-_T5 = "google-t5/t5-small"
+_T5, _MINILM = "google-t5/t5-small", "sentence-transformers/all-MiniLM-L6-v2"
 _PROMPT = Schedule(steps=300, batch_size=8, learning_rate=7e-4, weight_decay=0.0, muon=False, cpu_bfloat16=True)
 _CPU_MODELS = SmallModels(
     detector_width=16,
@@ -169,6 +196,13 @@ CPU = Preset(
     cloze=Schedule(steps=4000, batch_size=96, learning_rate=5e-3),
     grounder=Schedule(steps=1400, batch_size=128, learning_rate=2.5e-3, cpu_bfloat16=True),
     small=_CPU_MODELS,
+    general=GeneralModels(
+        word_vectors=_MINILM,
+        prompt=Schedule(steps=1500, batch_size=64, learning_rate=5e-3, weight_decay=0.1),
+        cloze=Schedule(steps=2400, batch_size=96, learning_rate=3e-3),
+        grounder=Schedule(steps=1000, batch_size=128, learning_rate=2e-3, cpu_bfloat16=True),
+        crowded_rows=50_000,
+    ),
 )
 
 PRETRAINED = replace(
@@ -178,8 +212,9 @@ PRETRAINED = replace(
         _CPU_MODELS,
         detector=Schedule(steps=2500, batch_size=16, learning_rate=4e-3, weight_decay=0.05),
         detector_backbone="microsoft/resnet-50",
-        word_embeddings="sentence-transformers/all-MiniLM-L6-v2",
+        word_embeddings=_MINILM,
     ),
+    general=None,
 )
 
 # §4.1. It gives no settings for T5, and no weight decay for ViLT.

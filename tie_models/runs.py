@@ -71,6 +71,8 @@ class RunManifest(TypedDict):
     """The grounder in that model."""
     is_saved_copy: NotRequired[bool]
     """Whether `save_pretrained` wrote the folder, and so may write it again."""
+    is_general_copy: NotRequired[bool]
+    """Whether that folder holds a run's general stages. They are then named `prompt`, `cloze` and `mdetr-tie`."""
 
 
 RUN = kinds.TRAINING_RUN
@@ -88,6 +90,8 @@ cloze model's loss on the compared pair.
 """
 REFPLUS_ARMS = ("refplus", "refplus-tie")
 """The arms that read single-referent expressions, such as those of CLEVR-Ref+, before TIE and after it."""
+GENERAL_ARM = "general"
+"""The arm of the stages that make up the published model, which reads any wording. No table of the paper's has it."""
 
 
 class Stage(NamedTuple):
@@ -120,7 +124,7 @@ class Stage(NamedTuple):
     @property
     def reads_tie_text(self) -> bool:
         """Whether it is a grounder that reads what the cloze model filled in."""
-        return self.arm in ("tie", "refplus-tie")
+        return self.arm in ("tie", "refplus-tie", GENERAL_ARM)
 
     @property
     def reads_refplus(self) -> bool:
@@ -136,6 +140,12 @@ class Stage(NamedTuple):
 
 DETECTOR, PROMPT, CLOZE = Stage("detector"), Stage("prompt"), Stage("cloze")
 ALPHABETICAL_CLOZE = Stage("cloze", "alphabetical")
+GENERAL_STAGES = tuple(Stage(family, GENERAL_ARM) for family in ("prompt", "cloze", "mdetr"))
+GENERAL_PROMPT, GENERAL_CLOZE, GENERAL_GROUNDER = GENERAL_STAGES
+GENERAL_STARTS = {GENERAL_CLOZE: CLOZE, GENERAL_GROUNDER: Stage("mdetr", "tie")}
+"""The stage from whose weights each of these general stages starts."""
+GENERAL_ROLES = {GENERAL_PROMPT: PROMPT, **GENERAL_STARTS}
+"""The stage whose place each general stage takes in a saved copy, so that every command reads the copy as a run."""
 
 
 def arms_of(families: Iterable[str], arms: Sequence[str] = ARMS) -> list[Stage]:
@@ -293,15 +303,27 @@ class TrainingRun:
         if name is None:
             return self._best(GROUNDER_FAMILIES)
         stage = Stage.named(str(name))
-        if stage.family not in GROUNDER_FAMILIES or stage.arm not in ("", *ARMS, *CONTROL_ARMS, *REFPLUS_ARMS):
+        arms = ("", *ARMS, GENERAL_ARM, *CONTROL_ARMS, *REFPLUS_ARMS)
+        if stage.family not in GROUNDER_FAMILIES or stage.arm not in arms:
             families = " or ".join(GROUNDER_FAMILIES)
             raise UserError(f"`grounder` must be {families}, or a stage such as mdetr-implicit, not {name!r}")
         return stage if stage.arm else self._best([stage.family])
 
+    def answering_grounder(self, name: str | None = None, designer: object = None) -> Stage:
+        """Choose the grounder that answers a user's own sentences, in the pipeline and in the saved model.
+
+        It is the general one, if the run has all of its steps and the user names neither a grounder nor a designer.
+        """
+        if name is None and designer is None and all(map(self.has, GENERAL_STAGES)):
+            return GENERAL_GROUNDER
+        return self.default_grounder(name)
+
     def steps_with(self, grounder: Stage) -> list[Stage]:
         """List the stages that answer a text with this grounder, in the order in which they run."""
         steps = [] if self.reads_pixels else [DETECTOR]
-        if grounder.reads_tie_text:
+        if grounder.arm == GENERAL_ARM:
+            steps += [GENERAL_PROMPT, GENERAL_CLOZE]
+        elif grounder.reads_tie_text:
             steps += [CLOZE] if "designer" in self.manifest else [PROMPT, CLOZE]
         return [*steps, grounder]
 

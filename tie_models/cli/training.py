@@ -77,7 +77,10 @@ def train(
     out: Out = Path("runs/tie"),
     stage: Annotated[
         str | None,
-        typer.Option(help="Only detector, prompt, cloze, grounding, mdetr, vltvg, one such as mdetr-tie, or report."),
+        typer.Option(
+            help="Train only this: detector, prompt, cloze, a grounder such as mdetr-tie, or several as mdetr, vltvg, "
+            "grounding or general. `report` only scores."
+        ),
     ] = None,
     config: Annotated[str, typer.Option(help="`same` or `different` trains on that subset alone.")] = "default",
     push_to_hub: PushToHub = None,

@@ -6,11 +6,12 @@ from typing import NotRequired, TypedDict
 from clevr_implicit_builder.expressions.wording import texts
 from hub_cards.outputs.cards import local_name, render_card
 from hub_cards.outputs.install import install_command
-from tie_models.runs import Stage, TrainingRun
+from tie_models.runs import GENERAL_GROUNDER, Stage, TrainingRun
 
 EXAMPLE_PICTURE = "example.png"
 """A rendered scene that every saved model carries, so that the first block of its card runs as it stands."""
 _EXAMPLE = texts("same", "left", ["color"], ["yellow"])
+_FREE_WORDING = "Two things have the same colour. Find the one further left."
 GROUNDING_TASK = "zero-shot-object-detection"
 """The nearest of the Hub's own tasks."""
 
@@ -49,12 +50,19 @@ class RunFacts:
         return "designer" in self.run.manifest
 
     @property
+    def is_general(self) -> bool:
+        """Whether the model at the run's root is made of the general stages, and so reads any wording."""
+        return self.grounder == GENERAL_GROUNDER or self.run.manifest.get("is_general_copy", False)
+
+    @property
     def picture(self) -> str:
         return EXAMPLE_PICTURE
 
     @property
     def sentence(self) -> str:
         """A sentence of the kind that the model was trained on. For CLEVR's scenes it is true of the picture."""
+        if self.is_general:
+            return _FREE_WORDING
         schema, example = self.run.schema, _EXAMPLE
         if schema.photographs:
             group = schema.groups[0]

@@ -14,10 +14,11 @@ from tie_models.loading.stages import load_tie
 from tie_models.modeling.pipeline import TASK, ReferringExpressionPipeline
 from tie_models.modeling.processor import GrounderProcessor, RuleTieProcessor, TieProcessor
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
+from tie_models.modeling.rewriter import Rewriter
 from tie_models.modeling.strategies import STRATEGIES
 from tie_models.modeling.tie import Tie
 from tie_models.modeling.tie_model import TieConfig, TieModel
-from tie_models.runs import BUNDLED, PROMPT, RUN, RunManifest, Stage, TrainingRun
+from tie_models.runs import BUNDLED, GENERAL_ARM, GENERAL_ROLES, PROMPT, RUN, RunManifest, Stage, TrainingRun
 from vl_common.console import warn
 from vl_common.errors import UserError
 from vl_common.files.folders import locked_folder, staged_folder, write_manifest
@@ -26,14 +27,14 @@ from vl_common.files.kinds import CARD, SCENES_FILE, TRAINED_STAGE
 from vl_common.files.swaps import free_name
 
 _CPU = torch.device("cpu")
-_RUN_ONLY_KEYS = ("files", "checksums", "custom_grounders", "designer")
+_RUN_ONLY_KEYS = ("files", "checksums", "custom_grounders", "designer", "is_general_copy")
 
 
 def _joined(tie: Tie, strategy: str) -> TieModel:
     """Put the loaded steps into one model, in the float32 in which they were trained."""
-    t5 = tie.designer.model if isinstance(tie.designer, T5Designer) else None
+    prompt = tie.designer.model if isinstance(tie.designer, T5Designer | Rewriter) else None
     cloze = tie.filler.model if tie.filler else None
-    candidates = {"detector": tie.detector, "prompt": t5, "cloze": cloze, "grounder": tie.grounder.model}
+    candidates = {"detector": tie.detector, "prompt": prompt, "cloze": cloze, "grounder": tie.grounder.model}
     steps = {step: model for step, model in candidates.items() if model is not None}
     config = TieConfig(
         steps={step: model.config.to_diff_dict() for step, model in steps.items()},
@@ -54,7 +55,7 @@ def _joined(tie: Tie, strategy: str) -> TieModel:
 def _processor(tie: Tie) -> GrounderProcessor:
     if tie.filler is None:
         return GrounderProcessor(tie.grounder.tokenizer)
-    if isinstance(tie.designer, T5Designer):
+    if isinstance(tie.designer, T5Designer | Rewriter):
         return TieProcessor(tie.grounder.tokenizer, tie.filler.tokenizer, tie.designer.tokenizer)
     return RuleTieProcessor(tie.grounder.tokenizer, tie.filler.tokenizer)
 
@@ -94,8 +95,11 @@ def _replace_root_model(run: TrainingRun, grounder: Stage, tie: Tie | None, stra
 
 
 def update_root_model(run: TrainingRun) -> None:
-    """Save a run's default grounder, with the steps before it, as one model at its root. The caller holds the lock."""
-    grounder = run.default_grounder()
+    """Save a run's stages as one model at its root. The caller holds the lock.
+
+    The model has the general stages once they are trained, and until then the default grounder with its steps.
+    """
+    grounder = run.answering_grounder()
     if all(map(run.has, run.steps_with(grounder))):
         _replace_root_model(run, grounder, load_tie(run, _CPU))
     elif run.manifest.get("model_files"):
@@ -105,9 +109,9 @@ def update_root_model(run: TrainingRun) -> None:
 def _copy_stages(run: TrainingRun, tie: Tie, grounder: Stage, folder: Path) -> None:
     """Copy the stages that the model is made of, since our own commands read those."""
     for stage in run.steps_with(grounder):
-        if stage != PROMPT:
-            ignored = shutil.ignore_patterns(f"{CARD}*")
-            shutil.copytree(run.stage(stage), folder / stage, ignore=ignored, copy_function=shutil.copyfile)
+        if stage != PROMPT or isinstance(tie.designer, Rewriter):
+            ignored, copy = shutil.ignore_patterns(f"{CARD}*"), folder / GENERAL_ROLES.get(stage, stage)
+            shutil.copytree(run.stage(stage), copy, ignore=ignored, copy_function=shutil.copyfile)
     if isinstance(tie.designer, T5Designer):  # it may not be the run's own
         save_model(tie.designer.model, folder / PROMPT, tie.designer.tokenizer)
         write_manifest(folder / PROMPT, TRAINED_STAGE, {})
@@ -130,7 +134,7 @@ def save_tie(
     """
     if strategy not in STRATEGIES:
         raise UserError(f"`strategy` must be one of {', '.join(STRATEGIES)}, not {strategy!r}")
-    folder, stage = Path(folder), run.default_grounder(grounder)
+    folder, stage = Path(folder), run.answering_grounder(grounder, designer)
     tie = load_tie(run, _CPU, designer=designer, grounder=grounder)
     if folder.resolve() == run.folder.resolve():
         with locked_folder(folder, RUN):
@@ -141,9 +145,14 @@ def save_tie(
     manifest = cast(RunManifest, {key: value for key, value in run.manifest.items() if key not in _RUN_ONLY_KEYS})
     if isinstance(tie.designer, RuleDesigner):
         manifest["designer"] = RuleDesigner.name
+    if isinstance(tie.designer, Rewriter):
+        manifest["is_general_copy"] = True
+    if stage.arm == GENERAL_ARM:  # results cite the preset's name, and these are not the paper's arms
+        preset = {**run.manifest["settings"]["preset"], "name": f"{run.preset} (general stages)"}
+        manifest["settings"] = {**run.manifest["settings"], "preset": preset}
     with staged_folder(folder, RUN, manifest["settings"], overwrite=True) as staged, saving_to(folder):
         manifest["model_files"] = _write_model(tie, strategy, staged.result)
-        manifest["model_grounder"], manifest["is_saved_copy"] = stage.name, True
+        manifest["model_grounder"], manifest["is_saved_copy"] = GENERAL_ROLES.get(stage, stage).name, True
         _copy_stages(run, tie, stage, staged.result)
         write_card(staged.result, model_card(TrainingRun(folder, manifest)))
         staged.manifest.update(manifest)

@@ -14,9 +14,10 @@ from tie_models.modeling.cloze import Filler, Filling
 from tie_models.modeling.detector import Detector
 from tie_models.modeling.grounder import Grounder
 from tie_models.modeling.prompt import RuleDesigner, T5Designer
-from tie_models.modeling.tie import Tie
+from tie_models.modeling.rewriter import Rewriter
+from tie_models.modeling.tie import Designer, Tie
 from tie_models.modeling.tie_model import STEP_CLASSES
-from tie_models.runs import CLOZE, DETECTOR, PROMPT, Stage, TrainingRun
+from tie_models.runs import CLOZE, DETECTOR, GENERAL_ARM, GENERAL_CLOZE, GENERAL_PROMPT, PROMPT, Stage, TrainingRun
 from vl_common.console import warn
 
 
@@ -73,14 +74,20 @@ def rule_designer(schema: Schema) -> RuleDesigner:
     return RuleDesigner(schema.attributes, {kind.cue.split()[-1]: kind.masks for kind in COMPARISON_KINDS.values()})
 
 
-def load_designer(run: TrainingRun, device: torch.device, name: str | Path | None = None) -> T5Designer | RuleDesigner:
+def load_designer(run: TrainingRun, device: torch.device, name: str | Path | None = None) -> Designer:
     """Load what adds the masks. `name` is "rules" or a fine-tuned T5, and by default it is the run's own designer."""
+    if not name and run.manifest.get("is_general_copy"):
+        return _load_rewriter(run, PROMPT, device)
     name = name or run.manifest.get("designer") or run.stage(PROMPT)
     if name == RuleDesigner.name:
         return rule_designer(run.schema)
     designer = load_t5(name)
     designer.model.to(device)
     return designer
+
+
+def _load_rewriter(run: TrainingRun, stage: Stage, device: torch.device) -> Rewriter:
+    return Rewriter(_load_model(run, stage).to(device), load_tokenizer(run.stage(stage)))
 
 
 def load_filler(run: TrainingRun, stage: Stage, device: torch.device) -> Filler:
@@ -106,14 +113,19 @@ def load_tie(
 
     Args:
         designer: "rules", or a fine-tuned T5. The default is the run's own.
-        grounder: A family or a stage, for `TrainingRun.default_grounder`. Any arm but `tie` is loaded alone.
+        grounder: A family or a stage, for `TrainingRun.answering_grounder`. Some answer alone, without TIE.
     """
-    stage = run.default_grounder(grounder)
+    stage = run.answering_grounder(grounder, designer)
     detector = None if run.reads_pixels else load_detector(run, device)
     if not stage.reads_tie_text:
         if designer:
             warn(f"`designer` has no effect, since {stage} reads the text as it is")
         return Tie(detector, None, None, load_grounder(run, stage, device))
+    if stage.arm == GENERAL_ARM:
+        if designer:
+            warn(f"`designer` has no effect, since {stage} reads what {GENERAL_PROMPT} writes")
+        rewriter, filler = _load_rewriter(run, GENERAL_PROMPT, device), load_filler(run, GENERAL_CLOZE, device)
+        return Tie(detector, rewriter, filler, load_grounder(run, stage, device))
     filler, finder = load_filler(run, CLOZE, device), load_grounder(run, stage, device)
     adds_masks = load_designer(run, device, designer)
     if isinstance(adds_masks, T5Designer):  # a user's text may be explicit already, which a scored row's never is

@@ -53,7 +53,7 @@ class RuleTieProcessor(GrounderProcessor):
 
 
 class TieProcessor(GrounderProcessor):
-    """The processor of a TIE model in which T5 adds the masks."""
+    """The processor of a TIE model in which T5 or a word tagger adds the masks."""
 
     def __init__(
         self,

@@ -11,6 +11,10 @@ from .cloze import Filler, Filling
 from .detector import Detector, pixel_scene
 from .grounder import Grounder
 from .prompt import RuleDesigner, T5Designer
+from .rewriter import Rewriter
+
+Designer = T5Designer | RuleDesigner | Rewriter
+"""What turns a text into a prompt."""
 
 
 class TieAnswer(NamedTuple):
@@ -30,7 +34,7 @@ class Tie:
 
     detector: Detector | None
     """None for full-size models, which read pixels."""
-    designer: T5Designer | RuleDesigner | None
+    designer: Designer | None
     filler: Filler | None
     grounder: Grounder
 

@@ -15,11 +15,12 @@ from .grounder import GROUNDERS, Grounder
 from .processor import GrounderProcessor
 from .prompt import RuleDesigner, T5Designer
 from .regions import RegionDetector
+from .rewriter import Rewriter, WordTagger
 from .tie import Tie
 
 STEP_CLASSES = {
     "detector": (Detector, RegionDetector),
-    "prompt": (T5ForConditionalGeneration,),
+    "prompt": (T5ForConditionalGeneration, WordTagger),
     "cloze": (ObjectVilt, PatchVilt),
     "grounder": tuple(GROUNDERS.values()),
 }
@@ -85,6 +86,8 @@ class TieModel(PreTrainedModel):
         if self.prompt is None:
             rules = RuleDesigner(self.config.attributes, self.config.cues)
             return Tie(self.detector, rules, filler, grounder)
+        if isinstance(self.prompt, WordTagger):
+            return Tie(self.detector, Rewriter(self.prompt, processor.prompt_tokenizer), filler, grounder)
         return Tie(self.detector, T5Designer(self.prompt, processor.prompt_tokenizer, filler.answers), filler, grounder)
 
     def forward(

@@ -87,7 +87,7 @@ class TiePipeline:
         device, run = torch.device(checked_device(device)), TrainingRun.open(model)
         with quiet_transformers():
             tie = load_tie(run, device, designer=designer, grounder=grounder)
-        return cls(run, tie, run.default_grounder(grounder), designer, strategy)
+        return cls(run, tie, run.answering_grounder(grounder, designer), designer, strategy)
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Save the models as one, which plain `transformers` loads with none of our packages installed.

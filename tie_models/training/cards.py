@@ -8,13 +8,25 @@ from typing import NamedTuple
 from hub_cards.outputs.cards import render_card, write_card
 from hub_cards.outputs.evaluations import Score, eval_results, model_index
 from tie_models.loading.model_card import GROUNDING_TASK, RunFacts
-from tie_models.runs import ALPHABETICAL_CLOZE, CLOZE, DETECTOR, PROMPT, History, Stage, TrainingRun, shown_size
+from tie_models.runs import (
+    ALPHABETICAL_CLOZE,
+    CLOZE,
+    DETECTOR,
+    GENERAL_CLOZE,
+    GENERAL_PROMPT,
+    PROMPT,
+    History,
+    Stage,
+    TrainingRun,
+    shown_size,
+)
 from tie_models.scoreboard.folders import read_results
 from tie_models.scoreboard.measures import records
 from tie_models.scoreboard.measures.paper import TABLE_3, TABLE_4
 from tie_models.scoreboard.paper_tables import INTERVALS
 from tie_models.scoreboard.report import results_markdown
 from tie_models.training.headline import headline_blocks
+from tie_models.training.jobs import GENERAL_REPORT
 from tie_models.training.overrides import SettingValue
 from tie_models.training.resuming import recorded_preset, without_local_paths
 from vl_common.errors import writing_to
@@ -31,6 +43,8 @@ _JOBS = {
     PROMPT: "Adds masks to an implicit expression.",
     CLOZE: "Fills a prompt's masks from the image.",
     ALPHABETICAL_CLOZE: "Fills a prompt's masks from the image, with each pair of values in alphabetical order.",
+    GENERAL_CLOZE: "Fills a prompt's masks from the image. It is `cloze`, trained further on crowded scenes.",
+    GENERAL_PROMPT: "Reads a sentence in any wording, and restates it as a prompt in the dataset's.",
 }
 _TEXTS = {
     "implicit": "the implicit expression",
@@ -38,6 +52,7 @@ _TEXTS = {
     "paired": "the implicit expression, trained like the `matched` arm and with the loss on the compared pair",
     "tie": "TIE's explicit text",
     "explicit": "the true explicit text",
+    "general": "an explicit text, or the description of one object",
     "refplus": "a single-referent expression",
     "refplus-tie": "TIE's rewriting of a single-referent expression",
 }
@@ -80,8 +95,11 @@ def write_cards(run: TrainingRun) -> None:
     for name, card in render_cards(run).items():
         write_card(run.folder / name, card)
     path = run.folder / EVAL_RESULTS
-    # A task takes one score from a repository: that of the grounder which the pipeline loads.
-    scores = _pipeline_scores(run, _read_results(run), [run.best_grounder()])
+    # A task takes one score from a repository: that of the model at its root.
+    if RunFacts(run).is_general:
+        scores = _general_scores(run)
+    else:
+        scores = _pipeline_scores(run, _read_results(run), [run.best_grounder()])
     notes = f"Preset: {run.preset}. Dataset fingerprint: {run.manifest['settings']['dataset']}."
     if entries := eval_results(scores, notes):
         write_atomic(path, entries)
@@ -109,13 +127,14 @@ def render_cards(run: TrainingRun) -> dict[str, str]:
     facts, results = RunFacts(run), _read_results(run)
     shared = {
         "facts": facts,
+        "general_score": interval_text(general.scores["accuracy"]["all"]) if (general := _general_results(run)) else "",
         "has_curves": (run.folder / kinds.CURVES_PICTURE).is_file(),
         "has_study": (run.folder / kinds.STUDY_FOLDER / kinds.STUDY_REPORT).is_file(),
     }
     headline = results.get("test") or results.get("validation")
     unused = ("prompt_model", "prompt") if facts.by_rules else ()
     preset = asdict(without_local_paths(recorded_preset(run)))
-    index = model_index("TIE", _pipeline_scores(run, results, run.families))
+    index = model_index("TIE", [*_general_scores(run), *_pipeline_scores(run, results, run.families)])
     cards = {
         ".": render_card(
             "tie_run.md.j2",
@@ -153,6 +172,25 @@ def _score_line(run: TrainingRun, results: ResultsBySplit, split: str, metric: s
 def _read_results(run: TrainingRun) -> ResultsBySplit:
     folders = {split: run.folder / kinds.RESULTS_FOLDER / split for split in ("test", "validation")}
     return {split: read_results(folder) for split, folder in folders.items() if (folder / kinds.SCORES_FILE).is_file()}
+
+
+def _general_results(run: TrainingRun) -> records.EvaluationResults | None:
+    """Read the results of the general stages, if they are the model at the run's root and have been scored."""
+    folder = run.folder / kinds.RESULTS_FOLDER / GENERAL_REPORT.folder
+    return read_results(folder) if RunFacts(run).is_general and (folder / kinds.SCORES_FILE).is_file() else None
+
+
+def _general_scores(run: TrainingRun) -> list[Score]:
+    if not (saved := _general_results(run)):
+        return []
+    title, mean = "Accuracy at IoU 0.5, the general stages", round(saved.scores["accuracy"]["all"]["mean"], 2)
+    return [
+        Score(GROUNDING_TASK, "grounding/mdetr/general", title, mean, _data_name(run, saved), saved.config, saved.split)
+    ]
+
+
+def _data_name(run: TrainingRun, saved: records.EvaluationResults) -> str:
+    return saved.data if run.schema.photographs or is_repo_id(saved.data) else "clevr-implicit"
 
 
 def _controls(run: TrainingRun) -> str:
@@ -233,7 +271,7 @@ def _scores(run: TrainingRun, results: ResultsBySplit, wanted: Iterable[tuple[st
             metric,
             _title(run, metric),
             round(saved.scores[metric]["all"]["mean"], 2),
-            saved.data if run.schema.photographs or is_repo_id(saved.data) else "clevr-implicit",
+            _data_name(run, saved),
             saved.config,
             split,
         )

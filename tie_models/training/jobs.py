@@ -13,6 +13,10 @@ from tie_models.runs import (
     CONTROL_ARMS,
     DETECTOR,
     EXTRA_STAGES,
+    GENERAL_ARM,
+    GENERAL_PROMPT,
+    GENERAL_STAGES,
+    GENERAL_STARTS,
     GROUNDER_FAMILIES,
     GROUNDER_STAGES,
     PROMPT,
@@ -59,14 +63,23 @@ class FillTexts:
 
 @dataclass(frozen=True)
 class Report:
-    """Score the run on a split."""
+    """Score the run's arms on a split, or with `general` the model that its general stages make up."""
 
     split: str
+    general: bool = False
+
+    @property
+    def folder(self) -> str:
+        """The name of its folder among the run's results."""
+        return f"{GENERAL_ARM}-{self.split}" if self.general else self.split
 
 
 Job = Train | Detect | DesignPrompts | FillTexts | Report
 Plan = dict[Job, list[Job]]
 """Each job and the jobs that it waits for, with the most urgent first."""
+GENERAL_REPORT = Report("test", general=True)
+GENERAL_JOBS = (*map(Train, GENERAL_STAGES), GENERAL_REPORT)
+"""The jobs that make the published model, and score it."""
 
 
 def control_stages(preset: Preset) -> list[Stage]:
@@ -102,6 +115,10 @@ def _prerequisites(preset: Preset, custom: Collection[str]) -> Plan:
             needs[job] = [FillTexts(job.stage.reads_refplus)]
         else:
             needs[job] = detections(SPLITS, refplus=True) if job.stage.reads_refplus else scenes
+    if preset.trains_general_stages:
+        needs[Train(GENERAL_PROMPT)] = []
+        needs |= {Train(stage): [Train(start), *scenes] for stage, start in GENERAL_STARTS.items()}
+        needs[GENERAL_REPORT] = [*map(Train, GENERAL_STAGES), *detections([GENERAL_REPORT.split])]
     prompts: list[Job] = [] if preset.rule_prompts else [*designer, DesignPrompts()]
     for split in SCORED:
         needs[Report(split)] = [*prompts, Train(CLOZE), *grounders, *detections([split])]
@@ -115,10 +132,13 @@ def jobs_for(stage: str | None, preset: Preset, custom: Collection[str] = ()) ->
     ours = map(Stage.named, preset.grounders) if preset.grounders else GROUNDER_STAGES
     grounders = [*map(Train, ours), *_every_arm(custom)]
     reports = [Report(split) for split in SCORED]
+    general = [job for job in GENERAL_JOBS if job in possible]
     if stage is None:
-        return [*first, *grounders, *reports]
+        return [*first, *grounders, *reports, *general]
     choices: dict[str, Sequence[Job]] = {job.stage.name: [job] for job in (*first, *_every_arm(families))}
     choices |= {"grounding": grounders, "report": reports, **{family: _every_arm([family]) for family in families}}
+    if general:
+        choices[GENERAL_ARM] = general
     if stage in choices:
         return list(choices[stage])
     if (job := Train(Stage.named(stage))) not in possible:

@@ -132,6 +132,8 @@ def open_run(
     if public.rule_prompts:
         asked["designer"] = RuleDesigner.name
     run = TrainingRun(options.out, cast(RunManifest, claim_folder(options.out, RUN, asked)), options.custom_grounders)
+    if public.general and not recorded_preset(run).general:  # these stages are an addition, and change no other
+        run.manifest["settings"]["preset"]["general"] = stored_form["general"]
     _check_same_run(run, asked, public)
     _add_custom_grounders(run, code_checksums, to_train)
     run.manifest.pop("is_saved_copy", None)  # what is trained here must not be replaced by the next save

@@ -11,18 +11,18 @@ from typing import Any
 from accelerate import Accelerator
 from transformers import AutoModel
 
-from clevr_implicit_builder.scenes.schema import Schema
-from clevr_implicit_builder.storage.dataset import annotations, read_manifest, read_schema
+from clevr_implicit_builder.scenes.schema import CLEVR, Schema
+from clevr_implicit_builder.storage.dataset import annotations, read_manifest, read_recipe, read_schema
 from tie_models.data.leakage import record_scenes
 from tie_models.data.training_splits import ONE_IN, Splits
 from tie_models.loading.checkpoints import load_model, load_t5, reporting_bad_input
 from tie_models.loading.custom_grounder import check_interface
 from tie_models.loading.saving import update_root_model
 from tie_models.presets import CPU, Preset
-from tie_models.runs import CLOZE, DETECTOR, GROUNDER_FAMILIES, PROMPT, RUN, Stage, TrainingRun
+from tie_models.runs import CLOZE, DETECTOR, GENERAL_PROMPT, GROUNDER_FAMILIES, PROMPT, RUN, Stage, TrainingRun
 from tie_models.training.cards import write_cards
 from tie_models.training.curves import plot_curves
-from tie_models.training.jobs import Job, Plan, Report, Train, jobs_for, make_plan
+from tie_models.training.jobs import GENERAL_JOBS, Job, Plan, Report, Train, jobs_for, make_plan
 from tie_models.training.loop import make_accelerator
 from tie_models.training.options import DEFAULT_DATA, DEFAULT_OUT, LoopOptions, RunOptions
 from tie_models.training.overrides import SettingValue
@@ -79,6 +79,8 @@ def _check_downloads(preset: Preset, stages: Collection[Stage]) -> None:
     families = {stage.family for stage in stages}
     if preset.prompt_model and PROMPT in stages:
         load_t5(preset.prompt_model)
+    if preset.general and preset.general.word_vectors and GENERAL_PROMPT in stages:
+        load_model(AutoModel, preset.general.word_vectors)
     if preset.small and preset.small.detector_backbone and DETECTOR in stages:
         pretrained_resnet(preset.small.detector_backbone)
     if preset.small and preset.small.word_embeddings and set(stages) - {DETECTOR, PROMPT}:
@@ -99,6 +101,19 @@ def _checked_run(options: RunOptions, data: str | Path, to_train: Collection[Sta
     code_checksums = {family: check_interface(code, size) for family, code in options.custom_grounders.items()}
     fingerprint = (read_manifest(data) or {}).get("fingerprint") or f"{derive_seed(*annotations(train)):016x}"
     return open_run(options, fingerprint, schema, code_checksums, to_train)
+
+
+def _possible_jobs(runner: JobRunner, wanted: Sequence[Job]) -> list[Job]:
+    """Leave out the reports on splits that the dataset lacks, and the general stages where they do not fit it.
+
+    Those stages learn every comparison of CLEVR's attributes, which would undo the limits of a config or a recipe.
+    """
+    jobs = [job for job in wanted if not isinstance(job, Report) or job.split in runner.splits.stored]
+    if runner.schema == CLEVR and runner.config == "default" and not read_recipe(runner.data):
+        return jobs
+    if wanted and all(job in GENERAL_JOBS for job in wanted):
+        raise UserError("the general stages need the default config of CLEVR scenes that were built with no limits")
+    return [job for job in jobs if job not in GENERAL_JOBS]
 
 
 def _borrow(lender: TrainingRun, run: TrainingRun) -> None:
@@ -199,8 +214,7 @@ def trained(options: RunOptions, wanted: Sequence[Job], lender: TrainingRun | No
         if accelerator.is_main_process:
             _prepare_folder(runner, stages, lender)
         accelerator.wait_for_everyone()
-        jobs = [job for job in wanted if not isinstance(job, Report) or job.split in runner.splits.stored]
-        plan = make_plan(run, preset, jobs)
+        plan = make_plan(run, preset, _possible_jobs(runner, wanted))
         accelerator.wait_for_everyone()  # every process has the same plan before any stage appears
         _carry_out(runner, plan, options)
         if accelerator.is_main_process:
@@ -245,6 +259,7 @@ def train_tie(
         out: The run's folder.
         preset: The name of a preset. The default is `photographs` for a dataset of photographs, and otherwise `cpu`.
         stage: The only stage to train. `mdetr`, `vltvg` and `grounding` stand for several, and `report` only scores.
+            `general` stands for the three stages of the published model, and for its score.
         seed: The seed of the starting weights and of the order of the data.
         config: The dataset's config. `same` or `different` trains and scores on that subset alone.
         budget: A factor on every stage's steps.

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import torch
@@ -15,15 +17,29 @@ from clevr_implicit_builder.storage.dataset import read_recipe
 from tie_models.data.batches import shared_batches, use_all_cores
 from tie_models.data.decoded_images import DecodedImages
 from tie_models.data.examples import VALIDATION_ROWS, Examples, LabelledImages, SplitWithDetections
+from tie_models.data.general_rows import with_crowds, with_descriptions
 from tie_models.data.synthetic_scenes import synthetic_split
 from tie_models.data.training_splits import Splits, refplus_examples
 from tie_models.loading.checkpoints import reporting_bad_input
-from tie_models.loading.stages import load_designer, load_detector, load_filler
+from tie_models.loading.saving import save_tie
+from tie_models.loading.stages import load_designer, load_detector, load_filler, load_grounder
 from tie_models.modeling.detector import Detector
-from tie_models.modeling.prompt import RuleDesigner, T5Designer
+from tie_models.modeling.prompt import RuleDesigner
 from tie_models.modeling.regions import RegionDetector
+from tie_models.modeling.tie import Designer
 from tie_models.presets import Preset
-from tie_models.runs import ALPHABETICAL_CLOZE, CLOZE, CONTROL_ARMS, DETECTOR, PROMPT, Stage, TrainingRun
+from tie_models.runs import (
+    ALPHABETICAL_CLOZE,
+    CLOZE,
+    CONTROL_ARMS,
+    DETECTOR,
+    GENERAL_ARM,
+    GENERAL_GROUNDER,
+    GENERAL_STARTS,
+    PROMPT,
+    Stage,
+    TrainingRun,
+)
 from tie_models.scoreboard.engine import evaluate
 from tie_models.scoreboard.interface import PreparedRun
 from tie_models.scoreboard.predictions import design, fill_prompts
@@ -35,6 +51,7 @@ from tie_models.training.tasks.detector import detector_task
 from tie_models.training.tasks.grounder import grounder_task
 from tie_models.training.tasks.prompt import prompt_task
 from tie_models.training.tasks.regions import SCENE_LABELS, region_task, starting_region_detector, with_detected_labels
+from tie_models.training.tasks.tagger import tagger_config, tagger_task
 from vl_common.files.folders import file_checksum, write_atomic
 from vl_common.files.formats import Format, fields
 from vl_common.files.kinds import RESULTS_FOLDER
@@ -171,7 +188,7 @@ class JobRunner:
         return load_detector(self.run, self.accelerator.device)
 
     @cached_property
-    def designer(self) -> T5Designer | RuleDesigner:
+    def designer(self) -> Designer:
         return load_designer(self.run, self.accelerator.device, RuleDesigner.name if self.preset.rule_prompts else None)
 
     def prompts(self, refplus: bool = False) -> dict[str, str]:
@@ -216,6 +233,8 @@ class JobRunner:
         elif stage == PROMPT:
             rows, validation_rows = map(self._rows_to_fit, FITTING)
             make = partial(prompt_task, self.preset, rows, validation_rows, read_recipe(self.data))
+        elif stage.arm == GENERAL_ARM:
+            make = partial(self._general_task, stage)
         elif stage.family == CLOZE.family:
             train, validation = map(self._scenes_to_fit, FITTING)
             make = partial(cloze_task, self.preset, train, validation, alphabetical=stage == ALPHABETICAL_CLOZE)
@@ -227,6 +246,26 @@ class JobRunner:
             make = partial(grounder_task, self.preset, model, train, validation, *texts, control=control)
         torch.manual_seed(derive_seed("weights", self.seed, stage.family))  # the arms start from the same weights
         return make()
+
+    def _general_task(self, stage: Stage) -> Task:
+        """Prepare a stage of the published model. Its cloze model and grounder go on from the paper's."""
+        general, device = self.preset.general, self.accelerator.device
+        assert general
+        if stage.family == PROMPT.family:
+            return tagger_task(general, self.seed)
+        preset = replace(self.preset, cloze=general.cloze, grounder=general.grounder)
+        train, validation = map(self._scenes_to_fit, FITTING)
+        if stage.family == CLOZE.family:
+            filler = load_filler(self.run, GENERAL_STARTS[stage], device)
+            filler.model.float()
+            train = with_crowds(train, general.crowded_rows, "train", self.seed)
+            validation = with_crowds(validation, len(validation.rows), "validation", self.seed)
+            return cloze_task(preset, train, validation, start=filler)
+        grounder = load_grounder(self.run, GENERAL_STARTS[stage], device)
+        grounder.model.float()
+        train, validation = (with_descriptions(split, tagger_config(), self.seed) for split in (train, validation))
+        texts = train.examples.column("explicit"), validation.examples.column("explicit")
+        return grounder_task(preset, stage.family, train, validation, *texts, start=grounder)
 
     def _region_task(self) -> Task:
         assert self.preset.small
@@ -246,6 +285,14 @@ class JobRunner:
             grounder=list(self.run.named_grounders.values()) or None,
         )
 
+    def _report_general(self, job: Report) -> None:
+        """Score the published model, as the copy of it that `save_pretrained` writes."""
+        detections, out = self._detections(job.split), self.run.folder / RESULTS_FOLDER / job.folder
+        with TemporaryDirectory() as scratch:
+            save_tie(self.run, Path(scratch, "model"), grounder=GENERAL_GROUNDER.name)
+            model = PreparedRun(Path(scratch, "model"), detections)
+            evaluate(self.data, model, name="TIE, general stages", split=job.split, out=out, overwrite=True)
+
     @quiet_transformers()
     def do(self, job: Job) -> None:
         match job:
@@ -259,5 +306,7 @@ class JobRunner:
             case FillTexts(refplus):
                 for split in FITTING:
                     self._tie_texts(split, refplus)
-            case Report(split):
+            case Report(split, general=False):
                 self._report(split)
+            case Report():
+                self._report_general(job)

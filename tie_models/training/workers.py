@@ -15,11 +15,11 @@ from contextlib import suppress
 import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
-from tie_models.runs import PROMPT
+from tie_models.runs import GENERAL_PROMPT, PROMPT
 from tie_models.training.jobs import DesignPrompts, Job, Plan, Train
 from vl_common.errors import UserError
 
-LOW_PRIORITY_JOBS = (Train(PROMPT), DesignPrompts())
+LOW_PRIORITY_JOBS = (Train(PROMPT), DesignPrompts(), Train(GENERAL_PROMPT))
 """The jobs whose results are needed late. They take the time that the detector and its data worker leave."""
 NICENESS = 10
 

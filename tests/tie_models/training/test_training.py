@@ -140,8 +140,9 @@ def test_a_disk_with_no_room_gets_a_message_and_the_run_resumes(
     assert weights(run / trained) == weights(smoke_run / trained)
 
 
-def test_options_with_nothing_to_act_on_get_a_warning(smoke_run, tiny_dataset, command):
-    options = "--preset", "smoke", "--stage", "cloze", "--data", tiny_dataset, "--out", smoke_run
+def test_options_with_nothing_to_act_on_get_a_warning(smoke_run, tiny_dataset, tmp_path, command):
+    run = shutil.copytree(smoke_run, tmp_path / "run")
+    options = "--preset", "smoke", "--stage", "cloze", "--data", tiny_dataset, "--out", run
     status, _, errors = command(main, "train", *options, "--workers", 3, "--data-workers", 2)
     assert (status, "warning: --workers is 3" in errors, "nothing is left to train" in errors) == (0, True, True)
 

@@ -108,11 +108,20 @@ def _partly_masked(answers: torch.Tensor, none: int) -> torch.Tensor:
 
 
 def cloze_task(
-    preset: Preset, train: SplitWithDetections, validation: SplitWithDetections, alphabetical: bool = False
+    preset: Preset,
+    train: SplitWithDetections,
+    validation: SplitWithDetections,
+    alphabetical: bool = False,
+    start: Filler | None = None,
 ) -> Task:
-    """Prepare the cloze model's training. With `alphabetical`, it learns each pair of values in that order."""
+    """Prepare the cloze model's training.
+
+    Args:
+        alphabetical: Whether it learns each pair of values in that order.
+        start: A trained model to go on from, in place of a new one.
+    """
     rows, prompts, schema = train.rows, train.examples.column("prompt"), train.examples.schema
-    filler = _starting_filler(preset, prompts, schema)
+    filler = start or _starting_filler(preset, prompts, schema)
     all_ids = filler.encode(prompts)
     has_two_masks = torch.tensor([comparison_kind(row["kind"]).masks == 2 for row in rows])
     negatives = [_dead_ends(row) for row in rows]

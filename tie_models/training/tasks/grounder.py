@@ -74,10 +74,16 @@ def grounder_task(
     texts: Sequence[str],
     validation_texts: Sequence[str],
     control: str | None = None,
+    start: Grounder | None = None,
 ) -> Task:
-    """Prepare a grounder's training on these texts. `control` is one of CONTROL_ARMS, or None for an ordinary arm."""
+    """Prepare a grounder's training on these texts.
+
+    Args:
+        control: One of CONTROL_ARMS, or None for an ordinary arm.
+        start: A trained grounder to go on from, in place of a new one.
+    """
     schema, in_pair = train.examples.schema, pair_tokens(train) if control == "paired" else None
-    grounder = starting_grounder(preset, family, texts, schema, learns_pairs=in_pair is not None)
+    grounder = start or starting_grounder(preset, family, texts, schema, learns_pairs=in_pair is not None)
     tokenizer = grounder.tokenizer
     all_ids = encode(tokenizer, [*texts, *map(mirrored_text, texts)]).unflatten(0, (2, -1))
     targets = torch.cat([from_pixels([row["bbox"]], train.size(number)) for number, row in enumerate(train.rows)])
