@@ -8,13 +8,13 @@ from pathlib import Path
 
 from clevr_implicit_builder import build_dataset
 from tie_models import compare_models, diagnose
-from tie_models.scoreboard.diagnosis.findings import STEPS
-from tie_models.scoreboard.diagnosis.steps import read_diagnosis
+from tie_models.scoreboard.diagnosis.records import TEXTS, TWINS, read_diagnosis
 from vl_common.outputs.charts import Line, LineChart
 from vl_common.outputs.documents import Table, markdown_table
 from vl_common.outputs.figures import figure_bytes
 from vl_common.outputs.text import interval_text
 
+STEPS = (*TEXTS, TWINS)
 ROWS = 224
 """Each 32 rows hold both kinds of comparison at every number of objects."""
 SEED = 7
@@ -47,14 +47,14 @@ def main() -> None:
     folders = [out / name for name in (*PRETRAINED, *GROUNDERS) if (out / name).exists()]
     compare_models(folders, out / "comparison", overwrite=True)
     diagnoses = list(map(read_diagnosis, folders))
-    lines = [Line(each["name"], [each["steps"][step] for step in STEPS]) for each in diagnoses]
+    lines = [Line(each.name, [each.steps[step] for step in STEPS]) for each in diagnoses]
     print(
         markdown_table(
             Table(["Model", *STEPS], [[line.label, *(interval_text(one, 0) for one in line.scores)] for line in lines])
         )
     )
     for each in diagnoses:
-        print(f"{each['name']}: {each['sentence']}", *(finding["sentence"] for finding in each["findings"][1:]))
+        print(f"{each.name}: {each.sentence}", *(finding.sentence for finding in each.findings[1:]))
     chart = LineChart("steps", "Accuracy (%)", "step", STEPS, lines)
     (out / "steps.png").write_bytes(figure_bytes(chart.figure(), "png"))
 

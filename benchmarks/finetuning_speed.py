@@ -2,8 +2,8 @@
 
 python benchmarks/finetuning_speed.py --steps 6
 
-Both get the same model, adapter, image size, questions and answers, and each has a process of its own. Our time includes
-drawing the scenes and encoding each one once; every scene comes up as often as in a real run.
+Both get the same model, adapter, image size, questions and answers, and each has a process of its own. Our time
+includes drawing the scenes and encoding each one once; every scene comes up as often as in a real run.
 """
 
 import argparse

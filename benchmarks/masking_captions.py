@@ -118,6 +118,7 @@ def llama_cpp(url: str, ours: Captioner) -> Captioning:
     if tokens > MOST_TOKENS_OF_ONE_VIEW:
         raise SystemExit(f"llama.cpp reads {tokens} tokens, so more than one view; use build_llama_cpp.sh")
     limit = ours.settings["decoding"]["max_new_tokens"]
+    assert isinstance(limit, int)
     return asked(open_captioner("llama.cpp", ModelOptions(endpoint=url, max_new_tokens=limit, concurrency=LLAMA_SLOTS)))
 
 

@@ -1,4 +1,4 @@
-"""The study in docs/masking-results.md: runs it, copies its figure to docs/figures, and prints every number that it gives.
+"""The study in docs/masking-results.md: runs it, draws its figure, and prints its numbers.
 
 It makes 640 SmolVLM captions, and resumes from the caption cache.
 """

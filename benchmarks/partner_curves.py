@@ -39,7 +39,7 @@ def picture(grounders: Mapping[str, Curves]) -> bytes:
 
 
 def table(grounders: Mapping[str, Curves]) -> Table:
-    """Tabulate each grounder's unmasked accuracy, the extra cost of masking each object of the pair, and the verdict."""
+    """Tabulate each grounder's accuracy, the extra cost of masking each object of the pair, and the verdict."""
     rows = [
         [
             name,

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -28,9 +28,9 @@ SHOWN_PROBLEMS = 20
 def _announce(manifest: "builder.DatasetManifest", out: Path) -> None:
     rows, images = sum(manifest["rows"].values()), sum(manifest["images"].values())
     if "layout" in (manifest.get("imported") or {}):
-        from clevr_implicit_builder.sources.photographs.importer import describe_yield
+        from clevr_implicit_builder.sources.photographs.importer import ImportAccount, describe_yield
 
-        print(describe_yield(manifest["imported"]))
+        print(describe_yield(cast(ImportAccount, manifest["imported"])))
         print("Rows: " + ", ".join(f"{count:,} {split}" for split, count in manifest["rows"].items()) + ".")
     print(f"Wrote {rows:,} expressions on {images:,} images to {out} (fingerprint {manifest['fingerprint']}).")
     if twins := manifest["settings"].get("diagnostic_rows", 0) // 2:

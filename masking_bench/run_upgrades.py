@@ -43,7 +43,7 @@ def from_version_1(run: CaptionRun) -> CaptionRun:
     captioners = {name: settings.copy() for name, settings in run.captioners.items()}
     for settings in captioners.values():
         if "prompt" not in settings and str(settings.get("revision")).startswith("sha256:"):
-            settings["code"], settings["revision"] = settings["revision"], None
+            settings["code"], settings["revision"] = str(settings["revision"]), None
         if "model" in settings:
             settings["model"] = public_name(str(settings["model"]))
     run = replace(run, results=results, caption_vectors=vectors, captioners=captioners)

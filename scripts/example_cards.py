@@ -13,15 +13,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from clevr_implicit_builder.outputs.card import dataset_card, dataset_picture
-from clevr_implicit_builder.storage.dataset import DATASET
+from clevr_implicit_builder.storage.dataset import read_manifest
 from hub_cards.outputs.cards import CARD, PREVIEW, with_name
 from masking_bench import build_benchmark, load_run, summarize
 from masking_bench.report.cards import run_card
 from tie_models.runs import TrainingRun
 from tie_models.training.cards import render_cards
 from vl_common.files.folders import write_atomic
-from vl_common.files.kinds import STUDY_FOLDER, STUDY_REPORT
-from vl_common.files.kinds import CAPTION_RUN
+from vl_common.files.kinds import CAPTION_RUN, STUDY_FOLDER, STUDY_REPORT
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "hub_cards" / "examples"
 
@@ -51,7 +50,8 @@ def main() -> None:
     parser.add_argument("--masking", type=Path, help="a benchmark's results, on images that may be shared")
     given = parser.parse_args()
     if given.dataset:
-        manifest = DATASET.read_manifest(given.dataset)
+        manifest = read_manifest(given.dataset)
+        assert manifest
         save("clevr-implicit", {".": dataset_card(given.dataset, manifest, "")}, given.dataset)
         write_atomic(EXAMPLES / "clevr-implicit" / PREVIEW, dataset_picture(given.dataset, manifest))
     if given.run:

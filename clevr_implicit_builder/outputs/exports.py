@@ -78,7 +78,8 @@ def export_dataset(
         if needed not in job.columns:
             raise UserError(f"the {config} config has no '{needed}' column to export")
     row_text(next(annotations(next(iter(job.splits.values())))), text, job.schema)  # refuses a text that it lacks
-    settings = {"format": format, "config": config, "text": text, "fingerprint": (manifest or {}).get("fingerprint")}
+    fingerprint = manifest.get("fingerprint") if manifest else None
+    settings: dict[str, object] = {"format": format, "config": config, "text": text, "fingerprint": fingerprint}
     if arguments:
         settings.update(box_format=str(convention), reasoning=reasoning)
     with staged_folder(out, EXPORT, settings, overwrite) as stage:

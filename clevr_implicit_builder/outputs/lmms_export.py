@@ -15,7 +15,7 @@ def write_lmms_tasks(job: ExportJob, stage: StagedFolder) -> None:
     folder = stage.result
     kept = ("id", "file_name", "width", "height", "kind", "bbox" if job.has_boxes else "status", "text")
     for split in map(str, job.splits):
-        lines = ({name: row[name] for name in kept} for row in job.rows_with_files(split, folder))
+        lines = ({name: row.get(name) for name in kept} for row in job.rows_with_files(split, folder))
         write_json_lines(folder / f"{split}.jsonl", lines)
         task = "_".join(["clevr_implicit", *([] if job.config == "default" else [job.config]), split])
         context = {"task": task, "split": split, "has_boxes": job.has_boxes, "metrics": _metrics(job)}

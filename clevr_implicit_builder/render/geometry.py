@@ -140,8 +140,9 @@ def camera_rays(world: Record, places: Places, step: int, offsets: NDArray[np.fl
         for sample in range(len(offsets)):
             right, down = offsets[sample, 0], offsets[sample, 1]
             for j in range(per_block):
-                place, i = np.uint64(min(j, len(part) - 1)), np.uint64(j * len(offsets) + sample)
-                rays.point[0, i], rays.point[1, i] = part[place, 0] * scale + right, part[place, 1] * scale + down
+                place, lane = np.uint64(min(j, len(part) - 1)), np.uint64(j * len(offsets) + sample)
+                rays.point[0, lane] = part[place, 0] * scale + right
+                rays.point[1, lane] = part[place, 1] * scale + down
         for i in range(LANES):
             rays.colour[0, i] = rays.colour[1, i] = rays.colour[2, i] = 0.0
         _fast_aim(world.camera, rays)

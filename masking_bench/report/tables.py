@@ -6,6 +6,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
 from masking_bench.measures.catalogue import MEASURES
 from masking_bench.measures.summary import MASKED, RESILIENCE, UNMASKED, Comparison, Summary
@@ -58,7 +59,8 @@ def _inert(cell: _Cell) -> _Cell:
 
 
 def _interval_columns(name: str, interval: Interval | None) -> dict[str, float | None]:
-    values = interval.stored().values() if interval else (None, None, None)
+    stored = interval.stored() if interval else None
+    values = (stored["mean"], stored["low"], stored["high"]) if stored else (None, None, None)
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
@@ -110,8 +112,8 @@ def _measure_rows(summaries: Sequence[Summary]) -> Iterator[_Line]:
                 "captioner": summary.captioner,
                 "measure": measure,
                 "captions": UNMASKED if captions == UNMASKED else MASKED,
-                "ratio": ratio,
-                **score.interval.stored(),
+                "ratio": cast(_Cell, ratio),
+                **cast(_Line, score.interval.stored()),
                 "count": score.count,
                 "images": score.images,
                 "note": _note_on(score.interval, measure),
@@ -119,7 +121,7 @@ def _measure_rows(summaries: Sequence[Summary]) -> Iterator[_Line]:
 
 
 def _comparison_row(comparison: Comparison) -> _Line:
-    ends = comparison.difference.stored()
+    ends = cast(_Line, comparison.difference.stored())
     note = _note_on(comparison.difference, comparison.measure)
     return {**vars(comparison), "difference": ends.pop("mean"), **ends, "note": note}
 

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import datasets
+from pydantic import JsonValue
 
 from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import Schema, Thing
@@ -95,7 +96,7 @@ def list_expressions(listing: Listing, folder: Path, selection: Selection, seed:
     together: dict[str, dict[str, None]] = defaultdict(dict)  # the images that are sampled as one, by the first's id
     for number, row in enumerate(rows):
         rows_of[row["image_id"]].append(number)
-        twins_image = image_of.get(row.get("twin"), row["image_id"])
+        twins_image = image_of.get(row.get("twin") or "", row["image_id"])
         together[min(row["image_id"], twins_image)][row["image_id"]] = None
     count = max(1, (selection.sample or DEFAULT_DATASET_SAMPLE) // max(map(len, together.values())))
     chosen = dict.fromkeys(image_id for first in seeded_sample(together, count, seed) for image_id in together[first])
@@ -109,8 +110,8 @@ def list_expressions(listing: Listing, folder: Path, selection: Selection, seed:
         config=split.config,
         split=split.name,
         fingerprint=manifest.get("fingerprint"),
-        settings=manifest.get("settings"),
-        schema=manifest.get("schema"),
+        settings=cast(JsonValue, manifest.get("settings")),
+        schema=cast(JsonValue, manifest.get("schema")),
         clevr_implicit=True,
     )
     kept = {name: feature for name, feature in split.table.features.items() if name not in _REWRITTEN_COLUMNS}

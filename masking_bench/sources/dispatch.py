@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from huggingface_hub import hf_hub_download, snapshot_download
 
@@ -75,7 +75,7 @@ def describe_source(
     return SourceRecord(name=name, selection=chosen, recipe=scrubbed(recipe))
 
 
-def is_clevr_implicit(source: Source) -> bool:
+def is_clevr_implicit(source: Source) -> TypeGuard[Path]:
     """Say whether a source that `locate` returned is a folder that `clevr-implicit build` wrote."""
     return isinstance(source, Path) and format_of(source) == DATASET.name
 

@@ -21,7 +21,7 @@ _CPU_IMAGE_SIZE = 256
 
 def usual_image_size(model: ModelVersion, on_cpu: bool) -> int | None:
     """Return the side of an image where the user gave none. None keeps that of the model's own processor."""
-    largest = model.config.get("vision_config", {}).get("image_size", 0)
+    largest = (model.config.get("vision_config") or {}).get("image_size")
     return _CPU_IMAGE_SIZE if on_cpu and not model.has_adapter and largest == 2 * _CPU_IMAGE_SIZE else None
 
 

@@ -18,7 +18,7 @@ from .regions import RegionDetector
 from .rewriter import Rewriter, WordTagger
 from .tie import Tie
 
-STEP_CLASSES = {
+STEP_CLASSES: dict[str, tuple[type[PreTrainedModel], ...]] = {
     "detector": (Detector, RegionDetector),
     "prompt": (T5ForConditionalGeneration, WordTagger),
     "cloze": (ObjectVilt, PatchVilt),

@@ -12,9 +12,8 @@ import torch
 
 from tie_models.loading.stages import load_detector, load_tie
 from tie_models.modeling.detector import Detector, pixel_scene
-from tie_models.modeling.prompt import RuleDesigner, T5Designer
 from tie_models.modeling.strategies import STRATEGIES
-from tie_models.modeling.tie import Tie
+from tie_models.modeling.tie import Designer, Tie
 from tie_models.modeling.tokens import to_pixels
 from tie_models.predictor.answering import Calibration, answer, bundled_calibration, trained_wording
 from tie_models.predictor.language.meaning import Reading
@@ -108,7 +107,7 @@ class TiePipeline:
             save_tie(self.run, folder, designer=designer, grounder=self.grounder_stage.name, strategy=self.strategy)
 
     @property
-    def designer(self) -> T5Designer | RuleDesigner | None:
+    def designer(self) -> Designer | None:
         """The model that adds the masks, or None where a grounder answers alone."""
         return self.tie.designer
 

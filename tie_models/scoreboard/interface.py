@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, cast
 
 from PIL import Image
 from pydantic import JsonValue
 
+from clevr_implicit_builder.scenes.rows import DatasetRow
 from clevr_implicit_builder.scenes.schema import Schema
 from tie_models.runs import RunSettings, Stage
 from tie_models.scoreboard.measures.records import Answer, Box, Label, Protocol, Rewriter, TieOutput
@@ -36,6 +37,11 @@ class ReferringRow:
     """The function that loads the image. Rows about one image share it."""
     cells: Mapping[str, Any] = field(default_factory=dict)
     """The row's columns as its dataset stores them, without the pixels."""
+
+    @property
+    def annotations(self) -> DatasetRow:
+        """The `cells` of a row that is known to be CLEVR-Implicit's."""
+        return cast(DatasetRow, self.cells)
 
 
 class RowsDescription(TypedDict, total=False):

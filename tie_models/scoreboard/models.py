@@ -145,7 +145,7 @@ def _open_detector_and_reader(request: ModelRequest) -> OpenedModel:
     def find(batch: Sequence[Query]) -> list[Any]:
         return [pipeline(query.image(), query.text, query.candidates if is_given_boxes else None) for query in batch]
 
-    finder, reader = (part["name"] for part in pipeline.settings.values())
+    finder, reader = pipeline.settings["detector"]["name"], pipeline.settings["reader"]["name"]
     name = f"{'true boxes' if is_given_boxes else finder} and {reader}"
     ask_all = partial(ask_pipeline, find, protocol=protocol)
     return OpenedModel(

@@ -181,6 +181,6 @@ def run_tie_writer(request: ModelRequest) -> TieWriter:
         designer=designer.name,
         preset=run.preset,
         revision=_revision(run),
-        rows_trained_on=rows_trained_on(run, [dict(row.cells) for row in request.rows.rows]),
+        rows_trained_on=rows_trained_on(run, [row.annotations for row in request.rows.rows]),
     )
     return TieWriter(write, described)

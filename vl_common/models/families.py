@@ -27,6 +27,7 @@ class ModelConfig(TypedDict, total=False):
     """The older name of `dtype`."""
     text_config: ModelConfig | None
     vision_config: ModelConfig | None
+    image_size: int
 
 
 @dataclass(frozen=True, kw_only=True)

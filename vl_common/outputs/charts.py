@@ -75,7 +75,7 @@ class BarChart:
                     if points >= self.narrowest_labelled:
                         axes.text(start + points / 2, place, f"{points:.0f}", ha="center", va="center", fontsize=8)
                     start += points
-                if bar.score["low"] is not None:
+                if bar.score["low"] is not None and bar.score["high"] is not None:
                     ends = [bar.score["low"], bar.score["high"]]
                     (legend["95% interval"],) = axes.plot(ends, [place] * 2, "|-", color="black", clip_on=False)
                 if bar.chance is not None:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from vl_common.files.rows import Cells, keyed_by_column, read_rows
 from vl_common.files.splits import SPLIT_NAME
@@ -32,7 +32,7 @@ def read_text_table(path: Path, usual_names: Collection[str], ids: Collection[st
     return {f"row {number}": keyed_by_column(cells) for number, cells in enumerate(rows, 1)}
 
 
-def _is_list_of_objects(value: Any) -> bool:
+def _is_list_of_objects(value: Any) -> TypeGuard[list[Cells]]:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 

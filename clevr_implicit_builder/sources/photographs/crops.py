@@ -166,7 +166,7 @@ class _Overlay:
         shares = []
         for boxes, is_matched in zip(self.boxes, (self.matches.any(1), self.matches.any(0)), strict=True):
             is_inside = (boxes[:, :2] > self.start + _EDGE) & (boxes[:, :2] + boxes[:, 2:] < self.end - _EDGE)
-            counted = is_matched[is_inside.all(1) | is_matched]
+            counted = np.asarray(is_matched)[is_inside.all(1) | is_matched]
             shares.append(counted.mean() if counted.sum() >= 2 else 0.0)
         return float(min(shares))
 

@@ -85,7 +85,8 @@ def _counts(misses: Sequence[Miss], solved: Collection[str]) -> dict[tuple[int |
     """Count the misses by cause, for each choice of a model and of rows in the page's filters."""
     counts: dict[tuple[int | str, str], Counter[str | None]] = defaultdict(Counter)
     for place, row in misses:
-        for choice in product(("all", place), ("all", "solved") if row.id in solved else ("all",)):
+        models: tuple[int | str, ...] = ("all", place)
+        for choice in product(models, ("all", "solved") if row.id in solved else ("all",)):
             counts[choice][row.cause] += 1
     return counts
 

@@ -124,7 +124,7 @@ class Search:
         """Test the sum of `terms` against 0, over the images of `rows`, as the clearest of `searched` sums."""
         places = np.flatnonzero(rows)
         by_row = terms.sum(0)[places].round(9).tolist()
-        clusters = [self._clusters[place] for place in places]
+        clusters = [self._clusters[place] for place in places.tolist()]
         # Where every row agrees, the sign test is all that can be said, so an unseen image may disagree as strongly.
         bounds = -max(map(abs, by_row)), max(map(abs, by_row))
         return paired_difference(by_row, clusters, bounds=bounds).as_best_of(searched)

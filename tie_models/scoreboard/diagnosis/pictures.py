@@ -23,7 +23,7 @@ _RING = "A yellow ring marks what differs between two twins."
 def _changes(row: ReferringRow, twin: ReferringRow) -> dict[int, str]:
     """Say, for each object that differs in the twin scene, what it is here and what it is there."""
     changes = {}
-    for place, (own, other) in enumerate(zip(looks_of(row.cells), looks_of(twin.cells), strict=True)):
+    for place, (own, other) in enumerate(zip(looks_of(row.annotations), looks_of(twin.annotations), strict=True)):
         if names := [name for name in own if own[name] != other[name]]:
             here, there = (" ".join(str(look[name]) for name in names) for look in (own, other))
             changes[place] = f"{here} here ({there} in the twin)"
@@ -33,7 +33,7 @@ def _changes(row: ReferringRow, twin: ReferringRow) -> dict[int, str]:
 def _picture(answer: ScoredRow, dataset: Mapping[str, ReferringRow], name: str) -> Illustration:
     """Draw the pair and the answer on a row's image, and ring what differs in its twin. A point becomes a square."""
     row, label = dataset[answer.id], answer.label
-    changes = _changes(row, dataset[label.twin]) if label.twin in dataset else {}
+    changes = _changes(row, dataset[label.twin]) if label.twin and label.twin in dataset else {}
     ringed = with_rings(row.image(), [(label.boxes or [])[place] for place in changes])
     point = answer.point and [answer.point[0] - 4, answer.point[1] - 4, 8, 8]
     drawn = with_boxes(ringed, truth=label.bbox, answer=answer.bbox or point, others=[label.partner])

@@ -135,7 +135,7 @@ def _notes(grounder: Stage | None, judged_by_crops: bool) -> list[str]:
 
 def _analysis(answers: Answers, opened: ReferringSet, judged_by_crops: bool) -> Analysis:
     """Analyse the answers that are the model's own. Our code picks the side for a model that sees only crops."""
-    cells = {row.id: row.cells for row in opened.rows}
+    cells = {row.id: row.annotations for row in opened.rows}
     looks = [looks_of(cells[row.id]) for row in answers[IMPLICIT]]
     if judged_by_crops:
         is_own = [not names_a_side(row.text or "") for row in answers[PLAIN]]

@@ -80,7 +80,7 @@ def _clause(weakness: Weakness, analysis: Analysis) -> str:
     possible = analysis.usable if evidence.rows is None else analysis.usable & evidence.rows
     rows = evidence.pattern.answers.any(0)
 
-    def rate(at: int, among: np.ndarray) -> str:
+    def rate(at: int, among: np.ndarray | np.bool_) -> str:
         return f"{evidence.shown[at, possible[at] & among].sum() / max(1, (possible[at] & among).sum()):.0%}"
 
     fault = _FAULTS.get(weakness.name, f"is weak on '{weakness.name}'")

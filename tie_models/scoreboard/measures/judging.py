@@ -29,7 +29,8 @@ def label_of(row: DatasetRow) -> Label:
     copied = ("bbox", "kind", "attributes", "values", "side", "prompt", "status", "twin")
     boxes = [thing["bbox"] for thing in row["objects"]]
     pair = {"partner": boxes[row["partner"]], "outermost": from_named_side(row)[0]} if "partner" in row else {}
-    return Label(**{name: row.get(name) for name in copied}, **pair, boxes=boxes, candidates=list(candidates_of(row)))
+    own = {name: row.get(name) for name in copied}
+    return Label.model_validate({**own, **pair, "boxes": boxes, "candidates": list(candidates_of(row))})
 
 
 def is_on(answer: Answer, box: Box) -> bool:
