@@ -6,12 +6,14 @@ each image, in which the questions share every token that they begin with, the i
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from functools import lru_cache
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import torch
 from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
+from clevr_implicit_builder.scenes.rows import ObjectRecord
 from vl_common.models.local.encoding import Encoder
 
 _PLACEHOLDER = "PLACEHOLDER"
@@ -32,6 +34,16 @@ class Lesson:
     """The scene's number, under which its features are kept."""
     image: Image.Image
     exchanges: Sequence[Exchange]
+    objects: Sequence[ObjectRecord] = ()
+
+
+class Hints(TypedDict):
+    """The labels of the two losses that `Scaffold` adds."""
+
+    cells: list[torch.Tensor]
+    """The `cell_labels` of all the images, one image after another."""
+    looks: torch.Tensor
+    """The cell at which each of the batch's `targets` should look, or -1: (tokens,)."""
 
 
 class Batch(TypedDict):
@@ -45,8 +57,10 @@ class Batch(TypedDict):
     """Every token of every answer, in order: (tokens,)."""
     places: torch.Tensor
     """The row and the column from which each target is predicted: (tokens, 2)."""
+    hints: NotRequired[Hints]
 
 
+@lru_cache(maxsize=1024)
 def answer_tokens(encoder: Encoder, answer: str) -> list[int]:
     """Return the tokens that the model should write after its prompt: the answer, and the end of its turn."""
     question = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _PLACEHOLDER}]}
@@ -135,10 +149,11 @@ class Packer:
 
         pad = self._encoder.tokenizer.pad_token_id
         tokens = pad_sequence([torch.tensor(tree.tokens) for tree in trees], batch_first=True, padding_value=pad)
+        visible = torch.stack([tree.visibility(tokens.shape[1]) for tree in trees])[:, None]
         inputs = {
             "input_ids": tokens,
             "position_ids": pad_sequence([torch.tensor(tree.depths) for tree in trees], batch_first=True),
-            "attention_mask": torch.stack([tree.visibility(tokens.shape[1]) for tree in trees])[:, None],
+            "attention_mask": torch.where(visible, 0.0, -torch.inf),
         }
         features = torch.stack([self._features(lesson.scene) for lesson in lessons]) if self._features else None
         if features is None:

@@ -11,9 +11,10 @@ from tie_models.finetuning.material import Material, Scene
 from vl_common.seeds import Stream
 
 LISTING_QUESTION = "List the objects."
-LISTING_SHARE = 0.12
+LISTING_SHARE = 0.25
 """The first part of training, which only lists objects. That teaches the model to see them, at few tokens each."""
-_QUESTIONS_OF_A_KIND = 2
+_QUESTIONS, _PLAIN_QUESTIONS = 5, 3
+"""The most questions in a lesson, apart from the list, and the most of them that describe their object."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,12 @@ class Course:
         """Return a lesson for supervised training: a list of the objects, plain questions, and the scene's rows."""
         scene_number, chance = self._scene_number(number), Stream("lesson", self.seed, number)
         scene = self.material.scene(scene_number)
-        exchanges = [self._listing(scene)] if scene.objects else []
+        exchanges = [self._listing(scene, chance)] if scene.objects else []
         if not scene.objects or number >= LISTING_SHARE * self.length:
-            plain = chance.shuffled(self._plain_examples(scene))[:_QUESTIONS_OF_A_KIND]
-            rows = chance.shuffled(scene.rows)[: 2 * _QUESTIONS_OF_A_KIND - len(plain)]
+            plain = chance.shuffled(self._plain_examples(scene))[:_PLAIN_QUESTIONS]
+            rows = chance.shuffled(scene.rows)[: _QUESTIONS - len(plain)]
             exchanges += map(exchange_of, [*plain, *(self._example(scene, row) for row in rows)])
-        return Lesson(scene_number, scene.image, exchanges)
+        return Lesson(scene_number, scene.image, exchanges, scene.objects)
 
     def problem(self, number: int) -> ChatExample:
         """Return one row as a problem for reinforcement learning."""
@@ -66,9 +67,9 @@ class Course:
                 examples.append(chat_example({"image": scene.image, "expression": text, "bbox": thing["bbox"]}, style))
         return examples
 
-    def _listing(self, scene: Scene) -> Exchange:
-        from_left = sorted(scene.objects, key=lambda thing: 2 * thing["bbox"][0] + thing["bbox"][2])
-        places = (self.style.named_place(thing, scene.image.size) for thing in from_left)
+    def _listing(self, scene: Scene, chance: Stream) -> Exchange:
+        """List the objects in a random order, so that a place can only be found from its object's name."""
+        places = (self.style.named_place(thing, scene.image.size) for thing in chance.shuffled(scene.objects))
         return Exchange(LISTING_QUESTION, " ".join(places))
 
 

@@ -30,8 +30,8 @@ def answer_logits(model: Any, network: Any, batch: Batch) -> torch.Tensor:
 class AnswerLoss:
     """Cross-entropy, to which a near miss of a number costs less than a far one.
 
-    To cross-entropy, 38 is as wrong for 41 as 90 is. So a number's first digit also pays for the distance between the
-    model's distribution over the digits and the true digit. Later digits are mostly noise, and count less.
+    To cross-entropy, 38 is as wrong for 41 as 90 is. So each digit also pays for the distance between the model's
+    distribution over the digits and the true one. The digits after a number's first are partly noise, and count less.
     """
 
     digits: Sequence[int] = ()
@@ -55,5 +55,5 @@ class AnswerLoss:
         is_digit = true_digit.any(1)
         is_later = is_digit & is_digit.roll(1)  # an answer ends with the end of its turn, so none runs into the next
         distances = (logits[:, digits].softmax(1).cumsum(1) - true_digit.cumsum(1)).abs().sum(1)
-        losses = torch.where(is_later, self.later_digit_weight * losses, losses)
-        return (losses + self.distance_weight * distances * (is_digit & ~is_later)).mean()
+        losses = losses + self.distance_weight * distances * is_digit
+        return torch.where(is_later, self.later_digit_weight * losses, losses).mean()

@@ -45,9 +45,9 @@ class FinetuneOptions:
 
     batch_size: int | None = flag(_BUDGET, int, "Images in one step, over all processes.")
     scenes: int | None = flag(_BUDGET, int, "How many different images to learn from.")
-    learning_rate: float | None = flag(_BUDGET, float, "By default 0.0015 for sft, and 0.00002 for grpo.")
+    learning_rate: float | None = flag(_BUDGET, float, "By default 0.003 for sft, and 0.00002 for grpo.")
     rank: int | None = flag(_BUDGET, int, "The rank of LoRA's matrices. By default 16.")
-    image_size: int | None = flag(_BUDGET, int, "For SmolVLM, the side of an image. 256 on a CPU.", "PIXELS")
+    image_size: int | None = flag(_BUDGET, int, "For SmolVLM, the side of an image. 384 on a CPU.", "PIXELS")
     tower: str | None = flag(_BUDGET, str, "frozen or trained. By default only a GPU trains the vision tower.")
     check_rows: int | None = flag(_BUDGET, int, "Twin rows to score before and after. By default 128; 0 skips that.")
     trust_remote_code: bool = flag(_BUDGET, bool, "Run the model's own code.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clevr_implicit_builder.outputs.chat_examples import AnswerKind, ChatStyle, Reasoning
+from clevr_implicit_builder.scenes.schema import CLEVR
 from tie_models.finetuning import smolvlm
 from tie_models.finetuning.material import Material
 from tie_models.finetuning.options import FinetuneOptions
@@ -16,7 +17,7 @@ from vl_common.models.revisions import ModelVersion, find_file
 
 _USUAL_MINUTES = 60.0
 _TURNS_OF_A_KEPT_SCENE = 3
-"""How often a scene comes up where its features are kept. Encoding it costs about half as much as one lesson."""
+"""How often a scene comes up where its features are kept. Encoding then takes nearly half of the time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,8 @@ class Plan:
     trains_tower: bool
     packs: bool
     """Whether the questions about an image share one row."""
+    uses_scaffold: bool
+    """Whether `Scaffold` may help, which needs a new adapter and the labels of CLEVR's objects."""
     generations: int | None
     """For GRPO, the replies that are drawn for each question."""
     minutes: float | None
@@ -78,19 +81,21 @@ def make_plan(options: FinetuneOptions, model: ModelVersion, material: Material,
         raise UserError("`image_size` is only for SmolVLM. Any other model resizes images as its own processor does")
     if model.has_adapter and (options.rank or options.tower):
         raise UserError(f"{model.name} is an adapter, so `rank` and `tower` were chosen when it was made")
-    batch_size = options.batch_size or {"sft": 4, "grpo": 1}[method] * (1 if on_cpu else 4)
+    batch_size = options.batch_size or {"sft": 8, "grpo": 1}[method] * (1 if on_cpu else 4)
     trains_tower = options.tower == "trained" if options.tower else earlier.get("trains_tower", not on_cpu)
+    packs = is_smolvlm and method == "sft"
     return Plan(
         method=method,
         reasoning=reasoning,
         answer=answer,
         seed=options.seed or 0,
         batch_size=processes * math.ceil(batch_size / processes),
-        learning_rate=options.learning_rate or {"sft": 1.5e-3, "grpo": 2e-5}[method],
+        learning_rate=options.learning_rate or {"sft": 3e-3, "grpo": 2e-5}[method],
         rank=options.rank or earlier.get("rank", 16),
         image_size=options.image_size or (smolvlm.usual_image_size(model, on_cpu) if is_smolvlm else None),
         trains_tower=trains_tower,
-        packs=is_smolvlm and method == "sft",
+        packs=packs,
+        uses_scaffold=packs and not model.has_adapter and material.has_pairs and material.schema == CLEVR,
         generations=(4 if on_cpu else 8) if method == "grpo" else None,
         minutes=None if options.steps else options.minutes or _USUAL_MINUTES,
         steps=options.steps,

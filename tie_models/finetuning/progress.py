@@ -28,19 +28,23 @@ class Validation(NamedTuple):
 
     step: int
     scores: dict[str, float]
+    is_shallow: bool
+    """Whether only the first layers answered, because the others had not begun to learn."""
 
 
-def validate(student: Student, examples: Mapping[str, Sequence[ChatExample]], reasons: bool) -> dict[str, float]:
+def validate(
+    student: Student, examples: Mapping[str, Sequence[ChatExample]], reasons: bool, step: int, steps: int
+) -> Validation:
     """Score the model on each list of examples. If it `reasons`, also score the values that it names."""
-    scores = {}
+    scores, is_shallow = {}, student.is_shallow(step - 1, steps)
     for name, some in examples.items():
         columns: Any = {column: [example[column] for example in some] for column in some[0]}  # type: ignore[literal-required]
-        replies = student.replies(some)
+        replies = student.replies(some, is_shallow)
         scores[name] = 100 * fmean(reward >= _HIT for reward in box_reward(completions=replies, **columns))
         values = [reward for reward in cloze_reward(completions=replies, **columns) if reward is not None]
         if reasons and values:
             scores["values named"] = 100 * fmean(values)
-    return scores
+    return Validation(step, scores, is_shallow)
 
 
 def last_checkpoint(folder: Path) -> str | None:
@@ -51,18 +55,18 @@ def last_checkpoint(folder: Path) -> str | None:
 
 def validations(log: Sequence[Mapping[str, Any]]) -> list[Validation]:
     """Return the validations in a trainer's `log_history`."""
-    return [Validation(entry["step"], entry["validation"]) for entry in log if "validation" in entry]
+    return [Validation(**entry["validation"]) for entry in log if "validation" in entry]
 
 
 class Progress(TrainerCallback):
     """The trainer's one callback.
 
     Args:
-        score: Validates the model. Only the main process calls it.
+        score: Validates the model after a step, given the number of steps too. Only the main process calls it.
         group: The processes that train.
     """
 
-    def __init__(self, score: Callable[[], dict[str, float]], group: ProcessGroup) -> None:
+    def __init__(self, score: Callable[[int, int], Validation], group: ProcessGroup) -> None:
         self._score, self._group = score, group
         self._recent: list[float] = []
 
@@ -74,9 +78,10 @@ class Progress(TrainerCallback):
         step, steps = state.global_step, state.max_steps
         between = max(math.ceil(steps / _VALIDATIONS), _FEWEST_STEPS_BETWEEN_VALIDATIONS)
         if self._group.is_main and (step % between == 0 or step == steps):
-            scores = self._score()
-            state.log_history.append({"step": step, "validation": scores})
-            note(f"Step {step:,}, validation: " + ", ".join(f"{name} {score:.0f}%" for name, score in scores.items()))
+            validation = self._score(step, steps)
+            state.log_history.append({"step": step, "validation": validation._asdict()})
+            scores = ", ".join(f"{name} {score:.0f}%" for name, score in validation.scores.items())
+            note(f"Step {step:,}, validation{' of the first layers' if validation.is_shallow else ''}: {scores}")
         is_due = time.monotonic() - self._last_checkpoint >= SECONDS_BETWEEN_CHECKPOINTS or step == steps
         control.should_save = self._group.gather([is_due])[0]
 

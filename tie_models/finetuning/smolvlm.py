@@ -15,14 +15,14 @@ from vl_common.models.revisions import ModelVersion
 
 MODEL_TYPES = ("idefics3", "smolvlm")
 CONNECTOR = "modality_projection.proj"
-_CPU_IMAGE_SIZE = 256
-"""Half of the tower's own side, which costs a quarter as much and gives 16 tokens."""
+_TOWER_IMAGE_SIZE, _CPU_IMAGE_SIZE = 512, 384
+"""The small models' own side, and one that costs half as much. Its 36 tokens seldom hold two objects' centres."""
 
 
 def usual_image_size(model: ModelVersion, on_cpu: bool) -> int | None:
     """Return the side of an image where the user gave none. None keeps that of the model's own processor."""
     largest = (model.config.get("vision_config") or {}).get("image_size")
-    return _CPU_IMAGE_SIZE if on_cpu and not model.has_adapter and largest == 2 * _CPU_IMAGE_SIZE else None
+    return _CPU_IMAGE_SIZE if on_cpu and not model.has_adapter and largest == _TOWER_IMAGE_SIZE else None
 
 
 def set_image_size(processor: Any, config: Any, side: int | None) -> None:

@@ -2,20 +2,26 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
 from transformers import AutoModelForImageTextToText
 
 from clevr_implicit_builder.outputs.chat_examples import ChatExample
 from tie_models.finetuning import smolvlm
+from tie_models.finetuning.batches import Batch
+from tie_models.finetuning.losses import AnswerLoss, answer_logits
 from tie_models.finetuning.plan import Plan
+from tie_models.finetuning.scaffold import SHALLOW_SHARE, Scaffold
 from vl_common.errors import UserError
 from vl_common.files.kinds import CARD
 from vl_common.models.hub import loading_model
+from vl_common.models.local.cpu_kernels import lower_vision_tower, speed_up
 from vl_common.models.local.encoding import Encoder
 from vl_common.models.local.generation import generate_replies
 from vl_common.models.local.weights import choose_precision, has_bfloat16, load_checkpoint
@@ -53,6 +59,7 @@ class Student:
     base: ModelVersion
     mixed_precision: torch.dtype | None
     """The 16-bit type in which it computes, or None for float32. The adapter's weights stay in float32."""
+    scaffold: Scaffold | None
 
     @classmethod
     def load(cls, version: ModelVersion, encoder: Encoder, plan: Plan, device: str, trust_remote_code: bool) -> Self:
@@ -74,9 +81,11 @@ class Student:
         for weight in model.parameters():
             if weight.requires_grad:
                 weight.data = weight.data.float()
-        if has_bfloat16(device):
-            return cls(model, encoder, base, torch.bfloat16)
-        return cls(model, encoder, base, None if device == "cpu" else torch.float16)
+        mixed_precision = torch.bfloat16 if has_bfloat16(device) else None if device == "cpu" else torch.float16
+        if plan.packs:
+            _speed_up(network, mixed_precision, plan.keeps_features)
+        scaffold = Scaffold(network, encoder) if plan.uses_scaffold and Scaffold.suits(network, encoder) else None
+        return cls(model, encoder, base, mixed_precision, scaffold)
 
     @property
     def network(self) -> Any:
@@ -87,17 +96,31 @@ class Student:
         """Return the context in which the model computes as it does in training."""
         return torch.autocast(self.network.device.type, self.mixed_precision, enabled=bool(self.mixed_precision))
 
-    def replies(self, examples: Sequence[ChatExample]) -> list[str]:
-        """Ask the model each example's question, as `tie evaluate` would."""
+    def is_shallow(self, step: int, steps: int) -> bool:
+        """Say whether only the first layers run, in the step that follows `step` finished ones of `steps`."""
+        return self.scaffold is not None and step < int(SHALLOW_SHARE * steps)
+
+    def loss(self, model: Any, batch: Batch, is_shallow: bool = False) -> torch.Tensor:
+        """Return a batch's loss in supervised training. `model` is ours, perhaps wrapped for several processes."""
+        if self.scaffold:
+            return self.scaffold.loss(model, batch, is_shallow)
+        answer_loss = AnswerLoss.for_tokenizer(self.encoder.tokenizer)
+        return answer_loss(answer_logits(model, self.network, batch), batch["targets"])
+
+    def replies(self, examples: Sequence[ChatExample], is_shallow: bool = False) -> list[str]:
+        """Ask the model each example's question, as `tie evaluate` would, or else ask only its first layers."""
         was_training, texts = self.model.training, []
         decoding: Any = {"do_sample": False, "num_beams": 1, "max_new_tokens": REPLY_TOKENS}
+        scaffold = self.scaffold if is_shallow else None
+        if scaffold:
+            decoding["suppress_tokens"] = [*{*range(self.network.lm_head.out_features)} - {*scaffold.vocabulary}]
         self.model.eval()
         for start in range(0, len(examples), _REPLIES_AT_A_TIME):
             batch = examples[start : start + _REPLIES_AT_A_TIME]
             prompts = [self.encoder.full_text(example["prompt"][0]["content"]) for example in batch]
             inputs = self.encoder.inputs([example["images"][0] for example in batch], prompts)
             inputs = inputs.to(self.network.device, self.network.dtype)
-            with torch.no_grad(), self.autocast():
+            with torch.no_grad(), self.autocast(), scaffold.first_layers() if scaffold else nullcontext():
                 replies = generate_replies(self.network, self.encoder.tokenizer, inputs, decoding, True)
             texts += [reply.text for reply in replies]
         self.model.train(was_training)
@@ -114,6 +137,20 @@ class Student:
         self.model.save_pretrained(folder, save_embedding_layers=False)
         self.encoder.processor.save_pretrained(folder)
         (folder / CARD).unlink(missing_ok=True)  # peft's empty form
+
+
+def _speed_up(network: Any, mixed_precision: torch.dtype | None, has_frozen_tower: bool) -> None:
+    """Make SmolVLM's packed steps faster, without changing what they compute."""
+    network.set_attn_implementation({"text_config": "eager"})  # the fused kind is slow with a mask for each row
+    if has_frozen_tower and network.device.type == "cpu":
+        if mixed_precision:
+            lower_vision_tower(network.model.vision_model, "mixed")
+        speed_up(network.model.vision_model)
+    for layer in network.model.text_model.modules() if mixed_precision else ():  # autocast would do it at every step
+        if isinstance(layer, torch.nn.Linear) and not layer.weight.requires_grad:
+            layer.to(mixed_precision)
+        elif isinstance(layer, LoraLayer):
+            layer.cast_input_dtype_enabled = False
 
 
 def _lora_config(network: Any, plan: Plan) -> LoraConfig:

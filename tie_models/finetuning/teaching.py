@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,11 +17,11 @@ from transformers import PrinterCallback
 from tie_models.finetuning import smolvlm
 from tie_models.finetuning.batches import Batch, Lesson, pixels_of, plain_batch
 from tie_models.finetuning.features import FeatureStore
-from tie_models.finetuning.lessons import Course, exchange_of
-from tie_models.finetuning.losses import AnswerLoss, answer_logits
+from tie_models.finetuning.lessons import LISTING_SHARE, Course, exchange_of
 from tie_models.finetuning.material import Material
 from tie_models.finetuning.plan import Length, Pace, Plan, announcement, fit_length
 from tie_models.finetuning.progress import Progress, Validation, last_checkpoint, validate, validations
+from tie_models.finetuning.scaffold import SHALLOW_SHARE
 from tie_models.finetuning.student import Student
 from tie_models.finetuning.trainers import collator, reward_trainer, supervised_trainer
 from vl_common.console import note
@@ -93,7 +94,7 @@ def kept_features(student: Student, course: Course, folder: Path, group: Process
 
 
 def _timed_pace(student: Student, course: Course, plan: Plan, processes: int) -> Pace:
-    """Time a step that changes no weight, and the encoding of an image."""
+    """Time each kind of step without changing a weight, and time the encoding of an image."""
     numbers, image_seconds = range(plan.batch_size // processes), 0.0
     if plan.generations:
         problems = [course.problem(number) for number in numbers] * plan.generations
@@ -106,14 +107,21 @@ def _timed_pace(student: Student, course: Course, plan: Plan, processes: int) ->
         image_seconds = _seconds(lambda: _features_of(student, course, 0).cpu()) / processes
     make_batch = collator(student, plan, None if features is None else lambda _: features)
     _rehearse(student, make_batch([course.lesson(0)]))  # the first call pays for setting up
-    return Pace(_seconds(lambda: _rehearse(student, make_batch(list(map(course.lesson, numbers))))), image_seconds)
+
+    def step_seconds(lessons: Course, is_shallow: bool) -> float:
+        return _seconds(lambda: _rehearse(student, make_batch(list(map(lessons.lesson, numbers))), is_shallow))
+
+    listing, is_aided = replace(course, length=sys.maxsize), student.scaffold is not None
+    parts = [(LISTING_SHARE, listing, is_aided), (SHALLOW_SHARE - LISTING_SHARE, course, is_aided)]
+    parts.append((1 - SHALLOW_SHARE, course, False))
+    return Pace(sum(share * step_seconds(lessons, is_shallow) for share, lessons, is_shallow in parts), image_seconds)
 
 
-def _rehearse(student: Student, batch: Batch) -> None:
+def _rehearse(student: Student, batch: Batch, is_shallow: bool = False) -> None:
     """Work out a batch's gradients, and drop them."""
     batch = send_to_device(batch, student.network.device)
     with student.autocast():
-        loss = AnswerLoss()(answer_logits(student.model, student.network, batch), batch["targets"])
+        loss = student.loss(student.model, batch, is_shallow)
     loss.backward()
     loss.item()  # waits for a GPU
     student.model.zero_grad()

@@ -15,15 +15,14 @@ from tie_models.finetuning import smolvlm
 from tie_models.finetuning.batches import Batch, Lesson, Packer, plain_batch
 from tie_models.finetuning.features import FeatureStore
 from tie_models.finetuning.lessons import Course
-from tie_models.finetuning.losses import AnswerLoss, answer_logits
 from tie_models.finetuning.optimizer import AdapterOptimizer
 from tie_models.finetuning.plan import Plan
 from tie_models.finetuning.student import REPLY_TOKENS, Student
 from tie_models.scoreboard.measures.reward import box_reward, cloze_reward
 from vl_common.models.local.whole_image import padded_to_square
 
-_WHITENED_COMPONENTS = 192
-_CONNECTOR_RATE = 4 / 3
+_WHITENED_COMPONENTS = 384
+_CONNECTOR_RATE = 3
 """The learning rate of the whitened connector, as a multiple of LoRA's."""
 _PARAMETERS_THAT_NEED_CHECKPOINTING = 1e9
 
@@ -36,10 +35,10 @@ class _WithoutTelemetry:
 class LessonTrainer(_WithoutTelemetry, SFTTrainer):
     """trl's `SFTTrainer`, on our batches and with our loss."""
 
-    answer_loss = AnswerLoss()
+    student: Student
 
     def compute_loss(self, model: Any, inputs: Batch, *_: Any, **__: Any) -> torch.Tensor:
-        return self.answer_loss(answer_logits(model, self.model.get_base_model(), inputs), inputs["targets"])
+        return self.student.loss(model, inputs, self.student.is_shallow(self.state.global_step, self.state.max_steps))
 
 
 class RewardTrainer(_WithoutTelemetry, GRPOTrainer):
@@ -48,7 +47,10 @@ class RewardTrainer(_WithoutTelemetry, GRPOTrainer):
 
 def collator(student: Student, plan: Plan, features: Callable[[int], torch.Tensor] | None) -> Callable[..., Batch]:
     """Return the function that makes a batch of some lessons, in the fastest way that the model allows."""
-    return Packer(student.encoder, features) if plan.packs else partial(plain_batch, student.encoder)
+    make_batch = Packer(student.encoder, features) if plan.packs else partial(plain_batch, student.encoder)
+    if scaffold := student.scaffold:
+        return lambda lessons: Batch(**make_batch(lessons), hints=scaffold.hints(lessons))
+    return make_batch
 
 
 def supervised_trainer(
@@ -76,7 +78,7 @@ def supervised_trainer(
         processing_class=student.encoder.processor,
         optimizers=(_optimizer(student, plan, features), None),
     )
-    trainer.answer_loss = AnswerLoss.for_tokenizer(student.encoder.tokenizer)
+    trainer.student = student
     return trainer
 
 
@@ -135,7 +137,7 @@ def _shared_settings(student: Student, course: Course, plan: Plan, folder: Path)
         "bf16": student.mixed_precision == torch.bfloat16,
         "fp16": student.mixed_precision == torch.float16,
         "activation_checkpointing": student.network.num_parameters() > _PARAMETERS_THAT_NEED_CHECKPOINTING,
-        "ddp_find_unused_parameters": not plan.packs,
+        "ddp_find_unused_parameters": bool(student.scaffold) or not plan.packs,
         "dataloader_pin_memory": not on_cpu,
         "remove_unused_columns": False,
         "logging_steps": 1,

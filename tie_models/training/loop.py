@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, Dataset
 
@@ -71,7 +72,8 @@ class Task:
 
 
 def make_accelerator() -> Accelerator:
-    """Make an accelerator with no mixed precision, which a process can set only once. The loop sets each stage's."""
+    """Make an accelerator with no mixed precision, since the loop sets each stage's own."""
+    AcceleratorState._reset_state()  # an earlier trainer's precision would be kept, so every `Trainer` does this too
     unused = DistributedDataParallelKwargs(find_unused_parameters=True)  # ViLT's pooler, for one, gets no gradient
     return Accelerator(cpu=process_group().device == "cpu", mixed_precision="no", kwargs_handlers=[unused])
 

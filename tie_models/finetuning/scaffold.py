@@ -1,0 +1,167 @@
+"""Three aids that make a new adapter for SmolVLM learn quickly. They act only in training, and leave no trace in it.
+
+From its answers alone, a small model needs thousands of examples just to discover which image token holds an object.
+
+- Most steps run only the first layers of the language model, on the few tokens that an answer can hold. Such a step
+  costs a quarter as much. The whole model takes over for the last steps, and soon passes on what those layers found.
+- A loss on each image token asks for the object in its cell, and for where that is.
+- A loss on attention asks each token of an answer to look at the cell of the object that it is about.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from clevr_implicit_builder.scenes.vocabulary import VALUES
+from tie_models.finetuning.batches import Batch, Hints, Lesson, answer_tokens
+from tie_models.finetuning.losses import AnswerLoss, answer_logits
+from vl_common.models.local.encoding import Encoder
+
+SHALLOW_SHARE = 0.92
+"""The share of the steps that run only the first layers."""
+SHALLOW_LAYERS, _CELL_LAYER, _LOOKING_LAYERS = 8, 2, (4, 5, 6)
+"""The number of those layers, the one whose image tokens are asked for their cells, and those that are told where to
+look. Layers count from 0."""
+_CELL_WEIGHT, _LOOKING_WEIGHT = 2.0, 0.5
+_PLACE_BINS = 20
+_LEAST_OVERLAP = 0.1
+"""The share of an object, or of a cell if that is smaller, from which the object is in the cell."""
+_READOUT_GAIN = 1.5
+_PLACE = re.compile(r"\d+(?:,\d+)+")
+_OTHER_WORDS = "0123456789, =: ; no match ambiguous"
+
+
+def cell_labels(lesson: Lesson, side: int) -> list[torch.Tensor]:
+    """Say what each of an image's `side` × `side` cells holds, as several distributions of shape (cells, classes).
+
+    They are each attribute of the cell's main object or else "none", the two coordinates of that object's centre,
+    whether the centre lies in this cell, and the cell's own column and row. An empty cell has zeros for coordinates.
+    """
+    boxes = torch.tensor([thing["bbox"] for thing in lesson.objects]) * side / torch.tensor(2 * lesson.image.size)
+    starts, sizes = boxes[:, :2], boxes[:, 2:]  # (objects, 2), in cells
+    cells = torch.cartesian_prod(torch.arange(side), torch.arange(side)).flip(1)  # (cells, 2)
+    shared = (torch.minimum(starts + sizes, cells[:, None] + 1) - torch.maximum(starts, cells[:, None])).clamp(min=0)
+    centres = starts + sizes / 2
+    holds_centre = (centres.floor() == cells[:, None]).all(2)  # (cells, objects)
+    overlap, main = (shared.prod(2) / sizes.prod(1).clamp(max=1) + holds_centre).max(1)
+    is_filled = overlap > _LEAST_OVERLAP
+
+    labels = []
+    for name, values in VALUES.items():
+        numbers = torch.tensor([1 + values.index(thing[name]) for thing in lesson.objects])
+        labels.append(functional.one_hot(numbers[main] * is_filled, 1 + len(values)))
+    for coordinate in (centres[main] * _PLACE_BINS / side).unbind(1):
+        distances = coordinate[:, None] - torch.arange(0.5, _PLACE_BINS)
+        labels.append((-2 * distances**2).softmax(1) * is_filled[:, None])
+    labels.append(functional.one_hot(holds_centre.any(1).long(), 2))
+    labels += [functional.one_hot(line, side) for line in cells.unbind(1)]
+    return [label.float() for label in labels]
+
+
+class Scaffold:
+    """The aids, for one model.
+
+    Args:
+        network: The `transformers` model, whose language model must use eager attention.
+        encoder: Its processor.
+    """
+
+    def __init__(self, network: Any, encoder: Encoder) -> None:
+        self._network, self._encoder = network, encoder
+        self._side = math.isqrt(encoder.processor.image_seq_len)
+        self._answer_loss = AnswerLoss.for_tokenizer(encoder.tokenizer)
+        words = " ".join([*(value for values in VALUES.values() for value in values), _OTHER_WORDS])
+        self.vocabulary = sorted(set(answer_tokens(encoder, words)))
+        """The tokens from which the first layers choose."""
+
+    @staticmethod
+    def suits(network: Any, encoder: Encoder) -> bool:
+        """Say whether a SmolVLM has more layers than the first ones, and writes a token for each digit."""
+        is_deep = network.config.text_config.num_hidden_layers > SHALLOW_LAYERS
+        return is_deep and bool(AnswerLoss.for_tokenizer(encoder.tokenizer).digits)
+
+    def hints(self, lessons: Sequence[Lesson]) -> Hints:
+        """Work out the labels of the two extra losses."""
+        labels = zip(*(cell_labels(lesson, self._side) for lesson in lessons), strict=True)
+        looks = [cell for lesson in lessons for each in lesson.exchanges for cell in self._looks(each.answer)]
+        return Hints(cells=list(map(torch.cat, labels)), looks=torch.tensor(looks))
+
+    def _looks(self, answer: str) -> Iterator[int]:
+        """Give, for each token of an answer, the cell of the next place that the answer names, or -1 after the last."""
+        cells = []  # one for each digit
+        for place in _PLACE.findall(answer):
+            numbers = [int(number) + 0.5 for number in place.split(",")]
+            column, row = (int(self._side * sum(numbers[axis::2]) / (50 * len(numbers))) for axis in (0, 1))
+            cells += [row * self._side + column] * len(place.replace(",", ""))
+        written = 0
+        for token in answer_tokens(self._encoder, answer):
+            yield cells[written] if written < len(cells) else -1
+            written += token in self._answer_loss.digits
+
+    @contextmanager
+    def first_layers(self) -> Iterator[None]:
+        """Make the language model stop after its first layers, inside a block."""
+        config = self._network.model.text_model.config
+        layers, config.num_hidden_layers = config.num_hidden_layers, SHALLOW_LAYERS
+        try:
+            yield
+        finally:
+            config.num_hidden_layers = layers
+
+    def loss(self, model: Any, batch: Batch, is_shallow: bool) -> torch.Tensor:
+        """Return the loss of a batch that has `hints`. `model` is the network, or a wrapper around it."""
+        layers, states, attentions = self._network.model.text_model.layers, [], []
+        with ExitStack() as stack:
+            stack.enter_context(layers[_CELL_LAYER].register_forward_hook(lambda *call: states.append(call[2])))
+            for attention in (layers[number].self_attn for number in _LOOKING_LAYERS):
+                stack.enter_context(attention.register_forward_hook(lambda *call: attentions.append(call[2][1])))
+            if is_shallow:
+                answers = self._shallow_loss(model, batch)
+            else:
+                answers = self._answer_loss(answer_logits(model, self._network, batch), batch["targets"])
+        is_image = batch["inputs"]["input_ids"][0] == self._network.config.image_token_id  # alike in every row
+        cells = _cell_loss(states[0][:, is_image].flatten(0, 1), batch["hints"]["cells"])
+        looking = _looking_loss(attentions, batch["places"], is_image.nonzero()[:, 0], batch["hints"]["looks"])
+        return answers + _CELL_WEIGHT * cells + _LOOKING_WEIGHT * looking
+
+    def _shallow_loss(self, model: Any, batch: Batch) -> torch.Tensor:
+        targets, head = batch["targets"], self._network.lm_head
+        tokens = torch.cat([targets.new_tensor(self.vocabulary), targets]).unique()
+        digits = torch.searchsorted(tokens, targets.new_tensor(self._answer_loss.digits))
+        weight, head.weight = head.weight, torch.nn.Parameter(head.weight[tokens], requires_grad=False)
+        try:
+            with self.first_layers():
+                logits = answer_logits(model, self._network, batch)
+        finally:
+            head.weight = weight
+        return AnswerLoss(digits.tolist())(logits, torch.searchsorted(tokens, targets))
+
+
+def _cell_loss(states: torch.Tensor, labels: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Read each of `cell_labels` from the image tokens' `states`, (cells, width), and return the mean cross-entropy.
+
+    The readout is fixed and random, so the adapter does all the learning, and there is nothing more to save.
+    """
+    classes, width = [label.shape[1] for label in labels], states.shape[1]
+    directions = functional.normalize(torch.randn(sum(classes), width, generator=torch.Generator().manual_seed(0)))
+    logits = functional.rms_norm(states.float(), (width,)) @ (_READOUT_GAIN * directions.to(states.device)).T
+    losses = [
+        functional.cross_entropy(part, label, reduction="sum") / label.sum()
+        for part, label in zip(logits.split(classes, 1), labels, strict=True)
+    ]
+    return torch.stack(losses).mean()
+
+
+def _looking_loss(
+    attentions: Sequence[torch.Tensor], places: torch.Tensor, image_columns: torch.Tensor, looks: torch.Tensor
+) -> torch.Tensor:
+    """Return minus the log of the attention that answers pay to their cells. Any head of a layer may pay it."""
+    rows, columns = places[looks >= 0].unbind(1)
+    cells = image_columns[looks[looks >= 0]]
+    shares = torch.stack([weights[rows, :, columns, cells] for weights in attentions])  # (layers, tokens, heads)
+    return -(shares.float().mean(2) + 1e-6).log().mean()
