@@ -120,5 +120,5 @@ def test_neither_tool_stores_a_pictures_metadata(tmp_path, private_source):
 def test_a_dataset_whose_pictures_hold_metadata_is_not_pushed(tmp_path, private_source, monkeypatch):
     monkeypatch.setattr(importer, "without_metadata", lambda encoded, name: encoded)
     build_dataset(tmp_path / "out", source=private_source, noun="fruit")
-    with pytest.raises(UserError, match="holds EXIF data or text"):
+    with pytest.raises(UserError, match="holds a picture with EXIF data or text"):
         push(tmp_path / "out", "someone/rows", dry_run=True)

@@ -11,9 +11,10 @@ from hub_cards import cli
 from hub_cards.hub import retries
 from hub_cards.hub.artifacts import PUBLISHABLE
 from hub_cards.publish import check_access, push
-from masking_bench import Grid, build_benchmark, records
+from masking_bench import Grid, build_benchmark
 from masking_bench import cli as masking_cli
 from vl_common.errors import UserError
+from vl_common.files import kinds
 
 from hub_stand_in import Repo
 
@@ -216,7 +217,7 @@ def test_a_repository_needs_an_owner_and_a_name(hub, folder, name):
 def test_publishing_knows_the_current_version_of_every_format():
     from tie_models.runs import RUN
 
-    assert {kind.format for kind in PUBLISHABLE.values()} >= {DATASET, records.DATASET, records.RUN, RUN}
+    assert {kind.format for kind in PUBLISHABLE.values()} >= {DATASET, kinds.MASKED_IMAGES, kinds.CAPTION_RUN, RUN}
 
 
 def test_a_training_run_leaves_its_working_files_at_home(hub, tie_run, tmp_path):

@@ -25,9 +25,9 @@ def tokenizer():
     return hf.PreTrainedTokenizerFast(tokenizer_object=core, extra_special_tokens={"image_token": "<image>"}, **ends)
 
 
-def smolvlm():
-    vision = {**VISION, "patch_size": 8, "image_size": 64}
-    config = hf.Idefics3Config(vision_config=vision, text_config=hf.LlamaConfig(**TEXT), image_token_id=3, **IDS)
+def smolvlm(layers=2):
+    vision, text = {**VISION, "patch_size": 8, "image_size": 64}, {**TEXT, "num_hidden_layers": layers}
+    config = hf.Idefics3Config(vision_config=vision, text_config=hf.LlamaConfig(**text), image_token_id=3, **IDS)
     images = hf.Idefics3ImageProcessorPil(size={"longest_edge": 128}, max_image_size={"longest_edge": 64})
     processor = hf.Idefics3Processor(images, tokenizer(), image_seq_len=16, chat_template=TEMPLATE)
     return hf.Idefics3ForConditionalGeneration(config), [processor]

@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -106,7 +106,6 @@ def _timed_pace(student: Student, course: Course, plan: Plan, processes: int) ->
         features = _features_of(student, course, 0).cpu()
         image_seconds = _seconds(lambda: _features_of(student, course, 0).cpu()) / processes
     make_batch = collator(student, plan, None if features is None else lambda _: features)
-    _rehearse(student, make_batch([course.lesson(0)]))  # the first call pays for setting up
 
     def step_seconds(lessons: Course, is_shallow: bool) -> float:
         return _seconds(lambda: _rehearse(student, make_batch(list(map(lessons.lesson, numbers))), is_shallow))
@@ -128,6 +127,5 @@ def _rehearse(student: Student, batch: Batch, is_shallow: bool = False) -> None:
 
 
 def _seconds(job: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    job()
-    return time.perf_counter() - began
+    """Time a job twice, and return the shorter time. The first also pays for fresh memory and for setting up."""
+    return min(timeit.repeat(job, number=1, repeat=2))

@@ -65,7 +65,7 @@ def test_unanswerable_rows_have_no_pair_or_several(objects):
     for row in (row for rows in borrowed.values() for row in rows):
         assert list(unanswerable_problems(row, DOORS)) == []
         agreements = Counter(
-            frozenset(objects[i][name] == objects[j][name] for name in row["attributes"])
+            frozenset(row["objects"][i][name] == row["objects"][j][name] for name in row["attributes"])
             for i, j in combinations(row["candidates"], 2)
         )
         assert agreements[frozenset([row["kind"] == "same"])] == row["pairs"] != 1

@@ -19,6 +19,7 @@ from tie_models import compare_models, evaluate_model, finetune, read_evaluation
 from tie_models.cli import main
 from tie_models.finetuning import progress
 from tie_models.finetuning.options import FinetuneKeywords, FinetuneOptions
+from tie_models.training.loop import make_accelerator
 from vl_common import UserError
 from vl_common.models.families import MODEL_FAMILIES
 
@@ -86,8 +87,8 @@ def test_a_push_publishes_the_adapter_and_its_card_without_the_checks(taught, hu
     assert all(words in card for words in ('"owner/adapter"', "| Both twins |", "| chelsea.png |"))
 
 
-def test_a_killed_run_resumes_to_the_same_weights(smolvlm, tmp_path, monkeypatch, capsys):
-    finetune(smolvlm, tmp_path / "whole", **BRIEF)
+def test_a_killed_run_resumes_to_the_same_weights(deep_smolvlm, tmp_path, monkeypatch, capsys):
+    finetune(deep_smolvlm, tmp_path / "whole", **BRIEF)
     on_save = progress.Progress.on_save
 
     def die_in_the_third_checkpoint(self, args, state, control, **others):
@@ -98,8 +99,8 @@ def test_a_killed_run_resumes_to_the_same_weights(smolvlm, tmp_path, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(progress, "SECONDS_BETWEEN_CHECKPOINTS", 0)
         patch.setattr(progress.Progress, "on_save", die_in_the_third_checkpoint)
-        finetune(smolvlm, tmp_path / "killed", **BRIEF)
-    finetune(smolvlm, tmp_path / "killed", **BRIEF)
+        finetune(deep_smolvlm, tmp_path / "killed", **BRIEF)
+    finetune(deep_smolvlm, tmp_path / "killed", **BRIEF)
     assert "Resuming from step 2" in capsys.readouterr().err
     assert same_weights(tmp_path / "whole", tmp_path / "killed")
     assert not list((tmp_path / "killed").glob(".*"))
@@ -119,10 +120,17 @@ def test_a_finished_adapter_outlives_other_settings_and_a_failed_replacement(
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("tie_models.finetuning.trainers.answer_logits", fail)
+    monkeypatch.setattr("tie_models.finetuning.student.answer_logits", fail)
     with pytest.raises(UserError, match=message):
         finetune(smolvlm, out, overwrite=True, **BRIEF)
     assert same_weights(out, taught.folder)
+
+
+def test_tie_can_be_trained_after_fine_tuning_in_bfloat16(deep_smolvlm, tmp_path, monkeypatch):
+    monkeypatch.setattr("tie_models.finetuning.student.has_bfloat16", lambda device: True)
+    weights = load_file(finetune(deep_smolvlm, tmp_path / "adapter", **BRIEF).folder / WEIGHTS)
+    assert {weight.dtype for weight in weights.values()} == {torch.float32}
+    assert make_accelerator().mixed_precision == "no"
 
 
 def test_grpo_goes_on_from_an_adapter_and_keeps_its_image_size(taught, tmp_path, monkeypatch):
@@ -152,11 +160,12 @@ def test_a_family_that_cannot_be_packed_learns_boxes_from_a_table(llava, tmp_pat
     assert str(tmp_path) not in (tmp_path / "out" / "manifest.json").read_text()
 
 
-def test_two_processes_share_a_run(smolvlm, tiny_dataset, tmp_path):
+def test_two_processes_share_a_run(deep_smolvlm, tiny_dataset, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    asked = ["--model", smolvlm, "--out", tmp_path / "out", "--data", tiny_dataset, "--steps", 2, "--check-rows", 2]
+    asked = ["--model", deep_smolvlm, "--out", tmp_path / "out", "--data", tiny_dataset, "--steps", 2]
+    asked += ["--check-rows", 2, "--batch-size", 3]
     done = subprocess.run(
-        [*launch, "--nproc_per_node", "2", "-m", "tie_models", "finetune", *map(str, asked), "--batch-size", "3"],
+        [*launch, "--nproc_per_node", "2", "-m", "tie_models", "finetune", *map(str, asked)],
         env={**os.environ, "ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo", "HF_HOME": str(tmp_path)},
         capture_output=True,
         text=True,

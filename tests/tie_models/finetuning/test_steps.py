@@ -1,12 +1,16 @@
 """What one step of supervised training computes."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from datasets import Dataset
+from PIL import Image
 from trl import SFTConfig, SFTTrainer
 
+from clevr_implicit_builder.scenes.vocabulary import VALUES
 from tie_models.finetuning import smolvlm as smolvlm_parts
-from tie_models.finetuning.batches import Packer, pixels_of, plain_batch
+from tie_models.finetuning.batches import Exchange, Lesson, Packer, pixels_of, plain_batch
 from tie_models.finetuning.features import FeatureStore
 from tie_models.finetuning.lessons import LISTING_QUESTION, Course
 from tie_models.finetuning.losses import AnswerLoss, answer_logits
@@ -14,7 +18,9 @@ from tie_models.finetuning.material import open_material
 from tie_models.finetuning.optimizer import AdapterOptimizer
 from tie_models.finetuning.options import FinetuneOptions
 from tie_models.finetuning.plan import Pace, fit_length, make_plan
+from tie_models.finetuning.scaffold import cell_labels
 from tie_models.finetuning.student import Student, chat_encoder
+from tie_models.finetuning.trainers import collator
 from vl_common.models.processes import ProcessGroup
 from vl_common.models.revisions import find_model
 
@@ -88,12 +94,14 @@ def test_a_near_miss_of_a_number_costs_less_than_a_far_one():
 def test_the_whitened_step_is_adams_step_on_a_layer_that_reads_whitened_patches():
     torch.manual_seed(0)
     patches, whitening, start = torch.randn(20, 4, 6), torch.randn(3, 6), torch.randn(5, 24)
-    weight, addition = start.clone().requires_grad_(), torch.zeros(5, 12, requires_grad=True)
+    weight, addition = start.clone().requires_grad_(), torch.zeros(5, 9, requires_grad=True)
     ours, adam = AdapterOptimizer([torch.zeros(1)], 0.1), torch.optim.Adam([addition], 0.01, betas=(0.9, 0.98))
     ours.add_whitened(weight, whitening, 0.01)
 
+    planes = torch.tensor([[1, 1, 1, 1], [-1, -1, 1, 1], [-1, 1, -1, 1]]) / 2
+
     def with_addition():
-        return patches.flatten(1) @ start.T + (patches @ whitening.T).flatten(1) @ addition.T
+        return patches.flatten(1) @ start.T + (planes @ patches @ whitening.T).flatten(1) @ addition.T
 
     for _ in range(5):
         weight.grad = addition.grad = None
@@ -109,13 +117,13 @@ def test_a_course_first_lists_the_objects_and_then_asks_about_them(smolvlm):
     course = prepared(smolvlm)[2]
     assert [exchange.question for exchange in course.lesson(0).exchanges] == [LISTING_QUESTION]
     questions = [exchange.question for exchange in course.lesson(50).exchanges]
-    assert ["only two" in question for question in questions[:4]] == [False, False, False, True]
+    assert ["only two" in question for question in questions[:5]] == [False, False, False, False, True]
     assert sorted(course.lesson(number).scene for number in range(20, 30)) == list(range(10))
 
 
 def test_no_lesson_compares_a_combination_that_is_held_out(smolvlm):
     course = prepared(smolvlm, objects=3, compare="color,shape", hold_out="color+shape")[2]
-    questions = [exchange.question for number in range(20, 40) for exchange in course.lesson(number).exchanges]
+    questions = [exchange.question for number in range(30, 50) for exchange in course.lesson(number).exchanges]
     compared = {("color" in question, "shape" in question) for question in questions if "only two" in question}
     assert compared == {(True, False), (False, True)}
 
@@ -130,3 +138,37 @@ def test_a_gpu_trains_the_tower_on_the_whole_datasets_recipe_and_a_cpu_does_not(
 def test_the_steps_and_the_encoding_together_fill_the_minutes(smolvlm, available):
     length = fit_length(prepared(smolvlm, minutes=30)[1], Pace(step=4.0, image=0.5), available)
     assert 4.0 * length.steps + 0.5 * length.scenes == pytest.approx(1800, rel=0.01)
+
+
+def test_a_cell_is_labelled_with_its_main_object_and_its_own_place():
+    ball = {"color": "red", "shape": "sphere", "material": "metal", "size": "large", "bbox": [200, 170, 100, 60]}
+    labels = cell_labels(Lesson(0, Image.new("RGB", (480, 320)), [], [ball]), side=2)
+    *attributes, x, y, holds_centre, column, row = (label.argmax(1).tolist() for label in labels)
+    named = [["none", *values][numbers[3]] for values, numbers in zip(VALUES.values(), attributes, strict=True)]
+    assert named == [ball[name] for name in VALUES]
+    assert [bool(number) for number in attributes[0]] == [False, False, True, True]
+    assert (x[2:], y[2:], holds_centre) == ([10, 10], [12, 12], [0, 0, 0, 1])
+    assert (column, row) == ([0, 1, 0, 1], [0, 0, 1, 1])
+
+
+def scaffolded(model):
+    version, plan, course = prepared(model)
+    student = Student.load(version, chat_encoder(version, False), plan, "cpu", False)
+    return student, collator(student, plan, None), course
+
+
+def test_each_token_of_an_answer_looks_at_the_cell_of_the_next_place(deep_smolvlm):
+    student, _, course = scaffolded(deep_smolvlm)
+    lesson = replace(course.lesson(0), exchanges=[Exchange("", "a=10,60 b=80,05"), Exchange("", "50,50,99,99")])
+    assert student.scaffold.hints([lesson])["looks"].tolist() == [*[8] * 7, *[3] * 8, -1, *[15] * 11, -1]
+
+
+@pytest.mark.parametrize("is_shallow", [True, False])
+def test_a_shallow_step_trains_only_the_first_layers_and_leaves_the_model_whole(deep_smolvlm, is_shallow):
+    student, make_batch, course = scaffolded(deep_smolvlm)
+    batch = make_batch([course.lesson(50)])
+    before = answer_logits(student.model, student.network, batch)
+    student.loss(student.model, batch, is_shallow).backward()
+    layers = student.network.model.text_model.layers
+    assert [layer.mlp.down_proj.lora_B["default"].weight.grad is None for layer in layers[7:]] == [False, is_shallow]
+    assert torch.equal(answer_logits(student.model, student.network, batch), before)

@@ -16,10 +16,10 @@ def test_only_new_texts_reach_the_designer():
 
 
 def test_each_row_gets_its_own_answer_whatever_its_batch(tiny_dataset):
-    pipeline = TiePipeline.from_pretrained()
-    split = SplitWithDetections.by(pipeline.detector, Examples(load_split(tiny_dataset, "train")))
+    tie = TiePipeline.from_pretrained().tie
+    split = SplitWithDetections.by(tie.detector, Examples(load_split(tiny_dataset, "train")))
     prompts = split.examples.column("prompt")
     lengths = [len(prompt.split()) for prompt in prompts]
     assert lengths != sorted(lengths)
-    alone = [pipeline.filler([prompt], split.scenes([number]))[0].explicit for number, prompt in enumerate(prompts)]
-    assert [filling.explicit for filling in fill_prompts(pipeline.filler, prompts, split)] == alone
+    alone = [tie.filler([prompt], split.scenes([number]))[0].explicit for number, prompt in enumerate(prompts)]
+    assert [filling.explicit for filling in fill_prompts(tie.filler, prompts, split)] == alone

@@ -87,7 +87,8 @@ def test_an_adapter_and_its_base_model_load_from_the_hub(made, models, hub):
 
 
 @pytest.mark.parametrize(("layers", "precision"), [(["lm_head"], "float32"), (["q_proj"], "bfloat16")])
-def test_an_adapter_that_cannot_be_merged_exactly_gives_pefts_own_logits(models, layers, precision):
+def test_an_adapter_that_cannot_be_merged_exactly_gives_pefts_own_logits(models, layers, precision, monkeypatch):
+    monkeypatch.setattr("vl_common.models.local.cpu_kernels.speed_up", lambda network: None)  # they round otherwise
     adapted(models / "base", target_modules=layers).save_pretrained(models / "other", save_embedding_layers=False)
     base = hf.AutoModelForImageTextToText.from_pretrained(models / "base", dtype=precision)
     ours, theirs = (
@@ -97,7 +98,7 @@ def test_an_adapter_that_cannot_be_merged_exactly_gives_pefts_own_logits(models,
     inputs = encoded(ours, IMAGES[:1], PROMPTS[:1]).to("cpu", base.dtype)
     with torch.no_grad():
         found, expected = ours.network(**inputs).logits.float(), theirs(**inputs).logits.float()
-    assert (found - expected).abs().max() < (1e-4 if precision == "float32" else 0.1) * expected.abs().max()
+    assert (found - expected).abs().max() < 1e-4 * expected.abs().max()
 
 
 @pytest.mark.parametrize("file", ["base/model.safetensors", "tuned/adapter_model.safetensors"])
