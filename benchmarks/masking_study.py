@@ -1,4 +1,4 @@
-"""The study in docs/masking-results.md: runs it, draws its figure, and prints its numbers.
+"""The study in docs/results/masking.md: runs it, draws its figure, and prints its numbers.
 
 It makes 640 SmolVLM captions, and resumes from the caption cache.
 """

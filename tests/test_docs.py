@@ -1,9 +1,9 @@
-"""The manual's Python runs as written, its links lead somewhere, and it lists the whole public API."""
+"""The manual's Python runs as written, its links lead somewhere, and its reference follows the code."""
 
 import re
+import runpy
 import shutil
 import sys
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
@@ -15,8 +15,11 @@ from clevr_implicit_builder import build_dataset
 from masking_bench import Grid, build_benchmark
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-PACKAGES = "clevr_implicit_builder", "tie_models", "masking_bench", "hub_cards", "vl_common", "vl_demo"
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def snippets(page):
@@ -45,7 +48,7 @@ def readers_folder(tiny_dataset, smoke_run, tmp_path_factory):
 
 
 @pytest.mark.network
-@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=name_of)
 def test_a_pages_python_runs_from_top_to_bottom(page, readers_folder, monkeypatch):
     monkeypatch.chdir(readers_folder)
     script = ModuleType("script")
@@ -54,7 +57,7 @@ def test_a_pages_python_runs_from_top_to_bottom(page, readers_folder, monkeypatc
         exec(compile(snippet, page.name, "exec"), vars(script))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_to_a_file_and_a_heading(page):
     broken = []
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text("utf-8")):
@@ -65,7 +68,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
     assert broken == []
 
 
-@pytest.mark.parametrize("package", PACKAGES)
-def test_the_api_page_lists_every_public_name(package):
-    section = (ROOT / "docs" / "api.md").read_text("utf-8").partition(f"## `{package}`")[2].partition("\n## ")[0]
-    assert [name for name in import_module(package).__all__ if f"`{name}" not in section] == []
+def test_the_generated_reference_is_up_to_date():
+    pages = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))["pages"]()
+    assert [path.name for path, text in pages.items() if path.read_text("utf-8") != text] == [], "run `make docs`"
+
+
+def test_the_site_lists_every_page():
+    listed = re.findall(r"docs/\S+\.md", (ROOT / "mkdocs.yml").read_text("utf-8"))
+    assert {ROOT / name for name in listed} == set(ROOT.glob("docs/**/*.md"))

@@ -1,6 +1,6 @@
 """Times every command and its Python function from a cold start, on a small input and a large one.
 
-    python benchmarks/command_times --page docs/speed.md     # everything, and rewrite that page's tables
+    python benchmarks/command_times --page docs/results/speed.md  # everything, and rewrite that page's tables
     python benchmarks/command_times diagnose compare --again  # only these, measured afresh
 
 The measurements are kept in --work, so the same command goes on where it stopped. It needs Linux or macOS.

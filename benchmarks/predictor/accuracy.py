@@ -1,4 +1,4 @@
-"""The tables in docs/predictor-results.md, with the shares that are right and that are "ok" but wrong, and the plot.
+"""The tables in docs/results/predictor.md, with the shares that are right and that are "ok" but wrong, and the plot.
 
 clevr-implicit build --source CLEVR --configs paraphrased,unanswerable --out official
 clevr-implicit build --images 200 --seed 8 --configs hard --hard-rows 240 --out hard

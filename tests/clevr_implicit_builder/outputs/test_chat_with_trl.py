@@ -10,7 +10,7 @@ from clevr_implicit_builder.outputs.exports import export_dataset
 from clevr_implicit_builder.scenes.schema import CLEVR
 
 pytestmark = pytest.mark.slow
-MANUAL = Path(__file__).parents[3] / "docs" / "rewards.md"
+MANUAL = Path(__file__).parents[3] / "docs/guides/rewards.md"
 TEMPLATE = (
     "{% for message in messages %}{{ message.role }} {% for part in message.content %}"
     "{{ part.text or '<image>' }} {% endfor %}[SEP] {% endfor %}{{ 'assistant ' if add_generation_prompt }}"

@@ -1,4 +1,4 @@
-"""A researcher's own grounder, as docs/tie.md shows it."""
+"""A researcher's own grounder, as docs/guides/tie.md shows it."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from vl_common.errors import UserError
 
 pytestmark = pytest.mark.slow
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "tie.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs/guides/tie.md").read_text("utf-8")
 (EXAMPLE,) = (block for block in re.findall(r"```python\n(.*?)```", MANUAL, re.S) if "class Pointer" in block)
 
 
