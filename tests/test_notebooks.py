@@ -8,6 +8,8 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 from nbclient import NotebookClient
 
+import tiny_chat
+import tiny_models
 from endpoint_stand_in import Endpoint
 from tiny_contrastive import save_contrastive
 
@@ -21,6 +23,12 @@ count_digits = lambda texts: np.array([[text.count(digit) for digit in "01234567
 EMBEDDER = SimpleNamespace(name="digits", revision="1", encode=count_digits)
 JUDGE = None
 """
+BRIEF_TRAINING = """
+import tie_models.finetuning.material
+
+tie_models.finetuning.material.VALIDATION_SCENES = 1
+TRAINING = {"steps": 2, "batch_size": 1, "check_rows": 2}
+"""
 # What follows each notebook's parameters, and the kind of repository that it then publishes.
 SMALL = {
     "1_explore_the_dataset": ("DATA, IMAGES = 'fresh', 6", None),
@@ -28,6 +36,7 @@ SMALL = {
     "3_score_your_own_model": ("import os\nMODEL, LIMIT, ENDPOINT = 'siglip', 6, os.environ['STAND_IN']", None),
     "4_run_the_masking_benchmark": (f"RATIOS, REPO_ID = [0.5], 'owner/name'\n{SCRIPTED_MODELS}", "dataset"),
     "5_from_a_labelled_folder_to_a_score": ("PICTURES, BUDGET, SETTINGS = 30, 0.004, {'small.dealt_rows': 200}", None),
+    "6_diagnose_and_teach_a_model": (f"MODEL, ROWS, REPO_ID = 'chat', 2, 'owner/name'\n{BRIEF_TRAINING}", "model"),
 }
 
 
@@ -73,6 +82,7 @@ def test_the_first_cell_installs_an_address_or_a_wheel_and_restarts(tmp_path, mo
 def test_a_notebook_runs_and_shows_pictures(path, hub, tiny_dataset, tmp_path, monkeypatch):
     shutil.copytree(tiny_dataset, tmp_path / "clevr-implicit")
     save_contrastive(tmp_path / "siglip")
+    tiny_models.save(tiny_chat.smolvlm, tmp_path / "chat", spread=0.2)
     notebook, (overrides, published) = nbformat.read(path, 4), SMALL[path.stem]
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     parameters.source += f"\n{overrides}"

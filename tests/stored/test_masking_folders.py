@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from masking_bench import Grid, load_run, merge_runs, run_benchmark, summarize, write_report
+from tie_models import evaluate_model
 from vl_common.models.protocol import Failure, Reply
 
 EMBEDDER = SimpleNamespace(
@@ -78,3 +79,10 @@ def test_a_run_with_failed_requests_and_masks_on_regions_opens_as_a_new_run_woul
     assert summarize(stored)[0].resilience.mean == summarize(again)[0].resilience.mean
     assert load_run(merge_runs(["stored", "again"], "merged")).results == again.results
     assert "requests failed" in write_report("stored", feature_model=None, embedder=EMBEDDER).read_text("utf-8")
+
+
+def test_a_version_3_masked_referring_set_keeps_its_texts_and_boxes():
+    folder = Path(__file__).parent / "v3/masked-images"
+    boxes = {row["expression"]: row["bbox"] for row in datasets.load_dataset(str(folder), split="test")}
+    results = evaluate_model(folder, lambda image, text: boxes[text])
+    assert (results["rows"], results["scores"]["accuracy"]["all"]["mean"]) == (4, 100)
