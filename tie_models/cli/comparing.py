@@ -30,7 +30,8 @@ def compare(
     check_out(out, overwrite, push_to_hub)
     publish = publisher(push_to_hub, "dataset", public)
 
-    from tie_models.scoreboard import compare_models, comparison_markdown
+    from tie_models.scoreboard.comparison.leaderboard import compare_models
+    from tie_models.scoreboard.comparison.report import comparison_markdown
 
     print(comparison_markdown(compare_models(folders, out, data=data, shared_rows=shared_rows, overwrite=overwrite)))
     if out:

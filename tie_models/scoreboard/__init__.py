@@ -16,7 +16,3 @@
 
 The types that these steps hand to each other are in `interface`, and those that are stored are in `measures.records`.
 """
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

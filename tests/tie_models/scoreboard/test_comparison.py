@@ -9,8 +9,8 @@ from playwright.sync_api import sync_playwright
 from clevr_implicit_builder.build import build_dataset
 from clevr_implicit_builder.storage.dataset import annotations, load_split
 from hub_cards.publish import push
+from tie_models import compare_models, comparison_markdown, evaluate_model
 from tie_models.cli import main
-from tie_models.scoreboard import compare_models, comparison_markdown, evaluate_model
 from tie_models.scoreboard.measures.judging import judge
 from tie_models.scoreboard.measures.records import REQUEST_FAILED, Answer
 from vl_common.errors import UserError

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tie_models import evaluate_model, read_evaluation, scoreboard_markdown
 from tie_models.cli import main
-from tie_models.scoreboard import evaluate_model, read_evaluation, scoreboard_markdown
 from vl_common.errors import UserError
 
 TRUE, CORNERS, WRONG, OTHER = [48, 64, 96, 32], [48, 64, 144, 96], [1, 2, 3, 4], [5, 6, 7, 8]

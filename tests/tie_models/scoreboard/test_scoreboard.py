@@ -11,11 +11,10 @@ from PIL import Image
 
 from clevr_implicit_builder import build_dataset
 from clevr_implicit_builder.storage.dataset import load_split
-from tie_models import evaluate_modules, results_markdown
+from tie_models import evaluate_model, evaluate_modules, read_evaluation, results_markdown
 from tie_models.cli import main
 from tie_models.loading.zero_shot import ZeroShotDetector
 from tie_models.runs import BUNDLED
-from tie_models.scoreboard import evaluate_model, read_evaluation
 from tie_models.scoreboard.measures.catalogue import BOX_MEASURES, BoxMeasure
 from tie_models.scoreboard.measures.scoring import score
 from vl_common.errors import UserError

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from clevr_implicit_builder.storage.dataset import load_split
+from tie_models import evaluate_model, read_evaluation
 from tie_models.cli import main
-from tie_models.scoreboard import evaluate_model, read_evaluation
 from vl_common.errors import UserError
 
 from endpoint_stand_in import Endpoint, completion, error
