@@ -49,7 +49,7 @@ def main() -> None:
     rows = sample("default")
     for text in reversed(TEXTS):
         show(f"{text} text", hits(find, rows, text), rows)
-    if "paraphrased" in configs:
+    if "paraphrased" in configs and given.split == "test":
         rows = sample("paraphrased")
         show("paraphrased", hits(find, rows), rows)
     if "diagnostic" in configs and given.split == "test":

@@ -79,7 +79,8 @@ class GeneralModels:
     grounder: Schedule
     """With `cloze`, the training that is added to that of the stages `cloze` and `mdetr-tie`."""
     crowded_rows: int
-    """The number of generated rows about crowded scenes that the cloze model learns from, beside the dataset's."""
+    """The number of generated rows about crowded scenes that the cloze model learns from, beside the dataset's. The
+    grounder gets a third as many, since it asks several questions about each."""
 
     def scaled(self, budget: float) -> "GeneralModels":
         """Return these settings with `budget` times as many steps in every stage."""

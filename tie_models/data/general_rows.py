@@ -1,7 +1,7 @@
 """The rows on which the published model's cloze model and grounder train, beyond those of the paper's arms.
 
-The cloze model gets crowded scenes, where it makes most of its mistakes. The grounder gets every form of text that the
-word tagger writes: explicit comparisons, and descriptions of one object.
+Both get crowded scenes, where they make most of their mistakes. The grounder also gets every form of text that the word
+tagger writes: explicit comparisons, and descriptions of one object.
 """
 
 from collections import defaultdict
@@ -32,7 +32,6 @@ LOOSE_SHARE = 0.3
 test, where a person may name only one."""
 LEAD, SHARPNESS = 6.0, 1.5
 """A true value's lead in standard deviations, and the logits' scale: a detector's doubts, without its misreadings."""
-_BOXES = [[40 * place, 0, 40, 40] for place in range(WIDTH // 40)]
 
 
 def _crowd(case: Case, draws: Stream) -> tuple[list[SceneObject], Comparison]:
@@ -56,19 +55,31 @@ def _tokens(scenes: Sequence[Sequence[ObjectRecord]], seed: int) -> Sequence[tor
 
 
 def with_crowds(scenes: SplitWithDetections, count: int, split: str, seed: int) -> SplitWithDetections:
-    """Add `count` rows about crowded scenes to a split, for the cloze model.
+    """Add `count` rows about crowded scenes to a split, or none if it has no crowded scene.
 
-    That model reads no box, so the scenes are neither laid out nor rendered, which makes them a hundred times cheaper.
+    Each puts new objects in the places of one of the split's scenes. Nothing is rendered, since the models read only
+    object tokens, and that makes a scene a hundred times cheaper.
     """
-    draws, groups = Stream("crowds", split, seed), defaultdict(list)
+    draws, groups, layouts = Stream("crowds", split, seed), defaultdict(list), defaultdict(list)
+    for row in scenes.rows:
+        layouts[len(row["objects"])].append(row["objects"])
     for case in possible_cases(NO_LIMITS, "train"):
-        if case.objects >= FEWEST_OBJECTS:
+        if case.objects >= FEWEST_OBJECTS and layouts[case.objects]:
             groups[case.kind, case.objects].append(case)
     rows: list[DatasetRow] = []
-    for number in range(count):
+    while groups and len(rows) < count:
         objects, comparison = _crowd(draws.choice(draws.choice(list(groups.values()))), draws)
-        row = expression_row(objects, _BOXES, comparison, draws.choice(SIDES))
-        rows.append({**row, "image_id": f"crowd-{number}", "objects": object_records(objects, _BOXES[: len(objects)])})
+        layout = draws.shuffled(draws.choice(layouts[len(objects)]))
+        boxes = [thing["bbox"] for thing in layout]
+        records = object_records(objects, boxes)
+        for record, thing in zip(records, layout, strict=True):
+            record["position"] = thing["position"]
+        if sides := referents(records, boxes, comparison.pair, WIDTH):
+            side = draws.choice(list(sides))
+            row = expression_row(objects, boxes, replace(comparison, pair=sides[side]), side)
+            rows.append({**row, "image_id": f"crowd-{len(rows)}", "objects": records})
+    if not rows:
+        return scenes
     made = _tokens([row["objects"] for row in rows], derive_seed("crowds", split, seed))
     tokens = {row["image_id"]: scene for row, scene in zip(rows, made, strict=True)}
     examples = scenes.examples.with_rows([*scenes.rows, *rows])

@@ -255,11 +255,12 @@ class JobRunner:
             return tagger_task(general, self.seed)
         preset = replace(self.preset, cloze=general.cloze, grounder=general.grounder)
         train, validation = map(self._scenes_to_fit, FITTING)
+        crowds = general.crowded_rows if stage.family == CLOZE.family else general.crowded_rows // 3
+        train = with_crowds(train, crowds, "train", self.seed)
+        validation = with_crowds(validation, len(validation.rows), "validation", self.seed)
         if stage.family == CLOZE.family:
             filler = load_filler(self.run, GENERAL_STARTS[stage], device)
             filler.model.float()
-            train = with_crowds(train, general.crowded_rows, "train", self.seed)
-            validation = with_crowds(validation, len(validation.rows), "validation", self.seed)
             return cloze_task(preset, train, validation, start=filler)
         grounder = load_grounder(self.run, GENERAL_STARTS[stage], device)
         grounder.model.float()
