@@ -1,4 +1,4 @@
-"""Diagnoses pretrained models and our own grounders on the same twins, for the table and the figure in the manual.
+"""Diagnoses pretrained models and our own grounders on the same twins, for the table in the manual.
 
 Run it again to resume: a finished diagnosis is kept, and an unfinished one asks only what is left.
 """
@@ -9,9 +9,7 @@ from pathlib import Path
 from clevr_implicit_builder import build_dataset
 from tie_models import compare_models, diagnose
 from tie_models.scoreboard.diagnosis.records import TEXTS, TWINS, read_diagnosis
-from vl_common.outputs.charts import Line, LineChart
 from vl_common.outputs.documents import Table, markdown_table
-from vl_common.outputs.figures import figure_bytes
 from vl_common.outputs.text import interval_text
 
 STEPS = (*TEXTS, TWINS)
@@ -47,16 +45,10 @@ def main() -> None:
     folders = [out / name for name in (*PRETRAINED, *GROUNDERS) if (out / name).exists()]
     compare_models(folders, out / "comparison", overwrite=True)
     diagnoses = list(map(read_diagnosis, folders))
-    lines = [Line(each.name, [each.steps[step] for step in STEPS]) for each in diagnoses]
-    print(
-        markdown_table(
-            Table(["Model", *STEPS], [[line.label, *(interval_text(one, 0) for one in line.scores)] for line in lines])
-        )
-    )
+    rows = [[each.name, *(interval_text(each.steps[step], 0) for step in STEPS)] for each in diagnoses]
+    print(markdown_table(Table(["Model", *STEPS], rows)))
     for each in diagnoses:
         print(f"{each.name}: {each.sentence}", *(finding.sentence for finding in each.findings[1:]))
-    chart = LineChart("steps", "Accuracy (%)", "step", STEPS, lines)
-    (out / "steps.png").write_bytes(figure_bytes(chart.figure(), "png"))
 
 
 if __name__ == "__main__":
