@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tie_models.scoreboard import evaluate_model
+from tie_models import evaluate_model
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from endpoint_stand_in import Endpoint

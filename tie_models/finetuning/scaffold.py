@@ -33,7 +33,19 @@ _LEAST_OVERLAP = 0.1
 """The share of an object, or of a cell if that is smaller, from which the object is in the cell."""
 _READOUT_GAIN = 1.5
 _PLACE = re.compile(r"\d+(?:,\d+)+")
-_OTHER_WORDS = "0123456789, =: ; no match ambiguous"
+_OTHER_WORDS = "red: red=01,23; 45,6789 no match ambiguous"
+"""With the attributes' values, this text has every token of an answer."""
+
+
+def scaffold_rate(step: int, steps: int) -> float:
+    """Return a step's share of the learning rate.
+
+    It rises briefly, holds, and falls as the first layers finish. It rises again for the layers that then join them.
+    """
+    shallow = int(SHALLOW_SHARE * steps)
+    if step < shallow:
+        return min((step + 1) / (1 + 0.02 * steps), 1.0, 0.1 + (shallow - step) / (0.4 * shallow))
+    return 0.5 * (steps - step) / (steps - shallow)
 
 
 def cell_labels(lesson: Lesson, side: int) -> list[torch.Tensor]:
@@ -76,7 +88,7 @@ class Scaffold:
         self._side = math.isqrt(encoder.processor.image_seq_len)
         self._answer_loss = AnswerLoss.for_tokenizer(encoder.tokenizer)
         words = " ".join([*(value for values in VALUES.values() for value in values), _OTHER_WORDS])
-        self.vocabulary = sorted(set(answer_tokens(encoder, words)))
+        self._vocabulary = sorted(set(answer_tokens(encoder, words)))
         """The tokens from which the first layers choose."""
 
     @staticmethod
@@ -104,7 +116,7 @@ class Scaffold:
             written += token in self._answer_loss.digits
 
     @contextmanager
-    def first_layers(self) -> Iterator[None]:
+    def _first_layers(self) -> Iterator[None]:
         """Make the language model stop after its first layers, inside a block."""
         config = self._network.model.text_model.config
         layers, config.num_hidden_layers = config.num_hidden_layers, SHALLOW_LAYERS
@@ -112,6 +124,15 @@ class Scaffold:
             yield
         finally:
             config.num_hidden_layers = layers
+
+    @contextmanager
+    def shallow_replies(self) -> Iterator[None]:
+        """Make the model write with its first layers, and with the tokens that those know, inside a block."""
+        head = self._network.lm_head
+        penalty = torch.full((head.out_features,), -torch.inf, device=head.weight.device)
+        penalty[self._vocabulary] = 0
+        with self._first_layers(), head.register_forward_hook(lambda *call: call[2] + penalty):
+            yield
 
     def loss(self, model: Any, batch: Batch, is_shallow: bool) -> torch.Tensor:
         """Return the loss of a batch that has `hints`. `model` is the network, or a wrapper around it."""
@@ -131,11 +152,11 @@ class Scaffold:
 
     def _shallow_loss(self, model: Any, batch: Batch) -> torch.Tensor:
         targets, head = batch["targets"], self._network.lm_head
-        tokens = torch.cat([targets.new_tensor(self.vocabulary), targets]).unique()
+        tokens = torch.cat([targets.new_tensor(self._vocabulary), targets]).unique()
         digits = torch.searchsorted(tokens, targets.new_tensor(self._answer_loss.digits))
         weight, head.weight = head.weight, torch.nn.Parameter(head.weight[tokens], requires_grad=False)
         try:
-            with self.first_layers():
+            with self._first_layers():
                 logits = answer_logits(model, self._network, batch)
         finally:
             head.weight = weight

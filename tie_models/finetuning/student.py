@@ -112,15 +112,13 @@ class Student:
         was_training, texts = self.model.training, []
         decoding: Any = {"do_sample": False, "num_beams": 1, "max_new_tokens": REPLY_TOKENS}
         scaffold = self.scaffold if is_shallow else None
-        if scaffold:
-            decoding["suppress_tokens"] = [*{*range(self.network.lm_head.out_features)} - {*scaffold.vocabulary}]
         self.model.eval()
         for start in range(0, len(examples), _REPLIES_AT_A_TIME):
             batch = examples[start : start + _REPLIES_AT_A_TIME]
             prompts = [self.encoder.full_text(example["prompt"][0]["content"]) for example in batch]
             inputs = self.encoder.inputs([example["images"][0] for example in batch], prompts)
             inputs = inputs.to(self.network.device, self.network.dtype)
-            with torch.no_grad(), self.autocast(), scaffold.first_layers() if scaffold else nullcontext():
+            with torch.no_grad(), self.autocast(), scaffold.shallow_replies() if scaffold else nullcontext():
                 replies = generate_replies(self.network, self.encoder.tokenizer, inputs, decoding, True)
             texts += [reply.text for reply in replies]
         self.model.train(was_training)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from torch.optim.lr_scheduler import LambdaLR
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from clevr_implicit_builder.outputs.chat_examples import ChatExample
@@ -17,6 +18,7 @@ from tie_models.finetuning.features import FeatureStore
 from tie_models.finetuning.lessons import Course
 from tie_models.finetuning.optimizer import AdapterOptimizer
 from tie_models.finetuning.plan import Plan
+from tie_models.finetuning.scaffold import scaffold_rate
 from tie_models.finetuning.student import REPLY_TOKENS, Student
 from tie_models.scoreboard.measures.reward import box_reward, cloze_reward
 from vl_common.models.local.whole_image import padded_to_square
@@ -70,13 +72,16 @@ def supervised_trainer(
         dataset_kwargs={"skip_prepare_dataset": True},
         max_length=None,
     )
+    optimizer, schedule = _optimizer(student, plan, features), None
+    if student.scaffold:
+        schedule = LambdaLR(optimizer, lambda step: scaffold_rate(step, config.max_steps))
     trainer = LessonTrainer(
         student.model,
         config,
         data_collator=collate,
         train_dataset=Dataset.from_dict({"number": range(course.length)}),
         processing_class=student.encoder.processor,
-        optimizers=(_optimizer(student, plan, features), None),
+        optimizers=(optimizer, schedule),
     )
     trainer.student = student
     return trainer

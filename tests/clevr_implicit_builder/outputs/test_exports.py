@@ -17,7 +17,7 @@ from clevr_implicit_builder.build import build_dataset
 from clevr_implicit_builder.cli import main
 from clevr_implicit_builder.outputs.exports import export_dataset
 from clevr_implicit_builder.storage.dataset import annotations, load_split
-from tie_models.scoreboard import evaluate_model
+from tie_models import evaluate_model
 from tie_models.scoreboard.measures.reward import box_reward
 from vl_common.errors import UserError
 

@@ -1,5 +1,6 @@
 """What one step of supervised training computes."""
 
+import string
 from dataclasses import replace
 
 import pytest
@@ -18,7 +19,7 @@ from tie_models.finetuning.material import open_material
 from tie_models.finetuning.optimizer import AdapterOptimizer
 from tie_models.finetuning.options import FinetuneOptions
 from tie_models.finetuning.plan import Pace, fit_length, make_plan
-from tie_models.finetuning.scaffold import cell_labels
+from tie_models.finetuning.scaffold import cell_labels, scaffold_rate
 from tie_models.finetuning.student import Student, chat_encoder
 from tie_models.finetuning.trainers import collator
 from vl_common.models.processes import ProcessGroup
@@ -172,3 +173,15 @@ def test_a_shallow_step_trains_only_the_first_layers_and_leaves_the_model_whole(
     layers = student.network.model.text_model.layers
     assert [layer.mlp.down_proj.lora_B["default"].weight.grad is None for layer in layers[7:]] == [False, is_shallow]
     assert torch.equal(answer_logits(student.model, student.network, batch), before)
+
+
+def test_the_first_layers_reply_only_with_the_tokens_that_they_learn_to_choose_from(deep_smolvlm):
+    student, _, course = scaffolded(deep_smolvlm)
+    examples, letters = [course.problem(0)], set(string.ascii_lowercase + string.digits + " :;,=")
+    assert set(student.replies(examples, is_shallow=True)[0]) <= letters
+    assert not set(student.replies(examples)[0]) <= letters
+
+
+def test_the_learning_rate_rises_again_when_the_whole_model_takes_over():
+    rates = [scaffold_rate(step, 1000) for step in (0, 500, 919, 920, 999)]
+    assert rates == pytest.approx([0.05, 1, 0.1, 0.5, 0], abs=0.01)

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from clevr_implicit_builder.storage.dataset import annotations, load_split
+from tie_models import evaluate_model, scoreboard_markdown
 from tie_models.cli import main
-from tie_models.scoreboard import evaluate_model, scoreboard_markdown
 
 
 @pytest.fixture(scope="module")
