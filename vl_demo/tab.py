@@ -54,7 +54,7 @@ class Step(NamedTuple):
 class Job:
     """The work that one press of a tab's main button asks for."""
 
-    picture: Image.Image | None
+    picture: ChosenPicture
     controls: tuple[Any, ...]
     steps: list[Step]
     """The steps that have yet to run."""
@@ -158,8 +158,7 @@ class Tab(ABC):
         return {self.example: None, **updates, **self.show(visit, *values)}
 
     def _start(self, visit: Visit, *controls: Any) -> Updates:
-        if not visit.picture.unread_file:
-            visit.job = Job(visit.picture.image, controls, *self.plan(*controls))
+        visit.job = Job(visit.picture, controls, *self.plan(*controls))
         return self.show(visit, *controls)
 
 
@@ -171,9 +170,10 @@ def _when_due(step: Step) -> Callable[[Visit], None]:
         if job is None or job.steps[:1] != [step]:
             return
         try:
-            if job.picture is None:
+            job.picture.read()  # the button may have been pressed before the upload was decoded
+            if job.picture.image is None:
                 raise UserError("There is no picture yet: pick an example, or upload one.")
-            step.run(job, job.picture, *job.controls)
+            step.run(job, job.picture.image, *job.controls)
             job.steps = job.steps[1:]
         except UserError as error:
             job.message, job.steps = str(error), []

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 from typing import TypedDict
 
 import gradio as gr
@@ -15,6 +16,7 @@ MAX_PIXELS = 25_000_000
 """The largest upload. It is below the commands' limit, because any visitor can make the page decode one."""
 LONGEST_SIDE = 1280
 """The side to which a larger upload is shrunk. The default models see no more, and it keeps every redrawing quick."""
+_DECODING = Lock()
 # Gradio's field is as tall as a picture. These rules leave one line of text, or the upload's progress.
 UPLOAD_STYLE = """
 .upload button:has(> input[type=file]) { min-height: 0; }
@@ -47,8 +49,12 @@ class ChosenPicture:
 
     def read(self) -> None:
         """Decode the upload, if there is one. A bad file leaves no image, and the reason in `note`."""
-        if (path := self.unread_file) is None:
-            return
+        if self.unread_file is not None:  # a picture that is ready does not wait for another visitor's
+            with _DECODING:
+                if self.unread_file is not None:
+                    self._decode(self.unread_file)
+
+    def _decode(self, path: Path) -> None:
         try:
             image = _load_within_limit(path)
             width, height = image.size

@@ -17,7 +17,7 @@ from masking_bench import FunctionCaptioner
 from tie_models.predictor.photographs import pipeline as photographs
 from tie_models.predictor.photographs.detectors import AnyNounDetector, Proposal
 from vl_common.outputs.drawing import ANSWER_COLOR
-from vl_demo import DemoSettings, launch_demo
+from vl_demo import DemoSettings, launch_demo, uploads
 
 from endpoint_stand_in import Endpoint
 
@@ -232,6 +232,17 @@ def test_a_photograph_is_sent_to_the_served_reader_and_an_example_back_to_tie(pa
     page.get_by_label("Any photograph").click()
     pick(page, "Everyday words")
     expect(page.get_by_label("Trained TIE")).to_be_checked()
+
+
+def test_a_search_that_is_asked_for_while_the_upload_is_decoded_still_runs(page, tmp_path, monkeypatch):
+    load = uploads._load_within_limit
+    monkeypatch.setattr(uploads, "_load_within_limit", lambda path: GATE.go_through() or load(path))
+    with GATE.shut():
+        upload(page, tmp_path / "cars.png", cars())
+        holds(page, "Answer", "Reading cars.png")
+        find(page, CARS)
+        holds(page, "Answer", "Looking")
+    holds(page, "Filled text", "the same red color")
 
 
 def test_an_upload_during_a_search_is_what_stays_on_the_screen(page, tmp_path):

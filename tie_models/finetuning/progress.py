@@ -71,8 +71,7 @@ class Progress(TrainerCallback):
         self._recent: list[float] = []
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._first_step = state.global_step
-        self._began = self._last_line = self._last_checkpoint = time.monotonic()
+        self._last_line = self._last_checkpoint = time.monotonic()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step, steps = state.global_step, state.max_steps
@@ -98,7 +97,7 @@ class Progress(TrainerCallback):
             return
         self._recent.append(logs[name])
         if (now := time.monotonic()) - self._last_line >= SECONDS_BETWEEN_LOG_LINES:
-            left = (now - self._began) / (state.global_step - self._first_step) * (state.max_steps - state.global_step)
+            left = (now - self._last_line) / len(self._recent) * (state.max_steps - state.global_step)
             done = f"{state.global_step:,}/{state.max_steps:,}"
             note(f"Step {done}: {name} {fmean(self._recent):.3f}, about {duration(left)} left")
             self._recent, self._last_line = [], now

@@ -136,7 +136,8 @@ def test_an_unfinished_run_claims_no_score(tie_run, tmp_path):
     assert "has not been scored" in card
     assert ModelCard(card).data.eval_results is None
     assert not (run / EVAL_RESULTS).exists()
-    assert run_snippet(with_name(card, str(run))) == run_snippet(with_name(card_of(run / "detector"), str(run)))
+    of_run, of_stage = (run_snippet(with_name(each, str(run))) for each in (card, card_of(run / "detector")))
+    assert of_run.split()[:-1] == of_stage.split()[:-1]  # the last word is a hash of the stage that a card loads
 
 
 def test_a_card_that_the_user_edited_is_kept(tmp_path):

@@ -117,7 +117,7 @@ def test_a_list_gets_the_answers_of_its_requests(find, rows, batch_size):
     [
         ("scene.png", "give the pipeline"),
         ({**EXAMPLE, "text": " "}, "a sentence"),
-        ({**EXAMPLE, "text": "red " * 70}, "limit"),
+        ({**EXAMPLE, "text": "red " * 300}, "up to 1,000 characters"),
     ],
 )
 def test_a_bad_request_is_explained(find, asked, message):
@@ -165,6 +165,10 @@ def test_our_own_loading_never_runs_a_checkpoints_code(saved, tmp_path):
     tie = load_tie(TrainingRun.open(copy), torch.device("cpu"))
     (answer,) = tie([EXAMPLE["text"]], [tie.scene(Image.open(EXAMPLE["image"]))])
     assert iou(tokens.to_pixels(answer.box, (480, 320)), EXAMPLE_BOX) > 0.8
+
+
+def test_the_papers_stages_refuse_a_text_that_they_would_have_to_cut():
+    tie = load_tie(TrainingRun.open(None), torch.device("cpu"), designer="rules")
     with pytest.raises(UserError, match="the limit is 64"):
         tie(["red " * 70], [tie.scene(Image.open(EXAMPLE["image"]))])
 

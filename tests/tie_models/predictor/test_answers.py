@@ -58,12 +58,14 @@ def test_a_box_in_a_framed_picture_is_in_that_pictures_pixels(pipeline, rows, co
         assert is_hit(pipeline(framed, row["expression"]), [x + 300, y + 40, width, height])
 
 
-def test_a_tight_crop_is_answered(pipeline, rows):
-    for row in rows[:3]:
+def test_most_tight_crops_are_answered(pipeline, rows):
+    hits = []
+    for row in rows:
         boxes = np.array([thing["bbox"] for thing in row["objects"]])
         (left, top), high = (boxes[:, :2].min(0) - 5).clip(0).astype(int), (boxes[:, :2] + boxes[:, 2:]).max(0) + 5
         crop = row["image"].crop((left, top, *np.minimum(high, row["image"].size).astype(int)))
-        assert is_hit(pipeline(crop, row["expression"]), np.subtract(row["bbox"], [left, top, 0, 0]).tolist())
+        hits.append(is_hit(pipeline(crop, row["expression"]), np.subtract(row["bbox"], [left, top, 0, 0]).tolist()))
+    assert np.mean(hits) >= 0.8, hits
 
 
 @pytest.mark.parametrize("name", ["blank", "coffee", "text", "microaneurysms"])

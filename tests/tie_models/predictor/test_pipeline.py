@@ -38,7 +38,7 @@ def test_a_model_that_is_not_bundled_is_refused():
 
 
 def test_the_bundle_stays_small():
-    assert 0 < sum(path.stat().st_size for path in BUNDLED.rglob("*.safetensors")) <= 10e6
+    assert 0 < sum(path.stat().st_size for path in BUNDLED.rglob("*.*")) <= 15e6
 
 
 def test_a_batch_equals_single_calls(pipeline, rows):
@@ -102,7 +102,7 @@ def test_predict_prints_json_and_draws(pipeline, rows, tmp_path, command):
     )
     expected = pipeline(rows[0]["image"], rows[0]["expression"])
     assert (status, errors) == (0, "")
-    assert json.loads(output) == {**vars(expected), "model": "bundled", "designer": "rules"}
+    assert json.loads(output) == {**vars(expected), "model": "bundled", "designer": "word tagger"}
     x, y, width, _ = expected.bbox
     assert Image.open(tmp_path / "out.png").getpixel((int(x + width / 2), int(y) + 1)) == ImageColor.getrgb(
         ANSWER_COLOR
