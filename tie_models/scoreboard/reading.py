@@ -39,8 +39,8 @@ _PIXELS = BoxFormat("xywh")
 _MOST_ROWS_TRIED = 500
 _LEAST_GAIN, _LEAST_RATIO = 10, 3
 """Another format is named if it gains this many points, and multiplies the accuracy by this much."""
-_LEAST_RATIO_OF_POINTS = 1.5
-"""The same factor for points. It is lower, since a point in the wrong format often lands in a large box anyway."""
+_LEAST_GAIN_OF_POINTS, _LEAST_RATIO_OF_POINTS = 20, 1.5
+"""The same for points. A point often lands in a box by luck, both in the declared format and in one of the others."""
 
 
 def as_json(value: Any) -> str:
@@ -193,11 +193,11 @@ def likelier_format(
         return _Fit(100 * sum(score >= HIT_IOU for score in scores) / len(tried), sum(scores))
 
     is_scored_by_point = any(answer.protocol == "point" for answer in answers)
-    ratio = _LEAST_RATIO_OF_POINTS if is_scored_by_point else _LEAST_RATIO
+    gain, ratio = (_LEAST_GAIN_OF_POINTS, _LEAST_RATIO_OF_POINTS) if is_scored_by_point else (_LEAST_GAIN, _LEAST_RATIO)
     if not tried or (accuracy := fit(declared).accuracy) * ratio > 100:
         return None
     fits = {convention: fit(convention) for convention in formats}
-    far_better = [each for each in fits if fits[each].accuracy >= max(ratio * accuracy, accuracy + _LEAST_GAIN)]
+    far_better = [each for each in fits if fits[each].accuracy >= max(ratio * accuracy, accuracy + gain)]
     if not far_better:
         return None
     best = max(far_better, key=lambda each: fits[each].total_score)

@@ -1,5 +1,7 @@
 """Models that draw no box: they give a point, or choose among the true boxes."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,15 @@ def test_a_point_in_the_true_box_is_a_hit(tiny_dataset, rows, lines_file, point_
     assert (accuracy(results), results["protocol"], "iou" in results["scores"]) == (100, "point", False)
     in_another = evaluate(tiny_dataset, path, box_format="xy-1")
     assert (accuracy(in_another), in_another["likelier_box_format"]["accuracy"]) == (0, 100)
+
+
+@pytest.mark.parametrize(("lucky", "is_named"), [(3, False), (10, True)])
+def test_a_few_lucky_points_do_not_name_another_format(lines_file, tmp_path, lucky, is_named):
+    row = {"text": "it", "bbox": [200, 200, 20, 20], "width": 480, "height": 320}
+    (tmp_path / "set.json").write_text(json.dumps([{"id": number, **row} for number in range(20)]))
+    answers = lines_file({"id": number, "reply": "210, 210" if number < lucky else "1, 1"} for number in range(20))
+    results = evaluate_model(tmp_path / "set.json", answers, truth_format="xywh", box_format="xy-1000")
+    assert bool(results["likelier_box_format"]) == is_named
 
 
 def test_points_where_boxes_were_expected_are_called_so(tiny_dataset, rows, lines_file, command):
