@@ -201,7 +201,7 @@ _MASKING = [
         "masking-bench run inputs-{size}/photographs --sample {n} --ratios 0.5 --out {out}",
         "masking_bench.write_report(masking_bench.run_benchmark('inputs-{size}/photographs', '{out}', "
         "masking_bench.Grid(ratios=[0.5]), selection=masking_bench.Selection(sample={n})))",
-        "embedder", "photographs", 1, needs=(INPUTS,)),
+        "embedder", "photograph", 1, needs=(INPUTS,)),
     Job("study", "`masking-bench run`, a quick function",
         "masking-bench run mask-{size} --captioner inputs-{size}/lookup.py:caption --judge none --feature-model none "
         "--out {out}",

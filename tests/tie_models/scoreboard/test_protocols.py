@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from clevr_implicit_builder.storage.dataset import load_split
-from tie_models import evaluate, read_evaluation, results_markdown
+from tie_models import evaluate, evaluate_model, read_evaluation, results_markdown
 from tie_models.cli import main
 from tie_models.scoreboard.contrastive import choose
 from tie_models.scoreboard.engine import score_texts
