@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -100,12 +101,15 @@ class Student:
         """Say whether only the first layers run, in the step that follows `step` finished ones of `steps`."""
         return self.scaffold is not None and step < int(SHALLOW_SHARE * steps)
 
+    @cached_property
+    def _answer_loss(self) -> AnswerLoss:
+        return AnswerLoss.for_tokenizer(self.encoder.tokenizer)
+
     def loss(self, model: Any, batch: Batch, is_shallow: bool = False) -> torch.Tensor:
         """Return a batch's loss in supervised training. `model` is ours, perhaps wrapped for several processes."""
         if self.scaffold:
             return self.scaffold.loss(model, batch, is_shallow)
-        answer_loss = AnswerLoss.for_tokenizer(self.encoder.tokenizer)
-        return answer_loss(answer_logits(model, self.network, batch), batch["targets"])
+        return self._answer_loss(answer_logits(model, self.network, batch), batch["targets"])
 
     def replies(self, examples: Sequence[ChatExample], is_shallow: bool = False) -> list[str]:
         """Ask the model each example's question, as `tie evaluate` would, or else ask only its first layers."""

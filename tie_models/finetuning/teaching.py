@@ -110,10 +110,11 @@ def _timed_pace(student: Student, course: Course, plan: Plan, processes: int) ->
     def step_seconds(lessons: Course, is_shallow: bool) -> float:
         return _seconds(lambda: _rehearse(student, make_batch(list(map(lessons.lesson, numbers))), is_shallow))
 
-    listing, is_aided = replace(course, length=sys.maxsize), student.scaffold is not None
-    parts = [(LISTING_SHARE, listing, is_aided), (SHALLOW_SHARE - LISTING_SHARE, course, is_aided)]
-    parts.append((1 - SHALLOW_SHARE, course, False))
-    return Pace(sum(share * step_seconds(lessons, is_shallow) for share, lessons, is_shallow in parts), image_seconds)
+    listing = step_seconds(replace(course, length=sys.maxsize), is_shallow=student.scaffold is not None)
+    whole = step_seconds(course, is_shallow=False)
+    shallow = step_seconds(course, is_shallow=True) if student.scaffold else whole
+    mean = LISTING_SHARE * listing + (SHALLOW_SHARE - LISTING_SHARE) * shallow + (1 - SHALLOW_SHARE) * whole
+    return Pace(mean, image_seconds)
 
 
 def _rehearse(student: Student, batch: Batch, is_shallow: bool = False) -> None:
