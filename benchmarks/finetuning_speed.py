@@ -48,7 +48,7 @@ def timed(model: str, steps: int, is_ours: bool) -> Timing:
     options, version = FinetuneOptions(steps=steps), find_model(model)
     material = open_material(options, on_cpu=True)
     plan = make_plan(options, version, material, on_cpu=True, processes=1)
-    scenes = fit_length(plan, Pace(math.nan, math.nan), None).scenes
+    scenes = fit_length(plan, Pace({}, math.nan), None).scenes
     course = lessons.Course(material, plan.style, plan.seed, scenes, steps * plan.batch_size)
     plan = replace(plan, packs=is_ours, uses_scaffold=False)
     student = Student.load(version, chat_encoder(version, False), plan, "cpu", False)

@@ -1,14 +1,11 @@
 """Keeps the page's memory to that of the large model in use, and not of every one that a visitor has tried."""
 
-import ctypes
-import gc
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock
 from typing import TypeVar, cast
 
-import torch
+from vl_common.models.memory import return_freed_memory
 
 T = TypeVar("T")
 
@@ -28,8 +25,7 @@ class LargeModels:
             self._in_use.append(load)
             if idle := self._loaded.keys() - self._in_use:
                 self._loaded = {other: model for other, model in self._loaded.items() if other not in idle}
-                gc.collect()  # a network's hooks and modules refer to each other
-                _return_freed_memory()
+                return_freed_memory()
         try:
             if load not in self._loaded:
                 model = load()  # outside the lock, because a download can take minutes
@@ -39,14 +35,4 @@ class LargeModels:
         finally:
             with self._lock:
                 self._in_use.remove(load)
-            _return_freed_memory()
-
-
-def _return_freed_memory() -> None:
-    """Give freed memory back to the system.
-
-    glibc keeps it in a pool for each thread, and Gradio runs each request on any of many threads.
-    """
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-    torch.cuda.empty_cache()
+            return_freed_memory(collect=False)  # each of Gradio's many threads has a pool of its own

@@ -26,7 +26,7 @@ from vl_common.files.kinds import CAPTION_RUN
 from vl_common.models.contrastive import ContrastiveModel
 from vl_common.models.functions import open_function
 from vl_common.models.hub import loading_model, public_name
-from vl_common.models.local.weights import quiet_transformers
+from vl_common.models.local.weights import NO_HUB_KERNELS, quiet_transformers
 from vl_common.models.options import AUTO, ModelOptions
 from vl_common.models.processes import checked_device
 from vl_common.models.revisions import find_model
@@ -82,7 +82,7 @@ class SentenceEmbedder:
                     revision=self._version.branch,
                     device=checked_device(self._device or AUTO),
                     trust_remote_code=self._trust_remote_code,
-                    model_kwargs={"weights_only": True, "dtype": "float32"},
+                    model_kwargs={"weights_only": True, "dtype": "float32", **NO_HUB_KERNELS},
                 )
         return self._model
 

@@ -1,5 +1,6 @@
 """Shares inference between the processes that `accelerate` started."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ from vl_common.threads import cores_per_process
 
 T = TypeVar("T")
 R = TypeVar("R")
+_MOST_DATA_WORKERS = 8
 
 
 def use_all_cores() -> int:
@@ -17,6 +19,11 @@ def use_all_cores() -> int:
 
     torch.set_num_threads(cores_per_process())
     return torch.get_num_threads()
+
+
+def gpu_data_workers() -> int:
+    """Return the number of processes that prepare a GPU's batches. They are forked, so only Linux has any."""
+    return min(_MOST_DATA_WORKERS, cores_per_process()) if sys.platform == "linux" else 0
 
 
 def in_batches(function: Callable[[Sequence[T]], list[R]], items: Sequence[T], batch_size: int = 128) -> list[R]:

@@ -1,7 +1,9 @@
 """Chooses whatever the user left open, to suit the model and the machine."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from clevr_implicit_builder.outputs.chat_examples import AnswerKind, ChatStyle, Reasoning
@@ -18,6 +20,7 @@ from vl_common.models.revisions import ModelVersion, find_file
 _USUAL_MINUTES = 60.0
 _TURNS_OF_A_KEPT_SCENE = 3
 """How often a scene comes up where its features are kept. Encoding then takes nearly half of the time."""
+_IMAGES_AT_A_TIME_ON_A_CPU = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,13 +56,30 @@ class Plan:
         """Whether each image goes through the vision tower only once."""
         return self.packs and not self.trains_tower
 
+    def parts(self, processes: int, on_cpu: bool) -> tuple[int, int]:
+        """Return the number of parts in which a process takes its images of a step, and the images in each.
+
+        A CPU takes a few at a time, because a whole step would need more memory than a laptop has to spare.
+        """
+        images = self.batch_size // processes
+        most = _IMAGES_AT_A_TIME_ON_A_CPU if on_cpu and self.method == "sft" else images
+        size = max(size for size in range(1, most + 1) if images % size == 0)
+        return images // size, size
+
 
 class Pace(NamedTuple):
     """The seconds that this machine takes, as timed before training."""
 
-    step: float
+    phases: Mapping[float, float]
+    """The time of a step in each phase of training, by the share of the steps at which that phase ends."""
     image: float
     """The time to encode an image whose features are kept, with the processes sharing that work."""
+
+    def seconds(self, steps: int, done: int = 0) -> float:
+        """Return the time of the steps that are left, when `done` of a run's `steps` are finished."""
+        ends = [max(done, share * steps) for share in (0, *self.phases)]
+        counts = (end - start for start, end in pairwise(ends))
+        return sum(count * step for count, step in zip(counts, self.phases.values(), strict=True))
 
 
 class Length(NamedTuple):
@@ -112,7 +132,7 @@ def _earlier_plan(model: ModelVersion) -> dict[str, Any]:
 def fit_length(plan: Plan, pace: Pace, available_scenes: int | None) -> Length:
     """Choose the numbers of steps and of scenes that fill the plan's minutes, unless the user gave them."""
     scenes_a_step = plan.batch_size / (_TURNS_OF_A_KEPT_SCENE if plan.keeps_features else 1)
-    steps = plan.steps or max(1, round(60 * (plan.minutes or 0) / (pace.step + scenes_a_step * pace.image)))
+    steps = plan.steps or max(1, round(60 * (plan.minutes or 0) / (pace.seconds(1) + scenes_a_step * pace.image)))
     scenes = min(plan.scenes or math.ceil(steps * scenes_a_step), steps * plan.batch_size)
     return Length(steps, min(scenes, available_scenes or scenes))
 
@@ -122,7 +142,7 @@ def announcement(plan: Plan, length: Length, pace: Pace, device: str) -> str:
     reasoning = "TIE's reasoning" if plan.reasoning == "tie" else "no reasoning"
     size = f" of {plan.image_size} pixels" if plan.image_size else ""
     tower = "trained" if plan.trains_tower else "frozen"
-    seconds = length.steps * pace.step + length.scenes * pace.image
+    seconds = pace.seconds(length.steps) + length.scenes * pace.image
     return (
         f"{plan.method.upper()} on {device}, with {reasoning} and a {plan.answer} as the answer.\n"
         f"{length.steps:,} steps of {plan.batch_size} images{size}, from {length.scenes:,} scenes. "

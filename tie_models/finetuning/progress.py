@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from transformers import TrainerCallback
 
 from clevr_implicit_builder.outputs.chat_examples import ChatExample
+from tie_models.finetuning.plan import Pace
 from tie_models.finetuning.student import Student
 from tie_models.scoreboard.measures.reward import box_reward, cloze_reward
 from vl_common.console import SECONDS_BETWEEN_LOG_LINES, duration, note
@@ -63,11 +64,12 @@ class Progress(TrainerCallback):
 
     Args:
         score: Validates the model after a step, given the number of steps too. Only the main process calls it.
+        pace: Says how much longer a later step takes than an earlier one.
         group: The processes that train.
     """
 
-    def __init__(self, score: Callable[[int, int], Validation], group: ProcessGroup) -> None:
-        self._score, self._group = score, group
+    def __init__(self, score: Callable[[int, int], Validation], pace: Pace, group: ProcessGroup) -> None:
+        self._score, self._pace, self._group = score, pace, group
         self._recent: list[float] = []
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -97,7 +99,10 @@ class Progress(TrainerCallback):
             return
         self._recent.append(logs[name])
         if (now := time.monotonic()) - self._last_line >= SECONDS_BETWEEN_LOG_LINES:
-            left = (now - self._last_line) / len(self._recent) * (state.max_steps - state.global_step)
+            left, left_before = (
+                self._pace.seconds(state.max_steps, state.global_step - back) for back in (0, len(self._recent))
+            )
+            left *= (now - self._last_line) / (left_before - left)
             done = f"{state.global_step:,}/{state.max_steps:,}"
             note(f"Step {done}: {name} {fmean(self._recent):.3f}, about {duration(left)} left")
             self._recent, self._last_line = [], now

@@ -13,6 +13,7 @@ from vl_common.files.kinds import ADAPTER
 from vl_common.models.cache import settings_key
 from vl_common.models.hub import public_name
 from vl_common.models.keywords import shows_options
+from vl_common.models.memory import return_freed_memory
 from vl_common.models.options import ModelOptions
 from vl_common.models.processes import process_group
 from vl_common.models.revisions import ModelVersion, find_model
@@ -89,6 +90,7 @@ def run_finetuning(model: str | Path, out: str | Path, options: FinetuneOptions,
         if not group.gather([output.protects_results])[0]:
             scratch = folder / RUN_STATE / settings_key(work)
             _train(version, encoder, material, plan, output, scratch, options.trust_remote_code)
+            return_freed_memory()
         elif group.is_main:
             note(f"{out} already holds this adapter, so it is not trained again")
         group.wait_for_everyone()

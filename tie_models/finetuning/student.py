@@ -14,6 +14,7 @@ from peft.tuners.lora import LoraLayer
 from transformers import AutoModelForImageTextToText
 
 from clevr_implicit_builder.outputs.chat_examples import ChatExample
+from tie_models.data.batches import gpu_data_workers
 from tie_models.finetuning import smolvlm
 from tie_models.finetuning.batches import Batch
 from tie_models.finetuning.losses import AnswerLoss, answer_logits
@@ -92,6 +93,16 @@ class Student:
     def network(self) -> Any:
         """The `transformers` model, with the adapter's layers in it."""
         return self.model.get_base_model()
+
+    @property
+    def on_cpu(self) -> bool:
+        """Whether the model computes on the CPU."""
+        return bool(self.network.device.type == "cpu")
+
+    @property
+    def data_workers(self) -> int:
+        """The number of other processes that prepare its batches. On a CPU they would only take cores from it."""
+        return 0 if self.on_cpu else gpu_data_workers()
 
     def autocast(self) -> torch.autocast:
         """Return the context in which the model computes as it does in training."""

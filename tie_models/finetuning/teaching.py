@@ -62,7 +62,7 @@ def teach(student: Student, material: Material, plan: Plan, scratch: Path, group
         trainer = supervised_trainer(student, course, plan, features, scratch, group.size)
     examples = course.validation_examples() if group.is_main else {}
     trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(Progress(partial(validate, student, examples, plan.reasoning == "tie"), group))
+    trainer.add_callback(Progress(partial(validate, student, examples, plan.reasoning == "tie"), pace, group))
     trainer.train(resume_from_checkpoint=checkpoint)
     return Taught(length, validations(trainer.state.log_history))
 
@@ -95,12 +95,13 @@ def kept_features(student: Student, course: Course, folder: Path, group: Process
 
 def _timed_pace(student: Student, course: Course, plan: Plan, processes: int) -> Pace:
     """Time each kind of step without changing a weight, and time the encoding of an image."""
-    numbers, image_seconds = range(plan.batch_size // processes), 0.0
+    parts, images = plan.parts(processes, student.on_cpu)
+    numbers, image_seconds = range(images), 0.0
     if plan.generations:
         problems = [course.problem(number) for number in numbers] * plan.generations
         lessons = [Lesson(0, problem["images"][0], [exchange_of(problem)]) for problem in problems]
         drawing = _seconds(lambda: student.replies(problems))
-        return Pace(drawing + _seconds(lambda: _rehearse(student, plain_batch(student.encoder, lessons))), 0.0)
+        return Pace({1.0: drawing + _seconds(lambda: _rehearse(student, plain_batch(student.encoder, lessons)))}, 0.0)
     features = None
     if plan.keeps_features:
         features = _features_of(student, course, 0).cpu()
@@ -108,13 +109,17 @@ def _timed_pace(student: Student, course: Course, plan: Plan, processes: int) ->
     make_batch = collator(student, plan, None if features is None else lambda _: features)
 
     def step_seconds(lessons: Course, is_shallow: bool) -> float:
-        return _seconds(lambda: _rehearse(student, make_batch(list(map(lessons.lesson, numbers))), is_shallow))
+        def batch() -> Batch:
+            return make_batch(list(map(lessons.lesson, numbers)))
+
+        preparing, learning = _seconds(batch), _seconds(partial(_rehearse, student, batch(), is_shallow))
+        workers = student.data_workers
+        return parts * (max(preparing / workers, learning) if workers else preparing + learning)
 
     listing = step_seconds(replace(course, length=sys.maxsize), is_shallow=student.scaffold is not None)
     whole = step_seconds(course, is_shallow=False)
     shallow = step_seconds(course, is_shallow=True) if student.scaffold else whole
-    mean = LISTING_SHARE * listing + (SHALLOW_SHARE - LISTING_SHARE) * shallow + (1 - SHALLOW_SHARE) * whole
-    return Pace(mean, image_seconds)
+    return Pace({LISTING_SHARE: listing, SHALLOW_SHARE: shallow, 1.0: whole}, image_seconds)
 
 
 def _rehearse(student: Student, batch: Batch, is_shallow: bool = False) -> None:

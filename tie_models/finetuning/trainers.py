@@ -65,9 +65,13 @@ def supervised_trainer(
         lessons: list[Lesson] = [course.lesson(row["number"]) for row in rows]
         return make_batch(lessons)
 
+    parts, images = plan.parts(processes, student.on_cpu)
     config = SFTConfig(
         **_shared_settings(student, course, plan, folder),
-        per_device_train_batch_size=plan.batch_size // processes,
+        per_device_train_batch_size=images,
+        gradient_accumulation_steps=parts,
+        dataloader_num_workers=student.data_workers,
+        dataloader_multiprocessing_context="fork" if student.data_workers else None,
         train_sampling_strategy="sequential",
         dataset_kwargs={"skip_prepare_dataset": True},
         max_length=None,
@@ -129,7 +133,7 @@ def reward_trainer(student: Student, course: Course, plan: Plan, folder: Path, p
 
 def _shared_settings(student: Student, course: Course, plan: Plan, folder: Path) -> dict[str, object]:
     """Return the settings of both trainers. The learning rate rises briefly, holds, and then falls to 0."""
-    steps, on_cpu = course.length // plan.batch_size, student.network.device.type == "cpu"
+    steps = course.length // plan.batch_size
     return {
         "output_dir": str(folder),
         "max_steps": steps,
@@ -138,12 +142,12 @@ def _shared_settings(student: Student, course: Course, plan: Plan, folder: Path)
         "lr_scheduler_type": "warmup_stable_decay",
         "warmup_steps": steps // 50,
         "lr_scheduler_kwargs": {"num_decay_steps": math.ceil(0.4 * steps), "decay_type": "linear"},
-        "use_cpu": on_cpu,
+        "use_cpu": student.on_cpu,
         "bf16": student.mixed_precision == torch.bfloat16,
         "fp16": student.mixed_precision == torch.float16,
         "activation_checkpointing": student.network.num_parameters() > _PARAMETERS_THAT_NEED_CHECKPOINTING,
         "ddp_find_unused_parameters": bool(student.scaffold) or not plan.packs,
-        "dataloader_pin_memory": not on_cpu,
+        "dataloader_pin_memory": not student.on_cpu,
         "remove_unused_columns": False,
         "logging_steps": 1,
         "save_strategy": "no",  # `Progress` asks for each checkpoint

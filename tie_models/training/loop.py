@@ -18,6 +18,7 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, Dataset
 
+from tie_models.data.batches import gpu_data_workers
 from tie_models.loading.checkpoints import save_model, saving_to
 from tie_models.presets import Schedule
 from tie_models.runs import CURVE, History
@@ -31,13 +32,12 @@ from vl_common.files.folders import write_atomic, write_manifest
 from vl_common.files.kinds import CURVE_FILE, TRAINED_STAGE
 from vl_common.models.processes import process_group
 from vl_common.seeds import Stream, derive_seed
-from vl_common.threads import cores_per_process, usable_cores
+from vl_common.threads import usable_cores
 
 SECONDS_BETWEEN_SAVES = 45.0
 """The time between saves that take up to a second. Longer saves wait longer, so they take 1/45 of the time at most."""
 BATCHES_SORTED_TOGETHER = 4
 ROUNDS_SORTED_TOGETHER = 4
-MAX_DATA_WORKERS = 8
 STEPS_BETWEEN_LOGS = 10
 
 Batch = dict[str, torch.Tensor]
@@ -151,7 +151,7 @@ def _batches(
     elif workers is None and device == "cpu":
         workers = int(task.decodes_images and usable_cores() > accelerator.num_processes)
     elif workers is None:
-        workers = min(MAX_DATA_WORKERS, cores_per_process())
+        workers = gpu_data_workers()
     source = _StepBatches(task, seed, accelerator.process_index, accelerator.num_processes)
     loader = DataLoader(
         source,

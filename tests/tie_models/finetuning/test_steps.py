@@ -137,8 +137,21 @@ def test_a_gpu_trains_the_tower_on_the_whole_datasets_recipe_and_a_cpu_does_not(
 
 @pytest.mark.parametrize("available", [None, 10_000])
 def test_the_steps_and_the_encoding_together_fill_the_minutes(smolvlm, available):
-    length = fit_length(prepared(smolvlm, minutes=30)[1], Pace(step=4.0, image=0.5), available)
+    length = fit_length(prepared(smolvlm, minutes=30)[1], Pace({0.5: 2.0, 1.0: 6.0}, image=0.5), available)
     assert 4.0 * length.steps + 0.5 * length.scenes == pytest.approx(1800, rel=0.01)
+
+
+def test_the_time_left_counts_the_slower_steps_that_are_still_to_come():
+    pace = Pace({0.25: 1.0, 0.9: 2.0, 1.0: 10.0}, image=0.0)
+    assert [pace.seconds(100, done) for done in (0, 50, 95, 100)] == pytest.approx([255, 180, 50, 0])
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "processes", "on_cpu", "parts"),
+    [(8, 1, True, (2, 4)), (8, 2, True, (1, 4)), (9, 1, True, (3, 3)), (2, 1, True, (1, 2)), (32, 2, False, (1, 16))],
+)
+def test_a_cpu_takes_a_step_in_small_equal_parts(smolvlm, batch_size, processes, on_cpu, parts):
+    assert prepared(smolvlm, batch_size=batch_size)[1].parts(processes, on_cpu) == parts
 
 
 def test_a_cell_is_labelled_with_its_main_object_and_its_own_place():

@@ -17,6 +17,8 @@ from vl_common.models.revisions import ADAPTER_CONFIG, find_file, find_model
 if TYPE_CHECKING:
     from torch import Tensor
 
+NO_HUB_KERNELS = {"use_kernels": False}
+"""Without this, `transformers` may download compiled code from the Hub for a model's layers, and run it."""
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -116,7 +118,7 @@ def load_checkpoint(model_class: Any, name: str | Path, *, device: str | None = 
         options["device_map"] = AUTO
     # Misshapen tensors are let through to be reported below, without a traceback.
     checks = {"weights_only": True, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    model, report = load_part(model_class, source, **checks, **options)
+    model, report = load_part(model_class, source, **checks, **{**NO_HUB_KERNELS, **options})
     refuse_unusable(source, sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]))
     if options.get("key_mapping"):
         model._weight_conversions = None  # `save_pretrained` would run the patterns backwards, and garble those names

@@ -130,3 +130,10 @@ def test_a_pickled_feature_model_gives_the_same_features(tmp_path):
     folder = save(lambda: (hf.ViTModel(hf.ViTConfig(**VISION)), [hf.ViTImageProcessorPil(size=32)]), tmp_path)
     expected = image_features(IMAGES, folder)
     assert image_features(IMAGES, pickled(folder)) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_model_is_given_no_compiled_code_from_the_hub(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(hf.PreTrainedModel, "set_use_kernels", lambda _, wanted, *__: asked.append(wanted))
+    load_checkpoint(hf.AutoModel, save(bert, tmp_path))
+    assert asked == [False]
