@@ -59,7 +59,7 @@ def timed(model: str, steps: int, is_ours: bool) -> Timing:
             "completion": [{"role": "assistant", "content": answer}],
         }
         for lesson in map(course.lesson, range(course.length))
-        for question, answer in lesson.exchanges
+        for question, answer, _ in lesson.exchanges
     ]
     with TemporaryDirectory() as folder:
         began, cpu_began = time.perf_counter(), time.process_time()

@@ -24,6 +24,8 @@ class Exchange(NamedTuple):
 
     question: str
     answer: str
+    compares: bool = False
+    """Whether the question refers to its object only by a comparison."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,14 @@ class Lesson:
 
 
 class Hints(TypedDict):
-    """The labels of the two losses that `Scaffold` adds."""
+    """What `Scaffold` adds to a batch for its losses."""
 
     cells: list[torch.Tensor]
     """The `cell_labels` of all the images, one image after another."""
     looks: torch.Tensor
     """The cell at which each of the batch's `targets` should look, or -1: (tokens,)."""
+    weights: torch.Tensor
+    """How much each of the `targets` counts: (tokens,)."""
 
 
 class Batch(TypedDict):

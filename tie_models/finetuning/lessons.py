@@ -37,7 +37,8 @@ class Course:
         if not scene.objects or number >= LISTING_SHARE * self.length:
             plain = chance.shuffled(self._plain_examples(scene))[:_PLAIN_QUESTIONS]
             rows = chance.shuffled(scene.rows)[: _QUESTIONS - len(plain)]
-            exchanges += map(exchange_of, [*plain, *(self._example(scene, row) for row in rows)])
+            exchanges += map(exchange_of, plain)
+            exchanges += (exchange_of(self._example(scene, row), row.get("partner") is not None) for row in rows)
         return Lesson(scene_number, scene.image, exchanges, scene.objects)
 
     def problem(self, number: int) -> ChatExample:
@@ -73,9 +74,9 @@ class Course:
         return Exchange(LISTING_QUESTION, " ".join(places))
 
 
-def exchange_of(example: ChatExample) -> Exchange:
+def exchange_of(example: ChatExample, compares: bool = False) -> Exchange:
     """Return the question and the answer of a chat example."""
-    return Exchange(example["prompt"][0]["content"], example["completion"][0]["content"])
+    return Exchange(example["prompt"][0]["content"], example["completion"][0]["content"], compares)
 
 
 @lru_cache(maxsize=2)

@@ -46,14 +46,14 @@ class AnswerLoss:
         return cls(digits) if tokenizer.encode("0123456789", add_special_tokens=False)[-10:] == digits else cls()
 
     def __call__(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        """Return the mean loss of `targets`, (tokens,), which are whole answers one after another."""
+        """Return the loss of each of `targets`, (tokens,), which are whole answers one after another."""
         losses = functional.cross_entropy(logits, targets, reduction="none")
         if not self.digits:
-            return losses.mean()
+            return losses
         digits = torch.tensor(self.digits, device=targets.device)
         true_digit = targets[:, None] == digits  # (tokens, 10)
         is_digit = true_digit.any(1)
         is_later = is_digit & is_digit.roll(1)  # an answer ends with the end of its turn, so none runs into the next
         distances = (logits[:, digits].softmax(1).cumsum(1) - true_digit.cumsum(1)).abs().sum(1)
         losses = losses + self.distance_weight * distances * is_digit
-        return torch.where(is_later, self.later_digit_weight * losses, losses).mean()
+        return torch.where(is_later, self.later_digit_weight * losses, losses)

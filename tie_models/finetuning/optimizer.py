@@ -54,6 +54,7 @@ class AdapterOptimizer(MuonAdamW):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for weight, planes, whitening, change in self._whitened:
+            change.grad = None
             if weight.grad is not None:
                 change.grad = planes @ weight.grad.unflatten(1, (planes.shape[1], -1)) @ whitening.T
         super().step()

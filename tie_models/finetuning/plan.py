@@ -18,8 +18,8 @@ from vl_common.files.kinds import ADAPTER
 from vl_common.models.revisions import ModelVersion, find_file
 
 _USUAL_MINUTES = 60.0
-_TURNS_OF_A_KEPT_SCENE = 3
-"""How often a scene comes up where its features are kept. Encoding then takes nearly half of the time."""
+_TURNS_OF_A_KEPT_SCENE = 4
+"""How often a scene comes up where its features are kept. Encoding then takes about half of the time."""
 _IMAGES_AT_A_TIME_ON_A_CPU = 4
 
 

@@ -1,11 +1,12 @@
-"""Three aids that make a new adapter for SmolVLM learn quickly. They act only in training, and leave no trace in it.
+"""Four aids that make a new adapter for SmolVLM learn quickly. They act only in training, and leave no trace in it.
 
 From its answers alone, a small model needs thousands of examples just to discover which image token holds an object.
 
 - Most steps run only the first layers of the language model, on the few tokens that an answer can hold. Such a step
-  costs a quarter as much. The whole model takes over for the last steps, and soon passes on what those layers found.
+  costs a quarter as much. In the last steps those layers stay fixed, and the others learn to pass on their answers.
 - A loss on each image token asks for the object in its cell, and for where that is.
 - A loss on attention asks each token of an answer to look at the cell of the object that it is about.
+- The tokens that open a comparison's answer count more. They alone need the comparing, and they are few.
 """
 
 import math
@@ -18,7 +19,7 @@ import torch
 from torch.nn import functional
 
 from clevr_implicit_builder.scenes.vocabulary import VALUES
-from tie_models.finetuning.batches import Batch, Hints, Lesson, answer_tokens
+from tie_models.finetuning.batches import Batch, Exchange, Hints, Lesson, answer_tokens
 from tie_models.finetuning.losses import AnswerLoss, answer_logits
 from vl_common.models.local.encoding import Encoder
 
@@ -27,7 +28,8 @@ SHALLOW_SHARE = 0.92
 SHALLOW_LAYERS, _CELL_LAYER, _LOOKING_LAYERS = 8, 2, (4, 5, 6)
 """The number of those layers, the one whose image tokens are asked for their cells, and those that are told where to
 look. Layers count from 0."""
-_CELL_WEIGHT, _LOOKING_WEIGHT = 2.0, 0.5
+_CELL_WEIGHT, _LOOKING_WEIGHT, _COMPARING_WEIGHT = 2.0, 0.5, 4.0
+_LATER_LAYERS_RATE = 2.0
 _PLACE_BINS = 20
 _LEAST_OVERLAP = 0.1
 """The share of an object, or of a cell if that is smaller, from which the object is in the cell."""
@@ -40,12 +42,12 @@ _OTHER_WORDS = "red: red=01,23; 45,6789 no match ambiguous"
 def scaffold_rate(step: int, steps: int) -> float:
     """Return a step's share of the learning rate.
 
-    It rises briefly, holds, and falls as the first layers finish. It rises again for the layers that then join them.
+    It rises briefly, holds, and falls as the first layers finish. The other layers then start high, having few steps.
     """
     shallow = int(SHALLOW_SHARE * steps)
     if step < shallow:
-        return min((step + 1) / (1 + 0.02 * steps), 1.0, 0.1 + (shallow - step) / (0.4 * shallow))
-    return 0.5 * (steps - step) / (steps - shallow)
+        return min((step + 1) / (1 + 0.02 * steps), 1.0, (shallow - step) / (0.4 * shallow))
+    return _LATER_LAYERS_RATE * (steps - step) / (steps - shallow)
 
 
 def cell_labels(lesson: Lesson, side: int) -> list[torch.Tensor]:
@@ -98,10 +100,21 @@ class Scaffold:
         return is_deep and bool(AnswerLoss.for_tokenizer(encoder.tokenizer).digits)
 
     def hints(self, lessons: Sequence[Lesson]) -> Hints:
-        """Work out the labels of the two extra losses."""
+        """Work out the labels of the two extra losses, and the weights of the answers' tokens."""
         labels = zip(*(cell_labels(lesson, self._side) for lesson in lessons), strict=True)
-        looks = [cell for lesson in lessons for each in lesson.exchanges for cell in self._looks(each.answer)]
-        return Hints(cells=list(map(torch.cat, labels)), looks=torch.tensor(looks))
+        exchanges = [exchange for lesson in lessons for exchange in lesson.exchanges]
+        looks = torch.tensor([cell for exchange in exchanges for cell in self._looks(exchange.answer)])
+        return Hints(
+            cells=list(map(torch.cat, labels)), looks=looks, weights=torch.cat([*map(self._weights, exchanges)])
+        )
+
+    def _weights(self, exchange: Exchange) -> torch.Tensor:
+        """Weigh an answer's tokens. A comparison opens with TIE's values or, without reasoning, with its place."""
+        weights = torch.ones(len(answer_tokens(self._encoder, exchange.answer)))
+        if exchange.compares:
+            opening = answer_tokens(self._encoder, exchange.answer.partition(":")[0])[:-1]
+            weights[: len(opening)] = _COMPARING_WEIGHT
+        return weights
 
     def _looks(self, answer: str) -> Iterator[int]:
         """Give, for each token of an answer, the cell of the next place that the answer names, or -1 after the last."""
@@ -136,31 +149,46 @@ class Scaffold:
 
     def loss(self, model: Any, batch: Batch, is_shallow: bool) -> torch.Tensor:
         """Return the loss of a batch that has `hints`. `model` is the network, or a wrapper around it."""
-        layers, states, attentions = self._network.model.text_model.layers, [], []
+        targets = batch["targets"]
+        tokens = torch.cat([targets.new_tensor(self._vocabulary), targets]).unique()
+        return (self._first_layers_loss if is_shallow else self._later_layers_loss)(model, batch, tokens)
+
+    def _first_layers_loss(self, model: Any, batch: Batch, tokens: torch.Tensor) -> torch.Tensor:
+        """Teach the first layers to choose the answers from among `tokens`, with the two extra losses."""
+        layers, head, hints = self._network.model.text_model.layers, self._network.lm_head, batch["hints"]
+        states, attentions = [], []
         with ExitStack() as stack:
             stack.enter_context(layers[_CELL_LAYER].register_forward_hook(lambda *call: states.append(call[2])))
             for attention in (layers[number].self_attn for number in _LOOKING_LAYERS):
                 stack.enter_context(attention.register_forward_hook(lambda *call: attentions.append(call[2][1])))
-            if is_shallow:
-                answers = self._shallow_loss(model, batch)
-            else:
-                answers = self._answer_loss(answer_logits(model, self._network, batch), batch["targets"])
+            stack.enter_context(self._first_layers())
+            stack.callback(setattr, head, "weight", head.weight)
+            head.weight = torch.nn.Parameter(head.weight[tokens], requires_grad=False)
+            logits = answer_logits(model, self._network, batch)
+        digits = torch.searchsorted(tokens, tokens.new_tensor(self._answer_loss.digits))
+        answers = AnswerLoss(digits.tolist())(logits, torch.searchsorted(tokens, batch["targets"]))
         is_image = batch["inputs"]["input_ids"][0] == self._network.config.image_token_id  # alike in every row
-        cells = _cell_loss(states[0][:, is_image].flatten(0, 1), batch["hints"]["cells"])
-        looking = _looking_loss(attentions, batch["places"], is_image.nonzero()[:, 0], batch["hints"]["looks"])
-        return answers + _CELL_WEIGHT * cells + _LOOKING_WEIGHT * looking
+        cells = _cell_loss(states[0][:, is_image].flatten(0, 1), hints["cells"])
+        looking = _looking_loss(attentions, batch["places"], is_image.nonzero()[:, 0], hints["looks"])
+        return (hints["weights"] * answers).mean() + _CELL_WEIGHT * cells + _LOOKING_WEIGHT * looking
 
-    def _shallow_loss(self, model: Any, batch: Batch) -> torch.Tensor:
-        targets, head = batch["targets"], self._network.lm_head
-        tokens = torch.cat([targets.new_tensor(self._vocabulary), targets]).unique()
-        digits = torch.searchsorted(tokens, targets.new_tensor(self._answer_loss.digits))
-        weight, head.weight = head.weight, torch.nn.Parameter(head.weight[tokens], requires_grad=False)
-        try:
-            with self._first_layers():
-                logits = answer_logits(model, self._network, batch)
-        finally:
-            head.weight = weight
-        return AnswerLoss(digits.tolist())(logits, torch.searchsorted(tokens, targets))
+    def _later_layers_loss(self, model: Any, batch: Batch, tokens: torch.Tensor) -> torch.Tensor:
+        """Teach the other layers the answers, and also the odds that the first layers give to each of `tokens`.
+
+        No gradient reaches the first layers, since the others' early mistakes would undo what those have learned.
+        """
+        language_model, found = self._network.model.text_model, []
+
+        def hand_over(*call: Any) -> torch.Tensor:
+            found.append(call[2].detach())
+            return found[-1]
+
+        with language_model.layers[SHALLOW_LAYERS - 1].register_forward_hook(hand_over):
+            logits = answer_logits(model, self._network, batch)
+        states = language_model.norm(found[0][batch["places"].unbind(1)])
+        odds = functional.linear(states, self._network.lm_head.weight[tokens]).float().softmax(1)
+        copying = logits.logsumexp(1) - (odds * logits[:, tokens]).sum(1)
+        return (batch["hints"]["weights"] * (self._answer_loss(logits, batch["targets"]) + copying)).mean()
 
 
 def _cell_loss(states: torch.Tensor, labels: Sequence[torch.Tensor]) -> torch.Tensor:

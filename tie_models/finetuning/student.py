@@ -120,7 +120,7 @@ class Student:
         """Return a batch's loss in supervised training. `model` is ours, perhaps wrapped for several processes."""
         if self.scaffold:
             return self.scaffold.loss(model, batch, is_shallow)
-        return self._answer_loss(answer_logits(model, self.network, batch), batch["targets"])
+        return self._answer_loss(answer_logits(model, self.network, batch), batch["targets"]).mean()
 
     def replies(self, examples: Sequence[ChatExample], is_shallow: bool = False) -> list[str]:
         """Ask the model each example's question, as `tie evaluate` would, or else ask only its first layers."""

@@ -76,7 +76,7 @@ def test_a_batch_gives_the_loss_and_gradients_of_trls_own_loop(way, smolvlm, tmp
     else:
         assert batch["inputs"]["input_ids"].numel() < their_batch["attention_mask"].sum()
     logits = answer_logits(student.model, student.network, batch)
-    loss, gradients = loss_and_gradients(student, AnswerLoss()(logits, batch["targets"]))
+    loss, gradients = loss_and_gradients(student, AnswerLoss()(logits, batch["targets"]).mean())
     assert len(logits) == (their_batch["labels"] != -100).sum()
     assert loss == pytest.approx(their_loss, rel=1e-4)
     assert (gradients - their_gradients).norm() < (2e-3 if "kept" in way else 1e-4) * their_gradients.norm()
@@ -87,7 +87,7 @@ def test_a_near_miss_of_a_number_costs_less_than_a_far_one():
     loss, targets = AnswerLoss.for_tokenizer(tokenizer), torch.tensor(tokenizer.encode("41,"))
 
     def cost(said):
-        return loss(10.0 * torch.eye(len(tokenizer))[tokenizer.encode(said)], targets)
+        return loss(10.0 * torch.eye(len(tokenizer))[tokenizer.encode(said)], targets).mean()
 
     assert cost("41,") < cost("49,") < cost("31,") < cost("91,")
 
@@ -112,6 +112,16 @@ def test_the_whitened_step_is_adams_step_on_a_layer_that_reads_whitened_patches(
         adam.step()
     assert not torch.allclose(weight, start, atol=1e-2)
     assert torch.allclose(patches.flatten(1) @ weight.T, with_addition(), atol=1e-4)
+
+
+def test_a_whitened_layer_that_gets_no_gradient_stays_as_it_is():
+    weight, optimizer = torch.ones(5, 24, requires_grad=True), AdapterOptimizer([torch.zeros(1)], 0.1)
+    optimizer.add_whitened(weight, torch.ones(3, 6), 0.01)
+    weight.sum().backward()
+    optimizer.step()
+    weight.grad, learned = None, weight.detach().clone()
+    optimizer.step()
+    assert torch.equal(weight, learned)
 
 
 def test_a_course_first_lists_the_objects_and_then_asks_about_them(smolvlm):
@@ -177,14 +187,24 @@ def test_each_token_of_an_answer_looks_at_the_cell_of_the_next_place(deep_smolvl
     assert student.scaffold.hints([lesson])["looks"].tolist() == [*[8] * 7, *[3] * 8, -1, *[15] * 11, -1]
 
 
+def test_only_the_opening_of_a_comparisons_answer_counts_more(deep_smolvlm):
+    student, make_batch, course = scaffolded(deep_smolvlm)
+    answers = [("red: cube=10,60", True), ("20,70", True), ("30,80", False)]
+    batch = make_batch([replace(course.lesson(0), exchanges=[Exchange("", *answer) for answer in answers])])
+    heavier = student.encoder.tokenizer.decode(batch["targets"][batch["hints"]["weights"] > 1])
+    assert heavier.replace(" ", "") == "red20,70"
+    assert all(exchange.compares == ("only two" in exchange.question) for exchange in course.lesson(50).exchanges)
+
+
 @pytest.mark.parametrize("is_shallow", [True, False])
-def test_a_shallow_step_trains_only_the_first_layers_and_leaves_the_model_whole(deep_smolvlm, is_shallow):
+def test_a_step_trains_the_first_layers_or_else_the_others_and_leaves_the_model_whole(deep_smolvlm, is_shallow):
     student, make_batch, course = scaffolded(deep_smolvlm)
     batch = make_batch([course.lesson(50)])
     before = answer_logits(student.model, student.network, batch)
     student.loss(student.model, batch, is_shallow).backward()
     layers = student.network.model.text_model.layers
-    assert [layer.mlp.down_proj.lora_B["default"].weight.grad is None for layer in layers[7:]] == [False, is_shallow]
+    learns = [layer.mlp.down_proj.lora_B["default"].weight.grad is not None for layer in layers[7:]]
+    assert learns == [is_shallow, not is_shallow]
     assert torch.equal(answer_logits(student.model, student.network, batch), before)
 
 
@@ -195,6 +215,6 @@ def test_the_first_layers_reply_only_with_the_tokens_that_they_learn_to_choose_f
     assert not set(student.replies(examples)[0]) <= letters
 
 
-def test_the_learning_rate_rises_again_when_the_whole_model_takes_over():
+def test_the_learning_rate_rises_again_for_the_later_layers():
     rates = [scaffold_rate(step, 1000) for step in (0, 500, 919, 920, 999)]
-    assert rates == pytest.approx([0.05, 1, 0.1, 0.5, 0], abs=0.01)
+    assert rates == pytest.approx([0.05, 1, 0, 2, 0], abs=0.03)
