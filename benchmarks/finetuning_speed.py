@@ -4,7 +4,7 @@ python benchmarks/finetuning_speed.py --steps 6
 
 Both get the same model, adapter, image size, questions and answers, and each has a process of its own. Our time
 includes drawing the scenes and encoding each one once; every scene comes up as often as in a real run.
-Every step runs the whole model, so the steps that run only the first layers add to the gain that this shows.
+Both run every layer. Keeping only the first layers, as a CPU does by default, adds to the gain that this shows.
 """
 
 import argparse
@@ -50,7 +50,7 @@ def timed(model: str, steps: int, is_ours: bool) -> Timing:
     plan = make_plan(options, version, material, on_cpu=True, processes=1)
     scenes = fit_length(plan, Pace({}, math.nan), None).scenes
     course = lessons.Course(material, plan.style, plan.seed, scenes, steps * plan.batch_size)
-    plan = replace(plan, packs=is_ours, uses_scaffold=False)
+    plan = replace(plan, packs=is_ours, uses_scaffold=False, layers=None)
     student = Student.load(version, chat_encoder(version, False), plan, "cpu", False)
     rows = [
         {

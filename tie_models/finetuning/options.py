@@ -12,7 +12,7 @@ from vl_common.models.options import flag
 
 _METHOD, _STREAM, _DATA, _BUDGET = "Options", "Learning from the stream", "Learning from --data", "Size and speed"
 _CHOICES = {"method": ("sft", "grpo"), "reasoning": ("none", "tie"), "answer": ("point", "box")}
-_LIMITS = {"steps": 1_000_000, "batch_size": 1024, "rank": 256, "image_size": 4096, "scenes": 1_000_000}
+_LIMITS = {"steps": 10**6, "batch_size": 1024, "rank": 256, "image_size": 4096, "layers": 256, "scenes": 10**6}
 MOST_CHECK_ROWS = 10_000
 
 
@@ -48,6 +48,12 @@ class FinetuneOptions:
     learning_rate: float | None = flag(_BUDGET, float, "By default 0.003 for sft, and 0.00002 for grpo.")
     rank: int | None = flag(_BUDGET, int, "The rank of LoRA's matrices. By default 16.")
     image_size: int | None = flag(_BUDGET, int, "For SmolVLM, the side of an image. 384 on a CPU.", "PIXELS")
+    layers: int | None = flag(
+        _BUDGET,
+        int,
+        "For SmolVLM, how many layers of the language model to keep. The adapter switches off the rest. "
+        "By default 8 where a CPU learns from CLEVR's scenes, and otherwise all.",
+    )
     tower: str | None = flag(_BUDGET, str, "frozen or trained. By default only a GPU trains the vision tower.")
     check_rows: int | None = flag(_BUDGET, int, "Twin rows to score before and after. By default 128; 0 skips that.")
     trust_remote_code: bool = flag(_BUDGET, bool, "Run the model's own code.")
@@ -96,6 +102,7 @@ class FinetuneKeywords(TypedDict, total=False):
     learning_rate: float | None
     rank: int | None
     image_size: int | None
+    layers: int | None
     tower: str | None
     check_rows: int | None
     trust_remote_code: bool

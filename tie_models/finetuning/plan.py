@@ -35,6 +35,8 @@ class Plan:
     learning_rate: float
     rank: int
     image_size: int | None
+    layers: int | None
+    """How many of the language model's first layers the adapter keeps, or None if it keeps all."""
     trains_tower: bool
     packs: bool
     """Whether the questions about an image share one row."""
@@ -99,11 +101,15 @@ def make_plan(options: FinetuneOptions, model: ModelVersion, material: Material,
         raise UserError(f"`reasoning=tie` needs rows that compare a pair, and {options.data} has none")
     if options.image_size and not is_smolvlm:
         raise UserError("`image_size` is only for SmolVLM. Any other model resizes images as its own processor does")
-    if model.has_adapter and (options.rank or options.tower):
-        raise UserError(f"{model.name} is an adapter, so `rank` and `tower` were chosen when it was made")
+    if options.layers and not is_smolvlm:
+        raise UserError("`layers` is only for SmolVLM. Any other model keeps all of its layers")
+    if model.has_adapter and (options.rank or options.layers or options.tower):
+        raise UserError(f"{model.name} is an adapter, so `rank`, `layers` and `tower` were chosen when it was made")
     batch_size = options.batch_size or {"sft": 8, "grpo": 1}[method] * (1 if on_cpu else 4)
     trains_tower = options.tower == "trained" if options.tower else earlier.get("trains_tower", not on_cpu)
     packs = is_smolvlm and method == "sft"
+    uses_scaffold = packs and not model.has_adapter and material.has_pairs and material.schema == CLEVR
+    layers = options.layers or earlier.get("layers") or (smolvlm.CPU_LAYERS if on_cpu and uses_scaffold else None)
     return Plan(
         method=method,
         reasoning=reasoning,
@@ -113,9 +119,10 @@ def make_plan(options: FinetuneOptions, model: ModelVersion, material: Material,
         learning_rate=options.learning_rate or {"sft": 3e-3, "grpo": 2e-5}[method],
         rank=options.rank or earlier.get("rank", 16),
         image_size=options.image_size or (smolvlm.usual_image_size(model, on_cpu) if is_smolvlm else None),
+        layers=layers if layers and layers < smolvlm.layer_count(model) else None,
         trains_tower=trains_tower,
         packs=packs,
-        uses_scaffold=packs and not model.has_adapter and material.has_pairs and material.schema == CLEVR,
+        uses_scaffold=uses_scaffold,
         generations=(4 if on_cpu else 8) if method == "grpo" else None,
         minutes=None if options.steps else options.minutes or _USUAL_MINUTES,
         steps=options.steps,
@@ -142,10 +149,12 @@ def announcement(plan: Plan, length: Length, pace: Pace, device: str) -> str:
     reasoning = "TIE's reasoning" if plan.reasoning == "tie" else "no reasoning"
     size = f" of {plan.image_size} pixels" if plan.image_size else ""
     tower = "trained" if plan.trains_tower else "frozen"
+    kept = f"The adapter keeps {plan.layers} layers of the language model, and switches off the rest.\n"
     seconds = pace.seconds(length.steps) + length.scenes * pace.image
     return (
         f"{plan.method.upper()} on {device}, with {reasoning} and a {plan.answer} as the answer.\n"
         f"{length.steps:,} steps of {plan.batch_size} images{size}, from {length.scenes:,} scenes. "
         f"LoRA has rank {plan.rank}, and the vision tower is {tower}.\n"
+        f"{kept if plan.layers else ''}"
         f"Training takes about {duration(seconds)}. If it is stopped, the same command resumes it."
     )

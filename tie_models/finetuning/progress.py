@@ -29,23 +29,19 @@ class Validation(NamedTuple):
 
     step: int
     scores: dict[str, float]
-    is_shallow: bool
-    """Whether only the first layers answered, because the others had not begun to learn."""
 
 
-def validate(
-    student: Student, examples: Mapping[str, Sequence[ChatExample]], reasons: bool, step: int, steps: int
-) -> Validation:
+def validate(student: Student, examples: Mapping[str, Sequence[ChatExample]], reasons: bool, step: int) -> Validation:
     """Score the model on each list of examples. If it `reasons`, also score the values that it names."""
-    scores, is_shallow = {}, student.is_shallow(step - 1, steps)
+    scores = {}
     for name, some in examples.items():
         columns: Any = {column: [example[column] for example in some] for column in some[0]}  # type: ignore[literal-required]
-        replies = student.replies(some, is_shallow)
+        replies = student.replies(some)
         scores[name] = 100 * fmean(reward >= _HIT for reward in box_reward(completions=replies, **columns))
         values = [reward for reward in cloze_reward(completions=replies, **columns) if reward is not None]
         if reasons and values:
             scores["values named"] = 100 * fmean(values)
-    return Validation(step, scores, is_shallow)
+    return Validation(step, scores)
 
 
 def last_checkpoint(folder: Path) -> str | None:
@@ -63,12 +59,12 @@ class Progress(TrainerCallback):
     """The trainer's one callback.
 
     Args:
-        score: Validates the model after a step, given the number of steps too. Only the main process calls it.
+        score: Validates the model after a step. Only the main process calls it.
         pace: Says how much longer a later step takes than an earlier one.
         group: The processes that train.
     """
 
-    def __init__(self, score: Callable[[int, int], Validation], pace: Pace, group: ProcessGroup) -> None:
+    def __init__(self, score: Callable[[int], Validation], pace: Pace, group: ProcessGroup) -> None:
         self._score, self._pace, self._group = score, pace, group
         self._recent: list[float] = []
 
@@ -79,10 +75,10 @@ class Progress(TrainerCallback):
         step, steps = state.global_step, state.max_steps
         between = max(math.ceil(steps / _VALIDATIONS), _FEWEST_STEPS_BETWEEN_VALIDATIONS)
         if self._group.is_main and (step % between == 0 or step == steps):
-            validation = self._score(step, steps)
+            validation = self._score(step)
             state.log_history.append({"step": step, "validation": validation._asdict()})
             scores = ", ".join(f"{name} {score:.0f}%" for name, score in validation.scores.items())
-            note(f"Step {step:,}, validation{' of the first layers' if validation.is_shallow else ''}: {scores}")
+            note(f"Step {step:,}, validation: {scores}")
         is_due = time.monotonic() - self._last_checkpoint >= SECONDS_BETWEEN_CHECKPOINTS or step == steps
         control.should_save = self._group.gather([is_due])[0]
 

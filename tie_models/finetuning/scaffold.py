@@ -2,17 +2,16 @@
 
 From its answers alone, a small model needs thousands of examples just to discover which image token holds an object.
 
-- Most steps run only the first layers of the language model, on the few tokens that an answer can hold. Such a step
-  costs a quarter as much. In the last steps those layers stay fixed, and the others learn to pass on their answers.
 - A loss on each image token asks for the object in its cell, and for where that is.
 - A loss on attention asks each token of an answer to look at the cell of the object that it is about.
 - The tokens that open a comparison's answer count more. They alone need the comparing, and they are few.
+- Logits are computed for the few tokens that an answer can hold, and only now and then for the whole vocabulary.
 """
 
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -23,13 +22,10 @@ from tie_models.finetuning.batches import Batch, Exchange, Hints, Lesson, answer
 from tie_models.finetuning.losses import AnswerLoss, answer_logits
 from vl_common.models.local.encoding import Encoder
 
-SHALLOW_SHARE = 0.92
-"""The share of the steps that run only the first layers."""
-SHALLOW_LAYERS, _CELL_LAYER, _LOOKING_LAYERS = 8, 2, (4, 5, 6)
-"""The number of those layers, the one whose image tokens are asked for their cells, and those that are told where to
-look. Layers count from 0."""
+_CELL_LAYER, _LOOKING_LAYERS = 2, (4, 5, 6)
+"""The layer whose image tokens are asked for their cells, and those that are told where to look, counted from 0."""
 _CELL_WEIGHT, _LOOKING_WEIGHT, _COMPARING_WEIGHT = 2.0, 0.5, 4.0
-_LATER_LAYERS_RATE = 2.0
+_TOKENS_FOR_EACH_FULL_CHOICE = 16
 _PLACE_BINS = 20
 _LEAST_OVERLAP = 0.1
 """The share of an object, or of a cell if that is smaller, from which the object is in the cell."""
@@ -37,17 +33,6 @@ _READOUT_GAIN = 1.5
 _PLACE = re.compile(r"\d+(?:,\d+)+")
 _OTHER_WORDS = "red: red=01,23; 45,6789 no match ambiguous"
 """With the attributes' values, this text has every token of an answer."""
-
-
-def scaffold_rate(step: int, steps: int) -> float:
-    """Return a step's share of the learning rate.
-
-    It rises briefly, holds, and falls as the first layers finish. The other layers then start high, having few steps.
-    """
-    shallow = int(SHALLOW_SHARE * steps)
-    if step < shallow:
-        return min((step + 1) / (1 + 0.02 * steps), 1.0, (shallow - step) / (0.4 * shallow))
-    return _LATER_LAYERS_RATE * (steps - step) / (steps - shallow)
 
 
 def cell_labels(lesson: Lesson, side: int) -> list[torch.Tensor]:
@@ -91,12 +76,12 @@ class Scaffold:
         self._answer_loss = AnswerLoss.for_tokenizer(encoder.tokenizer)
         words = " ".join([*(value for values in VALUES.values() for value in values), _OTHER_WORDS])
         self._vocabulary = sorted(set(answer_tokens(encoder, words)))
-        """The tokens from which the first layers choose."""
+        """The tokens that an answer can hold."""
 
     @staticmethod
     def suits(network: Any, encoder: Encoder) -> bool:
-        """Say whether a SmolVLM has more layers than the first ones, and writes a token for each digit."""
-        is_deep = network.config.text_config.num_hidden_layers > SHALLOW_LAYERS
+        """Say whether a SmolVLM has the layers that the losses read, and writes a token for each digit."""
+        is_deep = network.model.text_model.config.num_hidden_layers > max(_LOOKING_LAYERS)
         return is_deep and bool(AnswerLoss.for_tokenizer(encoder.tokenizer).digits)
 
     def hints(self, lessons: Sequence[Lesson]) -> Hints:
@@ -128,67 +113,38 @@ class Scaffold:
             yield cells[written] if written < len(cells) else -1
             written += token in self._answer_loss.digits
 
-    @contextmanager
-    def _first_layers(self) -> Iterator[None]:
-        """Make the language model stop after its first layers, inside a block."""
-        config = self._network.model.text_model.config
-        layers, config.num_hidden_layers = config.num_hidden_layers, SHALLOW_LAYERS
-        try:
-            yield
-        finally:
-            config.num_hidden_layers = layers
-
-    @contextmanager
-    def shallow_replies(self) -> Iterator[None]:
-        """Make the model write with its first layers, and with the tokens that those know, inside a block."""
-        head = self._network.lm_head
-        penalty = torch.full((head.out_features,), -torch.inf, device=head.weight.device)
-        penalty[self._vocabulary] = 0
-        with self._first_layers(), head.register_forward_hook(lambda *call: call[2] + penalty):
-            yield
-
-    def loss(self, model: Any, batch: Batch, is_shallow: bool) -> torch.Tensor:
+    def loss(self, model: Any, batch: Batch) -> torch.Tensor:
         """Return the loss of a batch that has `hints`. `model` is the network, or a wrapper around it."""
-        targets = batch["targets"]
-        tokens = torch.cat([targets.new_tensor(self._vocabulary), targets]).unique()
-        return (self._first_layers_loss if is_shallow else self._later_layers_loss)(model, batch, tokens)
-
-    def _first_layers_loss(self, model: Any, batch: Batch, tokens: torch.Tensor) -> torch.Tensor:
-        """Teach the first layers to choose the answers from among `tokens`, with the two extra losses."""
-        layers, head, hints = self._network.model.text_model.layers, self._network.lm_head, batch["hints"]
+        layers, hints = self._network.model.text_model.layers, batch["hints"]
         states, attentions = [], []
         with ExitStack() as stack:
             stack.enter_context(layers[_CELL_LAYER].register_forward_hook(lambda *call: states.append(call[2])))
             for attention in (layers[number].self_attn for number in _LOOKING_LAYERS):
                 stack.enter_context(attention.register_forward_hook(lambda *call: attentions.append(call[2][1])))
-            stack.enter_context(self._first_layers())
+            answers = self.answers_loss(model, batch)
+        is_image = batch["inputs"]["input_ids"][0] == self._network.config.image_token_id  # alike in every row
+        cells = _cell_loss(states[0][:, is_image].flatten(0, 1), hints["cells"])
+        looking = _looking_loss(attentions, batch["places"], is_image.nonzero()[:, 0], hints["looks"])
+        return answers + _CELL_WEIGHT * cells + _LOOKING_WEIGHT * looking
+
+    def answers_loss(self, model: Any, batch: Batch) -> torch.Tensor:
+        """Return the loss on the answers alone.
+
+        Cross-entropy is the cost of choosing among the tokens that an answer can hold, plus the cost of the chance that
+        goes to any other token. Only the second needs the whole vocabulary, so it is estimated from a sample.
+        """
+        head, targets, states = self._network.lm_head, batch["targets"], []
+        tokens = torch.cat([targets.new_tensor(self._vocabulary), targets]).unique()
+        with ExitStack() as stack:
+            stack.enter_context(head.register_forward_hook(lambda *call: states.append(call[1][0][0])))
             stack.callback(setattr, head, "weight", head.weight)
             head.weight = torch.nn.Parameter(head.weight[tokens], requires_grad=False)
             logits = answer_logits(model, self._network, batch)
         digits = torch.searchsorted(tokens, tokens.new_tensor(self._answer_loss.digits))
-        answers = AnswerLoss(digits.tolist())(logits, torch.searchsorted(tokens, batch["targets"]))
-        is_image = batch["inputs"]["input_ids"][0] == self._network.config.image_token_id  # alike in every row
-        cells = _cell_loss(states[0][:, is_image].flatten(0, 1), hints["cells"])
-        looking = _looking_loss(attentions, batch["places"], is_image.nonzero()[:, 0], hints["looks"])
-        return (hints["weights"] * answers).mean() + _CELL_WEIGHT * cells + _LOOKING_WEIGHT * looking
-
-    def _later_layers_loss(self, model: Any, batch: Batch, tokens: torch.Tensor) -> torch.Tensor:
-        """Teach the other layers the answers, and also the odds that the first layers give to each of `tokens`.
-
-        No gradient reaches the first layers, since the others' early mistakes would undo what those have learned.
-        """
-        language_model, found = self._network.model.text_model, []
-
-        def hand_over(*call: Any) -> torch.Tensor:
-            found.append(call[2].detach())
-            return found[-1]
-
-        with language_model.layers[SHALLOW_LAYERS - 1].register_forward_hook(hand_over):
-            logits = answer_logits(model, self._network, batch)
-        states = language_model.norm(found[0][batch["places"].unbind(1)])
-        odds = functional.linear(states, self._network.lm_head.weight[tokens]).float().softmax(1)
-        copying = logits.logsumexp(1) - (odds * logits[:, tokens]).sum(1)
-        return (batch["hints"]["weights"] * (self._answer_loss(logits, batch["targets"]) + copying)).mean()
+        choosing = AnswerLoss(digits.tolist())(logits, torch.searchsorted(tokens, targets))
+        sample = head(states[0][::_TOKENS_FOR_EACH_FULL_CHOICE].to(head.weight.dtype)).float()
+        straying = sample.logsumexp(1) - sample[:, tokens].logsumexp(1)
+        return (batch["hints"]["weights"] * choosing).mean() + straying.mean()
 
 
 def _cell_loss(states: torch.Tensor, labels: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from transformers import LlamaConfig
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from vl_common.errors import UserError
@@ -17,6 +18,9 @@ MODEL_TYPES = ("idefics3", "smolvlm")
 CONNECTOR = "modality_projection.proj"
 _TOWER_IMAGE_SIZE, _CPU_IMAGE_SIZE = 512, 384
 """The small models' own side, and one that costs half as much. Its 36 tokens seldom hold two objects' centres."""
+CPU_LAYERS = 8
+"""The layers of the language model that a CPU keeps. Of the smallest model's 30, they cost a quarter to train."""
+_NORMS = ("input_layernorm", "post_attention_layernorm")
 
 
 def usual_image_size(model: ModelVersion, on_cpu: bool) -> int | None:
@@ -39,6 +43,28 @@ def set_image_size(processor: Any, config: Any, side: int | None) -> None:
         raise UserError(f"`image_size` must be a multiple of {token_side} up to {largest} for this model, not {side}")
     images.size, images.max_image_size = type(images.size)(longest_edge=2 * side), {"longest_edge": side}
     processor.image_seq_len = (side // token_side) ** 2
+
+
+def layer_count(model: ModelVersion) -> int:
+    """Return the number of layers of the language model."""
+    return int(LlamaConfig.from_dict(model.config.get("text_config") or {}).num_hidden_layers)
+
+
+def norms_after(network: Any, layers: int | None) -> list[str]:
+    """Name the norms of the language model's layers after the first `layers`. None keeps every layer."""
+    later = range(len(network.model.text_model.layers))[layers:] if layers else ()
+    return [f"model.text_model.layers.{number}.{norm}" for number in later for norm in _NORMS]
+
+
+def keep_first_layers(network: Any, layers: int) -> None:
+    """Switch off the later layers of a network whose adapter holds their `norms_after`, and stop running them.
+
+    A layer whose two norms have weights of 0 adds nothing to its input. So the adapter gives the same replies to
+    anyone who runs every layer, and the base model's own weights stay as they are.
+    """
+    for name in norms_after(network, layers):
+        torch.nn.init.zeros_(network.get_submodule(name).weight)
+    network.model.text_model.config.num_hidden_layers = layers
 
 
 def connector(network: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +18,7 @@ from tie_models.finetuning import smolvlm
 from tie_models.finetuning.batches import Batch
 from tie_models.finetuning.losses import AnswerLoss, answer_logits
 from tie_models.finetuning.plan import Plan
-from tie_models.finetuning.scaffold import SHALLOW_SHARE, Scaffold
+from tie_models.finetuning.scaffold import Scaffold
 from vl_common.errors import UserError
 from vl_common.files.kinds import CARD
 from vl_common.models.hub import loading_model
@@ -80,6 +79,8 @@ class Student:
             model.peft_config["default"].base_model_name_or_path = base.location
         else:
             model = get_peft_model(network, _lora_config(network, plan))
+        if plan.layers:
+            smolvlm.keep_first_layers(network, plan.layers)
         for weight in model.parameters():
             if weight.requires_grad:
                 weight.data = weight.data.float()
@@ -108,32 +109,27 @@ class Student:
         """Return the context in which the model computes as it does in training."""
         return torch.autocast(self.network.device.type, self.mixed_precision, enabled=bool(self.mixed_precision))
 
-    def is_shallow(self, step: int, steps: int) -> bool:
-        """Say whether only the first layers run, in the step that follows `step` finished ones of `steps`."""
-        return self.scaffold is not None and step < int(SHALLOW_SHARE * steps)
-
     @cached_property
     def _answer_loss(self) -> AnswerLoss:
         return AnswerLoss.for_tokenizer(self.encoder.tokenizer)
 
-    def loss(self, model: Any, batch: Batch, is_shallow: bool = False) -> torch.Tensor:
+    def loss(self, model: Any, batch: Batch) -> torch.Tensor:
         """Return a batch's loss in supervised training. `model` is ours, perhaps wrapped for several processes."""
         if self.scaffold:
-            return self.scaffold.loss(model, batch, is_shallow)
+            return self.scaffold.loss(model, batch)
         return self._answer_loss(answer_logits(model, self.network, batch), batch["targets"]).mean()
 
-    def replies(self, examples: Sequence[ChatExample], is_shallow: bool = False) -> list[str]:
-        """Ask the model each example's question, as `tie evaluate` would, or else ask only its first layers."""
+    def replies(self, examples: Sequence[ChatExample]) -> list[str]:
+        """Ask the model each example's question, as `tie evaluate` would."""
         was_training, texts = self.model.training, []
         decoding: Any = {"do_sample": False, "num_beams": 1, "max_new_tokens": REPLY_TOKENS}
-        scaffold = self.scaffold if is_shallow else None
         self.model.eval()
         for start in range(0, len(examples), _REPLIES_AT_A_TIME):
             batch = examples[start : start + _REPLIES_AT_A_TIME]
             prompts = [self.encoder.full_text(example["prompt"][0]["content"]) for example in batch]
             inputs = self.encoder.inputs([example["images"][0] for example in batch], prompts)
             inputs = inputs.to(self.network.device, self.network.dtype)
-            with torch.no_grad(), self.autocast(), scaffold.shallow_replies() if scaffold else nullcontext():
+            with torch.no_grad(), self.autocast():
                 replies = generate_replies(self.network, self.encoder.tokenizer, inputs, decoding, True)
             texts += [reply.text for reply in replies]
         self.model.train(was_training)
@@ -174,7 +170,10 @@ def _lora_config(network: Any, plan: Plan) -> LoraConfig:
     left_out = {network.get_output_embeddings()}
     if not plan.trains_tower:
         left_out.update(network.get_encoder("image").modules())
-    whole = [smolvlm.CONNECTOR] if network.config.model_type in smolvlm.MODEL_TYPES else []
+    if plan.layers:
+        left_out.update(network.model.text_model.layers[plan.layers :].modules())
+    is_smolvlm = network.config.model_type in smolvlm.MODEL_TYPES
+    whole = [smolvlm.CONNECTOR, *smolvlm.norms_after(network, plan.layers)] if is_smolvlm else []
     linear = {name: layer for name, layer in network.named_modules() if isinstance(layer, torch.nn.Linear)}
     endings = (*_WIDENING_LAYERS, *whole)
     layers = [name for name, layer in linear.items() if layer not in left_out and not name.endswith(endings)]

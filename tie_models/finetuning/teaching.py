@@ -21,7 +21,6 @@ from tie_models.finetuning.lessons import LISTING_SHARE, Course, exchange_of
 from tie_models.finetuning.material import Material
 from tie_models.finetuning.plan import Length, Pace, Plan, announcement, fit_length
 from tie_models.finetuning.progress import Progress, Validation, last_checkpoint, validate, validations
-from tie_models.finetuning.scaffold import SHALLOW_SHARE
 from tie_models.finetuning.student import Student
 from tie_models.finetuning.trainers import collator, reward_trainer, supervised_trainer
 from vl_common.console import note
@@ -108,25 +107,23 @@ def _timed_pace(student: Student, course: Course, plan: Plan, processes: int) ->
         image_seconds = _seconds(lambda: _features_of(student, course, 0).cpu()) / processes
     make_batch = collator(student, plan, None if features is None else lambda _: features)
 
-    def step_seconds(lessons: Course, is_shallow: bool) -> float:
+    def step_seconds(lessons: Course) -> float:
         def batch() -> Batch:
             return make_batch(list(map(lessons.lesson, numbers)))
 
-        preparing, learning = _seconds(batch), _seconds(partial(_rehearse, student, batch(), is_shallow))
+        preparing, learning = _seconds(batch), _seconds(partial(_rehearse, student, batch()))
         workers = student.data_workers
         return parts * (max(preparing / workers, learning) if workers else preparing + learning)
 
-    listing = step_seconds(replace(course, length=sys.maxsize), is_shallow=student.scaffold is not None)
-    whole = step_seconds(course, is_shallow=False)
-    shallow = step_seconds(course, is_shallow=True) if student.scaffold else whole
-    return Pace({LISTING_SHARE: listing, SHALLOW_SHARE: shallow, 1.0: whole}, image_seconds)
+    listing = replace(course, length=sys.maxsize)
+    return Pace({LISTING_SHARE: step_seconds(listing), 1.0: step_seconds(course)}, image_seconds)
 
 
-def _rehearse(student: Student, batch: Batch, is_shallow: bool = False) -> None:
+def _rehearse(student: Student, batch: Batch) -> None:
     """Work out a batch's gradients, and drop them."""
     batch = send_to_device(batch, student.network.device)
     with student.autocast():
-        loss = student.loss(student.model, batch, is_shallow)
+        loss = student.loss(student.model, batch)
     loss.backward()
     loss.item()  # waits for a GPU
     student.model.zero_grad()

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from torch.optim.lr_scheduler import LambdaLR
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from clevr_implicit_builder.outputs.chat_examples import ChatExample
@@ -18,7 +17,6 @@ from tie_models.finetuning.features import FeatureStore
 from tie_models.finetuning.lessons import Course
 from tie_models.finetuning.optimizer import AdapterOptimizer
 from tie_models.finetuning.plan import Plan
-from tie_models.finetuning.scaffold import scaffold_rate
 from tie_models.finetuning.student import REPLY_TOKENS, Student
 from tie_models.scoreboard.measures.reward import box_reward, cloze_reward
 from vl_common.models.local.whole_image import padded_to_square
@@ -40,7 +38,7 @@ class LessonTrainer(_WithoutTelemetry, SFTTrainer):
     student: Student
 
     def compute_loss(self, model: Any, inputs: Batch, *_: Any, **__: Any) -> torch.Tensor:
-        return self.student.loss(model, inputs, self.student.is_shallow(self.state.global_step, self.state.max_steps))
+        return self.student.loss(model, inputs)
 
 
 class RewardTrainer(_WithoutTelemetry, GRPOTrainer):
@@ -76,16 +74,13 @@ def supervised_trainer(
         dataset_kwargs={"skip_prepare_dataset": True},
         max_length=None,
     )
-    optimizer, schedule = _optimizer(student, plan, features), None
-    if student.scaffold:
-        schedule = LambdaLR(optimizer, lambda step: scaffold_rate(step, config.max_steps))
     trainer = LessonTrainer(
         student.model,
         config,
         data_collator=collate,
         train_dataset=Dataset.from_dict({"number": range(course.length)}),
         processing_class=student.encoder.processor,
-        optimizers=(optimizer, schedule),
+        optimizers=(_optimizer(student, plan, features), None),
     )
     trainer.student = student
     return trainer
@@ -146,7 +141,7 @@ def _shared_settings(student: Student, course: Course, plan: Plan, folder: Path)
         "bf16": student.mixed_precision == torch.bfloat16,
         "fp16": student.mixed_precision == torch.float16,
         "activation_checkpointing": student.network.num_parameters() > _PARAMETERS_THAT_NEED_CHECKPOINTING,
-        "ddp_find_unused_parameters": bool(student.scaffold) or not plan.packs,
+        "ddp_find_unused_parameters": bool(plan.layers) or not plan.packs,
         "dataloader_pin_memory": not student.on_cpu,
         "remove_unused_columns": False,
         "logging_steps": 1,

@@ -144,6 +144,16 @@ def test_grpo_goes_on_from_an_adapter_and_keeps_its_image_size(taught, tmp_path,
     assert (out / "processor_config.json").read_text() == (taught.folder / "processor_config.json").read_text()
 
 
+def test_going_on_from_an_adapter_leaves_its_later_layers_off(deep_smolvlm, tmp_path, capsys):
+    first = finetune(deep_smolvlm, tmp_path / "first", **BRIEF).folder
+    second = finetune(first, tmp_path / "second", **BRIEF).folder
+    norms = [weight for name, weight in load_file(second / WEIGHTS).items() if "layernorm" in name]
+    assert [weight.any().item() for weight in norms] == [False, False]
+    assert not same_weights(first, second)
+    assert capsys.readouterr().err.count("keeps 8 layers") == 2
+    assert "only the first 8 layers" in (second / "README.md").read_text()
+
+
 def test_a_family_that_cannot_be_packed_learns_boxes_from_a_table(llava, tmp_path, command):
     lines = ["image,text,bbox"]
     for number in range(4):

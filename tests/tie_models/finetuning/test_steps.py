@@ -1,12 +1,13 @@
 """What one step of supervised training computes."""
 
-import string
 from dataclasses import replace
 
 import pytest
 import torch
 from datasets import Dataset
+from peft import PeftModel
 from PIL import Image
+from transformers import AutoModelForImageTextToText
 from trl import SFTConfig, SFTTrainer
 
 from clevr_implicit_builder.scenes.vocabulary import VALUES
@@ -19,9 +20,10 @@ from tie_models.finetuning.material import open_material
 from tie_models.finetuning.optimizer import AdapterOptimizer
 from tie_models.finetuning.options import FinetuneOptions
 from tie_models.finetuning.plan import Pace, fit_length, make_plan
-from tie_models.finetuning.scaffold import cell_labels, scaffold_rate
+from tie_models.finetuning.scaffold import cell_labels
 from tie_models.finetuning.student import Student, chat_encoder
 from tie_models.finetuning.trainers import collator
+from vl_common import UserError
 from vl_common.models.processes import ProcessGroup
 from vl_common.models.revisions import find_model
 
@@ -196,25 +198,37 @@ def test_only_the_opening_of_a_comparisons_answer_counts_more(deep_smolvlm):
     assert all(exchange.compares == ("only two" in exchange.question) for exchange in course.lesson(50).exchanges)
 
 
-@pytest.mark.parametrize("is_shallow", [True, False])
-def test_a_step_trains_the_first_layers_or_else_the_others_and_leaves_the_model_whole(deep_smolvlm, is_shallow):
+def test_the_two_parts_of_the_answers_loss_add_up_to_the_loss_on_the_whole_vocabulary(deep_smolvlm, monkeypatch):
+    monkeypatch.setattr("tie_models.finetuning.scaffold._TOKENS_FOR_EACH_FULL_CHOICE", 1)
+    student, make_batch, course = scaffolded(deep_smolvlm)
+    batch = make_batch([course.lesson(0)])
+    digits = AnswerLoss.for_tokenizer(student.encoder.tokenizer).digits
+    monkeypatch.setattr("tie_models.finetuning.scaffold.AnswerLoss", lambda digits: AnswerLoss(digits, 2.0, 1.0))
+    in_parts = student.scaffold.answers_loss(student.model, batch)
+    whole = AnswerLoss(digits, 2.0, 1.0)(answer_logits(student.model, student.network, batch), batch["targets"])
+    assert in_parts.item() == pytest.approx(whole.mean().item(), rel=1e-5)
+
+
+def test_an_adapter_that_keeps_the_first_layers_gives_their_logits_when_every_layer_runs(deep_smolvlm, tmp_path):
     student, make_batch, course = scaffolded(deep_smolvlm)
     batch = make_batch([course.lesson(50)])
-    before = answer_logits(student.model, student.network, batch)
-    student.loss(student.model, batch, is_shallow).backward()
-    layers = student.network.model.text_model.layers
-    learns = [layer.mlp.down_proj.lora_B["default"].weight.grad is not None for layer in layers[7:]]
-    assert learns == [is_shallow, not is_shallow]
-    assert torch.equal(answer_logits(student.model, student.network, batch), before)
+    student.save(tmp_path, tmp_path)
+    loaded = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(deep_smolvlm), tmp_path)
+    ours, network = answer_logits(student.model, student.network, batch), loaded.get_base_model()
+    assert [each.model.text_model.config.num_hidden_layers for each in (student.network, network)] == [8, 9]
+    assert torch.allclose(answer_logits(loaded, network, batch), ours, atol=1e-4)
+    with loaded.disable_adapter():
+        assert not torch.allclose(answer_logits(loaded, network, batch), ours, atol=1e-2)
 
 
-def test_the_first_layers_reply_only_with_the_tokens_that_they_learn_to_choose_from(deep_smolvlm):
-    student, _, course = scaffolded(deep_smolvlm)
-    examples, letters = [course.problem(0)], set(string.ascii_lowercase + string.digits + " :;,=")
-    assert set(student.replies(examples, is_shallow=True)[0]) <= letters
-    assert not set(student.replies(examples)[0]) <= letters
+@pytest.mark.parametrize(
+    ("asked", "layers"),
+    [({}, 8), ({"layers": 3}, 3), ({"layers": 30}, None), ({"on_cpu": False}, None), ({"method": "grpo"}, None)],
+)
+def test_layers_are_switched_off_only_on_request_or_for_a_cpus_lessons(deep_smolvlm, asked, layers):
+    assert prepared(deep_smolvlm, **asked)[1].layers == layers
 
 
-def test_the_learning_rate_rises_again_for_the_later_layers():
-    rates = [scaffold_rate(step, 1000) for step in (0, 500, 919, 920, 999)]
-    assert rates == pytest.approx([0.05, 1, 0, 2, 0], abs=0.03)
+def test_another_family_keeps_its_layers(llava):
+    with pytest.raises(UserError, match="only for SmolVLM"):
+        prepared(llava, layers=1)
