@@ -75,7 +75,8 @@ class Progress(TrainerCallback):
         step, steps = state.global_step, state.max_steps
         between = max(math.ceil(steps / _VALIDATIONS), _FEWEST_STEPS_BETWEEN_VALIDATIONS)
         if self._group.is_main and (step % between == 0 or step == steps):
-            validation = self._score(step)
+            start, validation = time.monotonic(), self._score(step)
+            self._last_line += time.monotonic() - start  # so that the time left is worked out from steps alone
             state.log_history.append({"step": step, "validation": validation._asdict()})
             scores = ", ".join(f"{name} {score:.0f}%" for name, score in validation.scores.items())
             note(f"Step {step:,}, validation: {scores}")

@@ -155,9 +155,10 @@ def _speed_up(network: Any, mixed_precision: torch.dtype | None, has_frozen_towe
         if mixed_precision:
             lower_vision_tower(network.model.vision_model, "mixed")
         speed_up(network.model.vision_model)
-    for layer in network.model.text_model.modules() if mixed_precision else ():  # autocast would do it at every step
+    language_layers = [*network.model.text_model.modules(), network.lm_head]
+    for layer in language_layers if mixed_precision else ():  # autocast would do it at every step
         if isinstance(layer, torch.nn.Linear) and not layer.weight.requires_grad:
-            layer.to(mixed_precision)
+            layer.weight = torch.nn.Parameter(layer.weight.to(mixed_precision), requires_grad=False)
         elif isinstance(layer, LoraLayer):
             layer.cast_input_dtype_enabled = False
 
