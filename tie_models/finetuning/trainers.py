@@ -44,6 +44,12 @@ class LessonTrainer(_WithoutTelemetry, SFTTrainer):
 class RewardTrainer(_WithoutTelemetry, GRPOTrainer):
     """trl's `GRPOTrainer`."""
 
+    student: Student
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        with self.student.autocast():  # a 16-bit model cannot run its adapter's float32 weights without it
+            return super()._generate_and_score_completions(inputs)
+
 
 def collator(student: Student, plan: Plan, features: Callable[[int], torch.Tensor] | None) -> Callable[..., Batch]:
     """Return the function that makes a batch of some lessons, in the fastest way that the model allows."""
@@ -117,13 +123,15 @@ def reward_trainer(student: Student, course: Course, plan: Plan, folder: Path, p
         max_completion_length=REPLY_TOKENS,
         shuffle_dataset=False,
     )
-    return RewardTrainer(
+    trainer = RewardTrainer(
         student.model,
         reward_funcs=[box_reward, cloze_reward] if plan.reasoning == "tie" else [box_reward],
         args=config,
         train_dataset=Dataset.from_dict({"number": range(course.length)}).with_transform(problems),
         processing_class=student.encoder.processor,
     )
+    trainer.student = student
+    return trainer
 
 
 def _shared_settings(student: Student, course: Course, plan: Plan, folder: Path) -> dict[str, object]:

@@ -144,6 +144,13 @@ def test_grpo_goes_on_from_an_adapter_and_keeps_its_image_size(taught, tmp_path,
     assert (out / "processor_config.json").read_text() == (taught.folder / "processor_config.json").read_text()
 
 
+def test_grpo_draws_replies_from_a_model_whose_own_weights_have_16_bits(smolvlm, tmp_path, monkeypatch):
+    monkeypatch.setattr("tie_models.finetuning.student.has_bfloat16", lambda device: True)
+    monkeypatch.setattr("tie_models.finetuning.student.choose_precision", lambda *_: torch.bfloat16)  # as on a GPU
+    out = finetune(smolvlm, tmp_path / "grpo", method="grpo", steps=1, check_rows=0).folder
+    assert {weight.dtype for weight in load_file(out / WEIGHTS).values()} == {torch.float32}
+
+
 def test_going_on_from_an_adapter_leaves_its_later_layers_off(deep_smolvlm, tmp_path, capsys):
     first = finetune(deep_smolvlm, tmp_path / "first", **BRIEF).folder
     second = finetune(first, tmp_path / "second", **BRIEF).folder
