@@ -36,6 +36,8 @@ class Family:
 
     reply_tokens: int = TOKENS_TO_THINK
     """The default limit on a reply's tokens."""
+    has_own_limit: bool = False
+    """Whether `reply_tokens` comes from the model's own training, so that a reply which runs past it is a miss."""
     caption_prompt: str | None = "Write a short caption for this image."
     """The question that asks for a caption, or None for a model that captions unprompted."""
     caption_tokens: int = TOKENS_TO_THINK

@@ -82,7 +82,11 @@ class ModelVersion:
             return family
         taught = ADAPTER.check(manifest, file)["asking"]
         return replace(
-            family, box_prompt=taught["prompt"], box_format=taught["box_format"], reply_tokens=taught["reply_tokens"]
+            family,
+            box_prompt=taught["prompt"],
+            box_format=taught["box_format"],
+            reply_tokens=taught["reply_tokens"],
+            has_own_limit=True,
         )
 
     @property

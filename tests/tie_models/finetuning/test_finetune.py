@@ -78,6 +78,12 @@ def test_the_cards_code_gives_the_reply_that_evaluate_gets(taught, tiny_dataset,
     assert capsys.readouterr().out.strip() == scored.reply
 
 
+def test_a_reply_that_runs_past_an_adapters_own_limit_is_a_miss(smolvlm, tiny_dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr("tie_models.finetuning.student.REPLY_TOKENS", 1)
+    results = evaluate_model(tiny_dataset, finetune(smolvlm, tmp_path / "adapter", **BRIEF).folder, limit=2)
+    assert (results["replies_cut_short"], results["parse_failures"], results["failed_requests"]) == (2, 2, 0)
+
+
 def test_a_push_publishes_the_adapter_and_its_card_without_the_checks(taught, hub):
     push(taught.folder, "owner/adapter")
     files = hub.repos["model", "owner/adapter"].files

@@ -40,7 +40,7 @@ class LocalModel:
     ) -> None:
         self.name, self.options, self.version = public_name(name), options, find_model(name)
         self.family = family = self.version.family
-        self.limit_is_default = options.max_new_tokens is None
+        self.limit_is_default = options.max_new_tokens is None and not family.has_own_limit
         limit, beams = (family.caption_tokens, family.caption_beams) if for_captions else (family.reply_tokens, 1)
         self.decoding = Decoding(do_sample=False, num_beams=beams, max_new_tokens=options.max_new_tokens or limit)
         if options.device == AUTO and process_group().size > 1:
