@@ -63,7 +63,7 @@ def test_most_tight_crops_are_answered(pipeline, rows):
     for row in rows:
         boxes = np.array([thing["bbox"] for thing in row["objects"]])
         (left, top), high = (boxes[:, :2].min(0) - 5).clip(0).astype(int), (boxes[:, :2] + boxes[:, 2:]).max(0) + 5
-        crop = row["image"].crop((left, top, *np.minimum(high, row["image"].size).astype(int)))
+        crop = row["image"].crop((int(left), int(top), *map(int, np.minimum(high, row["image"].size))))
         hits.append(is_hit(pipeline(crop, row["expression"]), np.subtract(row["bbox"], [left, top, 0, 0]).tolist()))
     assert np.mean(hits) >= 0.8, hits
 
